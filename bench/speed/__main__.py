@@ -1,0 +1,51 @@
+"""What the gateway costs, as ratios within one run. Name sections to run only those."""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+
+from bench.speed import peers, policy
+from bench.speed.run import ROOT, Run
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        peers.lone,
+        peers.concurrent,
+        peers.durability,
+        policy.rules,
+        policy.budget,
+        peers.postgres,
+    )
+}
+
+
+def parsed():
+    parser = argparse.ArgumentParser("make bench-speed ARGS=", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
+    parser.add_argument("--stored", type=int, default=Run.stored, help="actions in the large store")
+    parser.add_argument("--served", type=int, default=Run.served, help="actions while memory is sampled")
+    parser.add_argument("--length", type=float, default=Run.length, help="0.5 measures for half as long")
+    parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"There is no section {', '.join(unknown)}. Choose from: {', '.join(SECTIONS)}.")
+    return options
+
+
+async def measure(options):
+    # Not the system's temporary folder, which may be in memory, where a commit costs nothing.
+    (cache := ROOT / ".cache").mkdir(exist_ok=True)
+    for name in options.sections or SECTIONS:
+        print(f"== {name}", flush=True)
+        began = time.perf_counter()
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            run = Run(Path(scratch), options.stored, options.served, options.length, not options.no_peers)
+            async for finding in SECTIONS[name](run):
+                print(finding, flush=True)
+        print(f"({time.perf_counter() - began:.0f} s)\n", flush=True)
+
+
+asyncio.run(measure(parsed()))
