@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pointsman import PointsmanError
 from pointsman.demos import drift_lab
-from pointsman.engine import export
-from pointsman.engine.bundling import make_bundle
+from pointsman.engine.proofs import export
+from pointsman.engine.proofs.bundle import make_bundle
 from pointsman.evidence.bundle import read_bundle
 from pointsman.ledger.entries import Audited
 from pointsman.verify.proofs import verify_proof

@@ -18,7 +18,7 @@ from pointsman.config.load import load_config
 from pointsman.core.changes import Enrol
 from pointsman.core.reviews import Vote
 from pointsman.desk import Desk
-from pointsman.engine import export
+from pointsman.engine.proofs import export
 from pointsman.identity.keys import Key
 from pointsman.ledger.merkle import leaf_hash
 from pointsman.site import Site

@@ -9,7 +9,7 @@ import pytest
 
 from pointsman import PointsmanError
 from pointsman.core.canonical import sha256
-from pointsman.engine.bundling import make_bundle
+from pointsman.engine.proofs.bundle import make_bundle
 from pointsman.evidence.bundle import read_bundle, write_bundle
 from pointsman.evidence.locker import Locker
 from tests.support.minio import KEYS, minio

@@ -14,14 +14,15 @@ from pointsman.core.changes import Activate, Resolve, Resume, Revoke
 from pointsman.core.errors import Mistake, Refused, StoreUnavailable
 from pointsman.core.reviews import open_roles
 from pointsman.core.tools import Reply
-from pointsman.engine import calls, halts, proposals, voting
+from pointsman.engine import calls, halts
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context
 from pointsman.engine.engine import Engine
-from pointsman.engine.inspection import verify_store
-from pointsman.engine.planning import PlanRequest, submit_plan
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.engine.proofs.live_store import verify_store
 from pointsman.engine.requests import Request
 from pointsman.engine.results import seal_reply
+from pointsman.engine.reviews import proposals, voting
 from pointsman.engine.undo import order_undo
 from pointsman.ledger.entries import Halted
 from pointsman.store.store import DEFAULT_TENANT, Store

@@ -10,7 +10,7 @@ from bench.simulation.processes import Process, Scheduler
 from bench.simulation.weather import Weather
 from pointsman.core.changes import Activate, Enrol
 from pointsman.core.reviews import Vote
-from pointsman.engine import proposals, voting
+from pointsman.engine.reviews import proposals, voting
 from pointsman.identity.keys import Key
 from pointsman.store.store import Store
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pointsman.engine import evidence, memory, registers
 from pointsman.engine.context import Context
-from pointsman.engine.evidence import Author
-from pointsman.engine.submissions import submit_files
-from pointsman.engine.task_views import case_file
+from pointsman.engine.tasks import evidence, memory, registers
+from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.files import submit_files
+from pointsman.engine.views.tasks import case_file
 from pointsman.store.transaction import Transaction
 
 FilePath = str | os.PathLike[str]

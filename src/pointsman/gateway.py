@@ -15,12 +15,13 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.governance import Governance
 from pointsman.core.tasks import TaskRecord, track_of
 from pointsman.core.tools import Reply, Tool, ToolName
-from pointsman.engine import calls, export, handover
+from pointsman.engine import calls, handover
 from pointsman.engine.context import Context
-from pointsman.engine.evidence import Author
-from pointsman.engine.memory import recall
-from pointsman.engine.planning import PlanRequest, submit_plan
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.engine.proofs import export
 from pointsman.engine.requests import Answer, Request, check_caller, check_name
+from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.memory import recall
 from pointsman.site import Site
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -17,7 +17,7 @@ from pointsman.core.errors import Mistake, PointsmanError, Refused
 from pointsman.core.governance import Governance
 from pointsman.core.spec import NAME
 from pointsman.engine.context import log
-from pointsman.engine.proposals import enact_unreviewed
+from pointsman.engine.reviews.proposals import enact_unreviewed
 from pointsman.identity import tokens
 from pointsman.identity.oidc import Issuer, claim_at
 from pointsman.site import Site

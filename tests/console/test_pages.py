@@ -15,7 +15,7 @@ from pointsman.core.text import visible
 from pointsman.doors.console import overview, queries, search, values
 from pointsman.doors.console.rendering import FOLDER
 from pointsman.doors.console.words import WORDS
-from pointsman.engine import evidence, registers
+from pointsman.engine.tasks import evidence, registers
 from pointsman.ledger.entries import Enacted, Offered
 from tests.console.conftest import POLICY, Console, both_stores
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pointsman.core.actions import Passport
 from pointsman.core.sealed import seal
-from pointsman.engine import export
+from pointsman.engine.proofs import export
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle

@@ -15,7 +15,7 @@ from pointsman.core.changes import Activate, Enrol, Invite, Redeem, Resolve, Res
 from pointsman.core.reviews import Vote
 from pointsman.core.signatures import b64url
 from pointsman.custody.local import LogKeys
-from pointsman.engine import export
+from pointsman.engine.proofs import export
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
 from pointsman.ledger.note import COSIGNATURE, Checkpoint, VerifierKey, b64

@@ -6,8 +6,9 @@ import pytest
 
 from pointsman.core.errors import LedgerFault, Refused
 from pointsman.custody.local import Memory
-from pointsman.engine import checkpoints, erasure
-from pointsman.engine.inspection import verify_store
+from pointsman.engine import checkpoints
+from pointsman.engine.proofs import erasure
+from pointsman.engine.proofs.live_store import verify_store
 from tests.proofs import ledgers
 from tests.proofs.forger import check, checkpoint_of, failed, proof_of, trust_of
 from tests.proofs.ledgers import BUDGET, POLICY

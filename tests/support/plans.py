@@ -1,8 +1,8 @@
 """Plans for the shop, and the moves that people make on tasks."""
 
 from pointsman.core.changes import TakeOver
-from pointsman.engine.inspection import verify_store
-from pointsman.engine.stages import mark
+from pointsman.engine.proofs.live_store import verify_store
+from pointsman.engine.tasks.stages import mark
 from tests.support.shop import CONTRACTS
 
 ALLOW, REVIEW = f"default: allow\n{CONTRACTS}", f"default: gentle\n{CONTRACTS}"

@@ -14,8 +14,8 @@ from pointsman.cli.reviewing import json_option
 from pointsman.cli.session import command, connect, open_desk, report
 from pointsman.cli.signing import Signatory
 from pointsman.core.errors import BadInput
-from pointsman.engine.evidence import Author
-from pointsman.engine.memory import recall
+from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.memory import recall
 
 Text = Annotated[str, Argument(metavar="TEXT")]
 

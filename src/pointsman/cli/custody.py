@@ -15,7 +15,7 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.limits import LIMITS
 from pointsman.core.text import shorten
 from pointsman.custody.local import LogKeys
-from pointsman.engine import erasure
+from pointsman.engine.proofs import erasure
 from pointsman.ledger.note import VerifierKey
 from pointsman.site import outside_signer
 from pointsman.store.transaction import Transaction

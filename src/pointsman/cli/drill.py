@@ -15,8 +15,8 @@ from pointsman.core.expressions import ExpressionError
 from pointsman.core.governance import scopes_of
 from pointsman.core.text import shorten
 from pointsman.engine.catalog import Listed, changed_words
-from pointsman.engine.drill import Drill
 from pointsman.engine.requests import snapshot
+from pointsman.engine.trials.drill import Drill
 from pointsman.site import Site
 
 

@@ -12,7 +12,7 @@ from pointsman.cli.reviewing import json_option
 from pointsman.cli.session import REFUSED, command, open_desk, report
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput
-from pointsman.engine.bundling import make_bundle
+from pointsman.engine.proofs.bundle import make_bundle
 from pointsman.evidence.claims import check_claims
 from pointsman.evidence.locker import read_file
 

@@ -60,7 +60,7 @@ def checkpoint(config: ConfigFile = None, as_json: Json = False) -> None:
 
 def trust(config: ConfigFile = None, as_json: Json = False) -> None:
     """Write the trust file, in JSON: the ledger's keys, its people's keys and its policies."""
-    from pointsman.engine import export
+    from pointsman.engine.proofs import export
 
     async def made(site: "Site") -> AsyncIterator[bytes]:
         yield msgspec.json.encode(await export.trust(site.store))
@@ -87,7 +87,7 @@ def proof(
     as_json: Json = False,
 ) -> None:
     """Write a proof, in JSON Lines, that `pointsman verify` checks with no store."""
-    from pointsman.engine import export
+    from pointsman.engine.proofs import export
 
     if (subject is None) != everything:
         raise BadInput("Give an ID, or --all for the whole ledger, but not both.")
@@ -151,7 +151,7 @@ def _verify_live(
     config: Path | None, trusted: Trust | None, earlier: list[Checkpoint], require: list[str]
 ) -> Report:
     from pointsman.config.load import load_config
-    from pointsman.engine.inspection import verify_store
+    from pointsman.engine.proofs.live_store import verify_store
     from pointsman.site import Site
 
     async def run() -> Report:

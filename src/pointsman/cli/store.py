@@ -13,7 +13,7 @@ from pointsman.cli.session import REFUSED, command, report
 from pointsman.config.load import Config, load_store_only
 from pointsman.core.errors import BadInput, Refused
 from pointsman.custody.local import Memory
-from pointsman.engine.inspection import verify_store
+from pointsman.engine.proofs.live_store import verify_store
 from pointsman.site import open_database, open_postgres, store_file
 from pointsman.store import schema, transfer
 from pointsman.store.database import Database

@@ -20,8 +20,8 @@ from pointsman.core.shapes import convert
 from pointsman.core.spec import Grade
 from pointsman.core.tasks import RISK_INPUTS, risk_grade
 from pointsman.core.text import suggestion
-from pointsman.engine.planning import PlanRequest, submit_plan
-from pointsman.engine.submissions import examine, submit_files
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.engine.tasks.files import examine, submit_files
 from pointsman.evidence.locker import read_file
 
 _GLANCE_S = 2.0

@@ -13,9 +13,9 @@ from pointsman.core.text import millis
 from pointsman.custody import copies
 from pointsman.custody.local import Memory
 from pointsman.custody.witnesses import Overtaken, Witness
-from pointsman.engine import erasure
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
+from pointsman.engine.proofs import erasure
 from pointsman.ledger.note import Checkpoint
 
 _SOONEST_S, _LATEST_SWEEP_S = 0.1, 3600

@@ -12,13 +12,14 @@ from pointsman.core.policy import Policy
 from pointsman.core.reviews import Vote
 from pointsman.core.tasks import WORKING, TaskRecord
 from pointsman.core.tools import Tool
-from pointsman.engine import halts, voting
+from pointsman.engine import halts
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
-from pointsman.engine.cover import step_action
 from pointsman.engine.keeper import Keeper
-from pointsman.engine.presence import note_alive
-from pointsman.engine.proposals import enact_unreviewed
+from pointsman.engine.plans.presence import note_alive
+from pointsman.engine.plans.steps import step_action
+from pointsman.engine.reviews import voting
+from pointsman.engine.reviews.proposals import enact_unreviewed
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import Signer

@@ -9,7 +9,7 @@ from pointsman.core.governance import EVERYTHING
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
 from pointsman.engine.revision import reconsider
-from pointsman.engine.stages import reconsider_task
+from pointsman.engine.tasks.stages import reconsider_task
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction

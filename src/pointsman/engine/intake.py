@@ -13,13 +13,13 @@ from pointsman.core.spec import Contract, Ruling
 from pointsman.engine import budgets, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.cover import Cover, find_cover
 from pointsman.engine.dispatch import Authorised, Flight, obstacle
 from pointsman.engine.drafts import Draft, decide, describe, new_review, seal_all
 from pointsman.engine.halts import count_towards_halt
+from pointsman.engine.plans.coverage import Cover, find_cover
+from pointsman.engine.plans.terms import block_early_start
 from pointsman.engine.recognition import Match
 from pointsman.engine.settling import move, record
-from pointsman.engine.terms import block_early_start
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

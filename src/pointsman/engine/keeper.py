@@ -10,12 +10,12 @@ from pointsman.core.tasks import TaskRecord
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.dispatch import dispatch_ready
-from pointsman.engine.driver import Driver, can_drive
 from pointsman.engine.halts import reconsider_all
+from pointsman.engine.plans.driver import Driver, can_drive
 from pointsman.engine.reading import can_read
 from pointsman.engine.reconcile import can_reconcile, note_silence, reconcile
+from pointsman.engine.reviews.voting import refresh
 from pointsman.engine.settling import attend_at
-from pointsman.engine.voting import refresh
 from pointsman.ledger.fold import Subject
 from pointsman.store.transaction import Transaction
 

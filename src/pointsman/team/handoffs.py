@@ -5,7 +5,7 @@ from typing import Any
 from pointsman.core.errors import Refused
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import shorten, visible
-from pointsman.engine.evidence import marked
+from pointsman.engine.tasks.evidence import marked
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 from pointsman.team.roles import HANDOFFS

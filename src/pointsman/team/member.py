@@ -14,16 +14,17 @@ from pointsman.core.errors import BadInput, NotFound, Refused
 from pointsman.core.spec import Grade
 from pointsman.core.tasks import next_stop, risk_grade
 from pointsman.core.text import millis, shorten
-from pointsman.engine import export, memory, stages
-from pointsman.engine.bundling import make_bundle
 from pointsman.engine.catalog import Schema
-from pointsman.engine.cover import bound_args, frozen_plan, step_action
-from pointsman.engine.evidence import Author, entries_of, locker_of, marked
-from pointsman.engine.listing import tools_shown
-from pointsman.engine.planning import PlanRequest, submit_plan
+from pointsman.engine.plans.steps import bound_args, frozen_plan, step_action
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.engine.proofs import export
+from pointsman.engine.proofs.bundle import make_bundle
 from pointsman.engine.requests import Request, check_label, snapshot
-from pointsman.engine.submissions import submit_files
-from pointsman.engine.task_views import task_view
+from pointsman.engine.tasks import memory, stages
+from pointsman.engine.tasks.evidence import Author, entries_of, locker_of, marked
+from pointsman.engine.tasks.files import submit_files
+from pointsman.engine.views.tasks import task_view
+from pointsman.engine.views.tools import tools_shown
 from pointsman.ledger import entries as e
 from pointsman.site import Site
 from pointsman.store.transaction import Transaction

@@ -12,7 +12,8 @@ from pointsman.core.reviews import VIEWER
 from pointsman.doors.console import overview, queries, search
 from pointsman.doors.console.seats import seat_of
 from pointsman.doors.console.visit import Handler, Visit
-from pointsman.engine import export, views
+from pointsman.engine import views
+from pointsman.engine.proofs import export
 from pointsman.store.transaction import Transaction
 
 

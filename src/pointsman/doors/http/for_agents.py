@@ -13,9 +13,9 @@ from pointsman.core.tools import Reply
 from pointsman.doors.http.problems import json_response, problem
 from pointsman.doors.http.routing import Api, Body, Call
 from pointsman.engine import calls, handover
-from pointsman.engine.listing import tools_shown
-from pointsman.engine.planning import PlanRequest, submit_plan
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Answer, Request
+from pointsman.engine.views.tools import tools_shown
 from pointsman.gateway import action_of, task_of
 from pointsman.team.roles import role_of
 

@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from pointsman.core.errors import Refused
 from pointsman.doors.http.problems import json_response
 from pointsman.doors.http.routing import Api, Call
-from pointsman.engine import export
+from pointsman.engine.proofs import export
 
 api = Api()
 _LINES = "application/jsonl"

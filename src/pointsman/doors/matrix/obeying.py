@@ -8,7 +8,8 @@ from pointsman.core.reviews import VIEWER, Person, Review, Verdict, Vote, open_r
 from pointsman.core.text import shorten
 from pointsman.doors.matrix.orders import Order
 from pointsman.doors.matrix.posts import KEY, About
-from pointsman.engine import halts, proposals, voting
+from pointsman.engine import halts
+from pointsman.engine.reviews import proposals, voting
 from pointsman.engine.views import resume_command
 from pointsman.ledger.entries import Halted
 from pointsman.store.transaction import Transaction

@@ -10,9 +10,9 @@ from pointsman.core.errors import BadInput
 from pointsman.doors.mcp.replies import text_result
 from pointsman.engine.catalog import Schema
 from pointsman.engine.context import Context
-from pointsman.engine.evidence import Author
-from pointsman.engine.memory import recall
 from pointsman.engine.requests import Request
+from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.memory import recall
 
 _TEXT, _WHOLE, _TEXTS = (
     {"type": "string"},

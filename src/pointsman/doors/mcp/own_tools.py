@@ -10,7 +10,7 @@ from pointsman.core.plans import Plan
 from pointsman.core.tasks import TaskRecord
 from pointsman.doors.mcp.replies import result_of, task_result
 from pointsman.engine import calls
-from pointsman.engine.planning import PlanRequest, submit_plan
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Request
 from pointsman.gateway import task_of
 from pointsman.site import Site

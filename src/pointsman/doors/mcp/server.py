@@ -16,8 +16,8 @@ from pointsman.doors.mcp.own_tools import OWN_TOOLS, call_own_tool
 from pointsman.doors.mcp.passthrough import Passthrough
 from pointsman.doors.mcp.replies import result_of, text_result
 from pointsman.doors.mcp.team_tools import OwnTool, team_tools
-from pointsman.engine.listing import tools_shown
 from pointsman.engine.requests import Request
+from pointsman.engine.views.tools import tools_shown
 from pointsman.site import Site
 from pointsman.team.member import Member
 from pointsman.team.roles import reachable_tools, role_of

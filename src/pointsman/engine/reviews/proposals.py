@@ -15,8 +15,8 @@ from pointsman.core.governance import objection_to
 from pointsman.core.reviews import Review, has_passed
 from pointsman.core.spec import Ruling
 from pointsman.core.text import millis
-from pointsman.engine.cover import frozen_plan
-from pointsman.engine.presence import has_role
+from pointsman.engine.plans.presence import has_role
+from pointsman.engine.plans.steps import frozen_plan
 from pointsman.engine.settling import move, record
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of

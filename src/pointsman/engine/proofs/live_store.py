@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import LedgerFault
 from pointsman.core.spending import exact_sum, spent_by
-from pointsman.engine.export import Disclosure, trust_of
+from pointsman.engine.proofs.export import Disclosure, trust_of
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
 from pointsman.ledger.fold import Subject, position_of

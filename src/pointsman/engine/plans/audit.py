@@ -8,9 +8,7 @@ from pointsman.core.plans import FrozenPlan
 from pointsman.core.sealed import scrub, seal
 from pointsman.core.tasks import AUDITOR, Failure, TaskRecord, next_stop
 from pointsman.engine.context import Context
-from pointsman.engine.cover import frozen_plan, standing_write, step_action, task_actions
-from pointsman.engine.evidence import cited_evidence, lost_evidence
-from pointsman.engine.probes import (
+from pointsman.engine.plans.probes import (
     Probe,
     Reading,
     expectation_probes,
@@ -19,7 +17,9 @@ from pointsman.engine.probes import (
     read_once,
     watch,
 )
+from pointsman.engine.plans.steps import frozen_plan, standing_write, step_action, task_actions
 from pointsman.engine.results import same_json
+from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

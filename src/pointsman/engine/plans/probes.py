@@ -11,7 +11,7 @@ from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis, shorten
 from pointsman.core.tools import ToolName
 from pointsman.engine.context import Context
-from pointsman.engine.cover import bound_args, step_action, step_results
+from pointsman.engine.plans.steps import bound_args, step_action, step_results
 from pointsman.engine.reading import read
 from pointsman.engine.results import stored_reply
 from pointsman.store.transaction import Transaction

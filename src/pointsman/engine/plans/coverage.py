@@ -4,22 +4,21 @@ import re
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.core.actions import ActionRecord, step_key
+from pointsman.core.actions import step_key
 from pointsman.core.authority import approval_stands
-from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
-from pointsman.core.plans import Expectation, FrozenPlan, PlanBudget, Step, steps_read
+from pointsman.core.expressions import ExpressionError, Variables, expression
+from pointsman.core.plans import FrozenPlan, PlanBudget
 from pointsman.core.spending import exact_sum
 from pointsman.core.tasks import TaskRecord, track_of
 from pointsman.engine.drafts import Draft, recorded_draft, resource_of
-from pointsman.engine.results import same_json, stored_reply
+from pointsman.engine.plans.steps import bound_args, frozen_plan, step_action
+from pointsman.engine.results import same_json
 from pointsman.store.transaction import Transaction
 
 _TASK_ID = re.compile(r"t\d+-[a-z0-9]{4}")
-_PLANS_KEPT = 64
 
 
 class Cover(NamedTuple):
@@ -38,61 +37,6 @@ class Cover(NamedTuple):
             return draft
         call = replace(draft.call, task=task.id, step=self.step, round=task.round, plan=task.plan.digest)
         return draft._replace(call=call, variables=draft.variables.plus(task={"id": task.id}))
-
-
-_plans: dict[str, FrozenPlan] = {}  # by salted digest, which no two plans share
-
-
-def frozen_plan(tx: Transaction, task: TaskRecord) -> FrozenPlan:
-    digest = task.plan.digest if task.plan else ""
-    if (plan := _plans.get(digest)) is None:
-        plan = msgspec.convert(tx.values(task.plan_at or 0)["plan"].value, FrozenPlan)
-        if len(_plans) >= _PLANS_KEPT:
-            _plans.clear()
-        _plans[digest] = plan
-    return plan
-
-
-def step_action(tx: Transaction, task: TaskRecord, step_id: str) -> ActionRecord | None:
-    found: list[ActionRecord] = tx.find(step_key(task.id, task.round, step_id), 1)
-    return found[0] if found else None
-
-
-def standing_write(action: ActionRecord | None, task: TaskRecord, step_id: str) -> bool:
-    """Whether this round's step itself created a write that may still stand."""
-    if action is None or action.call.read or not action.holds_business_key:
-        return False
-    return (action.call.task, action.call.round, action.call.step) == (task.id, task.round, step_id)
-
-
-def task_actions(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
-    """Those that name the task, and the earlier ones that its steps turned out to be."""
-    steps = (step_action(tx, task, step) for step in (task.plan.steps if task.plan else ()))
-    return [
-        *tx.find(f"task {task.id}"),
-        *(action for action in steps if action and action.call.task != task.id),
-    ]
-
-
-def step_results(tx: Transaction, task: TaskRecord, plan: FrozenPlan, template: Any) -> dict[str, Any]:
-    """The results, so far, of the steps that these expressions read."""
-    whole = any(("steps", "") in expression(source).references for source in sources_in(template))
-    results = {}
-    for step_id in plan.steps if whole else steps_read(template):
-        action = step_action(tx, task, step_id)
-        if action and action.state == "succeeded" and (reply := stored_reply(tx, action)):
-            results[step_id] = reply.value
-    return results
-
-
-def bound_args(
-    tx: Transaction, task: TaskRecord, plan: FrozenPlan, use: Step | Expectation
-) -> dict[str, Any]:
-    """Raises ExpressionError, as when a step that it reads has no result."""
-    if not use.bind:
-        return use.args
-    variables = Variables({"steps": step_results(tx, task, plan, use.bind), "context": plan.plan.context})
-    return use.args | dict(variables.value(use.bind))
 
 
 def plan_spends(budget: PlanBudget, variables: Variables) -> Decimal:

@@ -7,13 +7,14 @@ from pointsman.core.expressions import ExpressionError
 from pointsman.core.plans import FrozenPlan, Step
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
-from pointsman.engine import audit
 from pointsman.engine.calls import prepare
-from pointsman.engine.cover import bound_args, cover_step, step_action
-from pointsman.engine.moves import Mover
-from pointsman.engine.presence import stand_in
+from pointsman.engine.plans import audit
+from pointsman.engine.plans.coverage import cover_step
+from pointsman.engine.plans.moves import Mover
+from pointsman.engine.plans.presence import stand_in
+from pointsman.engine.plans.steps import bound_args, step_action
 from pointsman.engine.requests import Request
-from pointsman.engine.stages import turn_back
+from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

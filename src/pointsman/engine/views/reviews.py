@@ -1,4 +1,4 @@
-"""What the views of actions, tasks and proposals share."""
+"""Reviews and halts as people see them, which the views of every kind of subject share."""
 
 import shlex
 from typing import Any

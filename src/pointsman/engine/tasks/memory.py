@@ -13,9 +13,9 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.sealed import scrub, seal
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import visible
-from pointsman.engine.cover import frozen_plan
-from pointsman.engine.evidence import Author, check_text, contributing
-from pointsman.engine.task_views import case_file
+from pointsman.engine.plans.steps import frozen_plan
+from pointsman.engine.tasks.evidence import Author, check_text, contributing
+from pointsman.engine.views.tasks import case_file
 from pointsman.ledger import entries as e
 from pointsman.store.search import Document, SearchIndex
 from pointsman.store.store import Store

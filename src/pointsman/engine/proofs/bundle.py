@@ -4,11 +4,11 @@ import asyncio
 
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import Refused
-from pointsman.engine import export
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context
-from pointsman.engine.evidence import entries_of, locker_of
-from pointsman.engine.memory import postmortem, postmortem_lines
+from pointsman.engine.proofs import export
+from pointsman.engine.tasks.evidence import entries_of, locker_of
+from pointsman.engine.tasks.memory import postmortem, postmortem_lines
 from pointsman.evidence.bundle import POSTMORTEM, PROOF, artifact_path, write_bundle
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction

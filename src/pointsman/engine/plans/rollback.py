@@ -6,10 +6,11 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.plans import FrozenPlan
 from pointsman.core.tasks import TaskRecord
-from pointsman.engine import audit
 from pointsman.engine.calls import prepare
-from pointsman.engine.cover import Cover, standing_write, step_action
-from pointsman.engine.moves import Mover
+from pointsman.engine.plans import audit
+from pointsman.engine.plans.coverage import Cover
+from pointsman.engine.plans.moves import Mover
+from pointsman.engine.plans.steps import standing_write, step_action
 from pointsman.engine.settling import move
 from pointsman.engine.undo import latest_undo, undo_request
 from pointsman.ledger import entries as e

@@ -10,8 +10,8 @@ from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.spec import Grade
 from pointsman.core.tasks import TaskRecord
-from pointsman.engine import stages
 from pointsman.engine.context import Context
+from pointsman.engine.tasks import stages
 from pointsman.evidence.claims import Read, check_claims
 from pointsman.store.transaction import Transaction
 

@@ -8,11 +8,11 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.authority import approval_stands
 from pointsman.core.policy import Policy
 from pointsman.core.tasks import Failure, TaskRecord
-from pointsman.engine import audit
 from pointsman.engine.calls import until_settled
 from pointsman.engine.context import Context
-from pointsman.engine.cover import Cover
 from pointsman.engine.intake import Arrival, admit
+from pointsman.engine.plans import audit
+from pointsman.engine.plans.coverage import Cover
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

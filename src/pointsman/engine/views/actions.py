@@ -1,42 +1,16 @@
-"""What people see of actions and proposals, and of all that waits: plain JSON, with secrets masked."""
-
-import msgspec
+"""An action as people see it."""
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.authority import halt_on
-from pointsman.core.changes import Accept, Activate, Change, Proposal, Resolve, change_digest
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Halt
-from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import timestamp
-from pointsman.engine.journal import change_words
 from pointsman.engine.results import stored_reply
 from pointsman.engine.settling import contract_of
-from pointsman.engine.task_views import task_summary, task_view
-from pointsman.engine.view_parts import View, halt_view, resume_command, review_view, shown
+from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
 from pointsman.ledger import entries as e
-from pointsman.ledger.fold import Subject, position_of
+from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction
-
-__all__ = [
-    "View",
-    "action_view",
-    "change_view",
-    "halt_view",
-    "pending",
-    "resume_command",
-    "review_view",
-    "shown",
-    "task_summary",
-    "task_view",
-    "view",
-]
-
-
-def view(tx: Transaction, subject: Subject) -> View:
-    if isinstance(subject, ActionRecord):
-        return action_view(tx, subject)
-    return task_view(tx, subject) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
 
 
 def action_view(tx: Transaction, action: ActionRecord) -> View:
@@ -112,64 +86,3 @@ def _next_for_action(action: ActionRecord, can_look: bool, halt: Halt | None) ->
         ways += ["--did-not-happen"] * (action.state != "succeeded")
         return [f"pointsman resolve {action.id} {way}" for way in ways]
     return []
-
-
-def change_view(tx: Transaction, change: Change) -> View:
-    """A change, with what it would replace."""
-    governance, told = tx.governance, msgspec.json.decode(msgspec.json.encode(change), type=View)
-    if isinstance(change, Activate):
-        replaced = governance.policies.get(change.replaces)
-        told["before"] = replaced.document if replaced else {}
-    if isinstance(change, Accept):
-        told["definitions"] = [
-            {
-                "tool": f"{upstream}/{name}",
-                "before": tx.definition(old)
-                if (old := governance.pins.get(upstream, {}).get(name))
-                else None,
-                "after": tx.definition(digest),
-            }
-            for upstream, tools in change.tools.items()
-            for name, digest in tools.items()
-        ]
-    if isinstance(change, Resolve):
-        told["about"] = action_view(tx, tx.action(change.action))
-    return told
-
-
-def proposal_view(tx: Transaction, proposal: Proposal) -> View:
-    held = proposal.state == "held"
-    values = shown(tx.values(position_of(proposal.id) or 0))
-    return {
-        "id": proposal.id,
-        "kind": "change",
-        "state": proposal.state,
-        "by": proposal.by,
-        "reason": proposal.reason,
-        "requested": timestamp(proposal.requested),
-        "title": change_words(proposal.change),
-        "change": change_view(tx, proposal.change)
-        | ({"result": values["result"]["result"]} if values else {}),
-        "review": review_view(tx, proposal.review, change_digest(proposal.change)),
-        "next": [f"pointsman approve {proposal.id}", f"pointsman reject {proposal.id}"] if held else [],
-    }
-
-
-def pending(tx: Transaction) -> list[View]:
-    """All that needs a person."""
-    governance = tx.governance
-    changed = [
-        {
-            "id": f"{upstream}/{name}",
-            "kind": "tool",
-            "state": "changed",
-            "next": ["pointsman tools accept --all"],
-        }
-        for upstream, tools in governance.offered.items()
-        for name in tools
-    ]
-    return [
-        *(view(tx, subject) for subject in tx.waiting()),
-        *map(halt_view, governance.halts.values()),
-        *changed,
-    ]

@@ -17,10 +17,10 @@ from pointsman.core.text import millis
 from pointsman.core.tools import ToolName
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.cover import plan_spends
 from pointsman.engine.drafts import resource_of
+from pointsman.engine.plans.coverage import plan_spends
+from pointsman.engine.plans.terms import Termed
 from pointsman.engine.reading import read_watch
-from pointsman.engine.terms import Termed
 
 Path = tuple[str | int, ...]
 

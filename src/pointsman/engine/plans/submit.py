@@ -12,13 +12,13 @@ from pointsman.core.sealed import seal
 from pointsman.core.shapes import convert
 from pointsman.core.tasks import APPROVAL, PlanSeal, Submission, TaskRecord, stops
 from pointsman.engine.context import Context
-from pointsman.engine.cover import frozen_plan
-from pointsman.engine.evidence import cited_evidence, lost_evidence, marked
-from pointsman.engine.freezing import Freezer, PlanRequest
 from pointsman.engine.intake import NOT_APPLIED
+from pointsman.engine.plans.freeze import Freezer, PlanRequest
+from pointsman.engine.plans.steps import frozen_plan
+from pointsman.engine.plans.terms import block_unmet, unmet_term
 from pointsman.engine.requests import check_label, check_name, snapshot
-from pointsman.engine.stages import admit_again, approve_again, check_open, put_to_stop, turn_back
-from pointsman.engine.terms import block_unmet, unmet_term
+from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence, marked
+from pointsman.engine.tasks.stages import admit_again, approve_again, check_open, put_to_stop, turn_back
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

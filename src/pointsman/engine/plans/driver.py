@@ -2,13 +2,13 @@
 
 from pointsman.core.authority import approval_stands
 from pointsman.core.tasks import TaskRecord
-from pointsman.engine import audit
 from pointsman.engine.context import Context
-from pointsman.engine.cover import frozen_plan, task_actions
-from pointsman.engine.moves import Mover
-from pointsman.engine.rollback import roll_back
-from pointsman.engine.running import run_on
-from pointsman.engine.stages import reconsider_task
+from pointsman.engine.plans import audit
+from pointsman.engine.plans.moves import Mover
+from pointsman.engine.plans.rollback import roll_back
+from pointsman.engine.plans.run import run_on
+from pointsman.engine.plans.steps import frozen_plan, task_actions
+from pointsman.engine.tasks.stages import reconsider_task
 
 
 def can_drive(ctx: Context, task: TaskRecord) -> bool:

@@ -19,10 +19,10 @@ from pointsman.engine import budgets, revision
 from pointsman.engine.catalog import Schema
 from pointsman.engine.drafts import Draft, decide
 from pointsman.engine.halts import halt
-from pointsman.engine.proposals import reconsider_proposal
 from pointsman.engine.requests import snapshot
+from pointsman.engine.reviews.proposals import reconsider_proposal
 from pointsman.engine.settling import move, record
-from pointsman.engine.stages import reconsider_task, turn_back
+from pointsman.engine.tasks.stages import reconsider_task, turn_back
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.store.transaction import Transaction

@@ -6,9 +6,9 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.reviews import VIEWER
 from pointsman.core.sealed import seal
 from pointsman.core.tasks import TaskRecord
-from pointsman.engine.evidence import Author, check_text, contributing
 from pointsman.engine.requests import check_label, snapshot
-from pointsman.engine.stages import resubmit
+from pointsman.engine.tasks.evidence import Author, check_text, contributing
+from pointsman.engine.tasks.stages import resubmit
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

@@ -1,13 +1,13 @@
-"""A task as people see it: plain JSON, with secrets masked."""
+"""A task as people see it."""
 
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Governance, Halt
 from pointsman.core.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
 from pointsman.core.text import timestamp
-from pointsman.engine.cover import step_action, task_actions
-from pointsman.engine.registers import state_of
+from pointsman.engine.plans.steps import step_action, task_actions
+from pointsman.engine.tasks.registers import state_of
 from pointsman.engine.undo import latest_undo
-from pointsman.engine.view_parts import View, halt_view, resume_command, review_view, shown
+from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 

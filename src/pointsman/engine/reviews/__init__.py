@@ -1,0 +1,1 @@
+"""What people decide: votes and edits, and changes to how the tenant is governed."""

@@ -1,0 +1,1 @@
+"""Trying a contract or a policy out. Nothing here is recorded."""
