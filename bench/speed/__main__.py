@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.speed import peers, policy
+from bench.speed import chart, history, peers, policy, proxying, serving
 from bench.speed.run import ROOT, Run
 
 SECTIONS = {
@@ -15,11 +15,19 @@ SECTIONS = {
         peers.lone,
         peers.concurrent,
         peers.durability,
+        proxying.proxy,
+        history.stored,
+        proxying.approval,
+        serving.memory,
+        proxying.idle,
         policy.rules,
         policy.budget,
+        history.startup,
+        serving.server,
         peers.postgres,
     )
 }
+CHART, CHARTED = "docs/images/speed.svg", ("lone", "concurrent", "proxy")
 
 
 def parsed():
@@ -29,15 +37,21 @@ def parsed():
     parser.add_argument("--served", type=int, default=Run.served, help="actions while memory is sampled")
     parser.add_argument("--length", type=float, default=Run.length, help="0.5 measures for half as long")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other libraries")
+    parser.add_argument(
+        "--chart", nargs="?", type=Path, const=ROOT / CHART, help=f"draw {CHART}, or this file"
+    )
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"There is no section {', '.join(unknown)}. Choose from: {', '.join(SECTIONS)}.")
+    if options.chart and not set(CHARTED) <= set(options.sections or SECTIONS):
+        parser.error(f"The chart needs the sections {', '.join(CHARTED)}.")
     return options
 
 
 async def measure(options):
     # Not the system's temporary folder, which may be in memory, where a commit costs nothing.
     (cache := ROOT / ".cache").mkdir(exist_ok=True)
+    findings = {}
     for name in options.sections or SECTIONS:
         print(f"== {name}", flush=True)
         began = time.perf_counter()
@@ -45,7 +59,10 @@ async def measure(options):
             run = Run(Path(scratch), options.stored, options.served, options.length, not options.no_peers)
             async for finding in SECTIONS[name](run):
                 print(finding, flush=True)
+                findings.setdefault(name, []).append(finding)
         print(f"({time.perf_counter() - began:.0f} s)\n", flush=True)
+        if options.chart and name in CHARTED and findings.keys() >= set(CHARTED):
+            options.chart.write_text(chart.svg([findings[each][0] for each in CHARTED]), "utf-8")
 
 
 asyncio.run(measure(parsed()))

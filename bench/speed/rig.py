@@ -8,13 +8,13 @@ import sys
 from contextlib import contextmanager
 
 from pointsman import Gateway
+from pointsman.identity.keys import Key
 
-CONFIG = """
-upstreams: {tools: {python: tools.py}}
-rate_limit: 1000000
+POLICY = """
 default: allow
 rules: [{when: args.n < 0, then: gentle}]
 """
+CONFIG = "upstreams: {tools: {python: tools.py}}\nrate_limit: 1000000" + POLICY
 POINTSMAN = [sys.executable, "-m", "pointsman"]
 
 
@@ -39,6 +39,17 @@ class Rig:
     def enrol_owner(self):
         self.run("people", "add", "olga", "--role", "owner")
 
+    def owners_key(self):
+        [path] = self.home.glob("keys/*.key")
+        return Key.load(path)
+
+    async def hold_exactly(self, count):
+        async with self.open() as gateway:
+            for left_by_an_earlier_run in self.run("pending"):
+                await gateway.withdraw(left_by_an_earlier_run["id"])
+            for _ in range(count):
+                assert (await gateway.call("noop", {"n": -1 - fresh_number()})).state == "held"
+
     @contextmanager
     def serving(self):
         """Yields the server's port and process ID."""
@@ -57,9 +68,3 @@ def fresh_number():
 async def write(gateway):
     action = await gateway.call("noop", {"n": (number := fresh_number())}, key=f"k{number}")
     assert action.state == "succeeded" and not action.replayed, action
-
-
-async def hold(gateway):
-    action = await gateway.call("noop", {"n": -1 - fresh_number()})
-    assert action.state == "held", action
-    return action.id
