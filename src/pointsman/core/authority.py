@@ -79,13 +79,13 @@ def lack_of_authority(
         return Lack("tool_changed", "The tool's definition is not the accepted one.")
     if task and not call.undoes and not call.read and task.track != "mainline":
         return Lack("denied", f"Its task, {task.id}, is on the {task.track} track.")
-    scopes = [] if call.read or call.ordered_by else scopes_of(call)
+    scopes = scopes_of(call) if governance.last_halted and not (call.read or call.ordered_by) else []
     if review is None:
         if call.plan and not plan_covers(task, call, ruling, governance):
             return Lack("unapproved", "The approval of its plan does not cover it.")
         if not call.plan and (ruling != "allow" or call.ordered_by):
             return Lack("unapproved", f"It needs a {ruling} review, and had none.")
-        if governance.halted_since(action.values_at, scopes):
+        if scopes and governance.halted_since(action.values_at, scopes):
             return Lack("halted", "It was allowed before a halt.")
         return None
     if predates_halt(review, scopes, governance):

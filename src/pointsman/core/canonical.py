@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -13,10 +14,20 @@ from pointsman.core.limits import LIMITS
 
 _DEEPEST = 256
 _PLAIN = frozenset({str, int, bool, type(None)})
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+_without_floats = msgspec.json.Decoder(float_hook=lambda _: NotImplemented).decode
 
 
 def canonical(value: Any, levels: int = _DEEPEST) -> bytes:
     """Raises BadInput for what JSON cannot hold, or for nesting past `levels`."""
+    try:
+        # With no floats and only ASCII, sorting is all that the RFC asks. What reads back equal was JSON.
+        text = _sorted_json(value)
+        shallow = len(text) <= levels or text.count(b"[") + text.count(b"{") <= levels
+        if shallow and text.isascii() and _without_floats(text) == value:
+            return text
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        pass
     try:
         return msgspec.json.encode(_ordered(value, levels, levels))
     except UnicodeError:
@@ -28,6 +39,8 @@ def canonical(value: Any, levels: int = _DEEPEST) -> bytes:
 def _ordered(value: Any, levels_left: int, levels: int) -> Any:
     if type(value) in _PLAIN:
         return value
+    if isinstance(value, Enum) and isinstance(value, str | int):
+        return value.value
     if type(value) is float:
         if not math.isfinite(value):
             raise BadInput(f"{value} is not a JSON number")
@@ -45,7 +58,7 @@ def _ordered(value: Any, levels_left: int, levels: int) -> Any:
 
 
 def _utf16(key: object) -> bytes:
-    if type(key) is not str:
+    if not isinstance(key, str) or not (type(key) is str or isinstance(key, Enum)):
         raise BadInput(f"an object's key must be a string, not {type(key).__name__}")
     return key.encode("utf-16-be")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +21,7 @@ _ROLES: dict[Ruling, list[str]] = {
     "steep": ["owner", "professional", "public"],
 }
 _UNDECLARED = Contract()
+_TOOLS_KEPT = 4096  # an agent that runs a tool elsewhere may give it any name
 Unknown = Collection[tuple[str, str]]
 
 
@@ -51,7 +52,8 @@ def matches(patterns: str | list[str], tool: ToolName) -> bool:
 class Policy:
     def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
-        self._by_tool: dict[ToolName, ToolPolicy] = {}
+        self.about = lru_cache(_TOOLS_KEPT)(self._about)
+        self.contract = lru_cache(_TOOLS_KEPT)(self._contract)
 
     @cached_property
     def digest(self) -> str:
@@ -64,18 +66,17 @@ class Policy:
     def roles(self, grade: Ruling) -> list[str]:
         return list((_ROLES | self.spec.grades)[grade])
 
-    def about(self, tool: ToolName) -> ToolPolicy:
-        if (known := self._by_tool.get(tool)) is None:
-            spec = self.spec
-            known = self._by_tool[tool] = ToolPolicy(
-                next((spec.tools[name] for name in tool.spellings() if name in spec.tools), _UNDECLARED),
-                [(number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool)],
-                [budget for budget in spec.budgets if matches(budget.tool, tool)],
-            )
-        return known
+    def _about(self, tool: ToolName) -> ToolPolicy:
+        spec = self.spec
+        return ToolPolicy(
+            self.contract(tool),
+            [(number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool)],
+            [budget for budget in spec.budgets if matches(budget.tool, tool)],
+        )
 
-    def contract(self, tool: ToolName) -> Contract:
-        return self.about(tool).contract
+    def _contract(self, tool: ToolName) -> Contract:
+        tools = self.spec.tools
+        return next((tools[name] for name in tool.spellings() if name in tools), _UNDECLARED)
 
     def decide(self, tool: ToolName, variables: Variables, unknown: Unknown = ()) -> Decision:
         """A rule that reads something `unknown`, such as an argument that a plan binds later, gives steep."""

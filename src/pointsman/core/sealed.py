@@ -13,7 +13,7 @@ MASK = "[secret]"
 _SHORTEST_ECHO = 3  # anything shorter turns up everywhere by chance
 
 
-class Sealed(Struct, frozen=True, omit_defaults=True):
+class Sealed(Struct, frozen=True, omit_defaults=True, gc=False):
     """Each secret is replaced by its own keyed digest before hashing.
 
     So the digest binds the secrets, and a proof can disclose the rest without them.

@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 
-class ToolName(Struct, frozen=True, omit_defaults=True):
+class ToolName(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     name: str  # as agents see it
     upstream: str
     native: str = ""  # the upstream's own name for it, where a prefix makes that differ
@@ -23,7 +23,7 @@ class ToolName(Struct, frozen=True, omit_defaults=True):
         return f"{self.upstream}/{self.native or self.name}"
 
 
-class Reply(Struct, frozen=True, omit_defaults=True):
+class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     """`lost` may have had an effect; `unsent` certainly had none."""
 
     kind: Literal["ok", "error", "lost", "unsent"]

@@ -1,6 +1,8 @@
 """What an agent can do: call, wait, withdraw and repeat."""
 
 import asyncio
+import contextvars
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET
@@ -14,6 +16,8 @@ from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine.catalog import Listed
 from pointsman.engine.context import Context
+from pointsman.engine.dispatch import Caller
+from pointsman.engine.drafts import request_key
 from pointsman.engine.intake import Admission, Arrival, admit
 from pointsman.engine.reading import read_watch
 from pointsman.engine.requests import Answer, Request, check_caller, snapshot
@@ -33,14 +37,14 @@ async def call(ctx: Context, request: Request, wait_s: float | None = None) -> A
         arrival = await prepare(ctx, request, policy)
         if arrival.listed and not request.elsewhere and _passes_through(ctx, arrival, policy):
             return Answer(action=None, reply=await _pass_through(arrival.listed, arrival, policy))
-        needs = Needs(keyed=("key", request.agent, request.key)) if request.key else None
-        admission = await ctx.store.write(_admitter(ctx, arrival, policy), needs)
+        key = arrival.base.caller_key or request_key(ctx.store.keyed, arrival.base, arrival.args)
+        admission = await ctx.store.write(partial(_admit_under, policy, ctx, arrival), Needs(key=key))
     return await _answer(ctx, admission, request.agent, ctx.wait_s if wait_s is None else wait_s)
 
 
-def _admitter(ctx: Context, arrival: Arrival, policy: Policy) -> Any:
-    # What was read for one policy is no use under another.
-    return lambda tx: admit(ctx, tx, arrival) if tx.governance.policy is policy else None
+def _admit_under(policy: Policy, ctx: Context, arrival: Arrival, tx: Transaction) -> Admission | None:
+    """What was read for one policy is no use under another."""
+    return admit(ctx, tx, arrival) if tx.governance.policy is policy else None
 
 
 async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
@@ -52,6 +56,7 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
         person=request.person,
         tool=listed.name,
         definition=listed.digest,
+        caller_key="" if request.key is None else ctx.store.keyed("key", request.agent, request.key),
         task=request.task,
         repeats=request.repeats,
         elsewhere=request.elsewhere,
@@ -63,10 +68,11 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
         context = {} if request.context is None else snapshot(request.context, "context")
     except BadInput as error:
         return Arrival(base, None, {}, listed, refusal=(error.code, str(error)))
-    for name in contract.filled:
+    for name in (filled := contract.filled):
         args.pop(name, None)
-    arrival = Arrival(base, args, context, listed, request.key, relay=request.relay, trace=request.trace)
-    if problem := listed.schema.problem(args, contract.filled):
+    caller = Caller(request.relay, request.trace, contextvars.copy_context())
+    arrival = Arrival(base, args, context, listed, caller=caller)
+    if problem := listed.schema.problem(args, filled):
         return arrival._replace(refusal=("invalid_arguments", problem))
     if contract.watch is None:
         return arrival
@@ -96,7 +102,7 @@ async def _pass_through(listed: Listed, arrival: Arrival, policy: Policy) -> Rep
     timeout = policy.contract(listed.name).timeout
     try:
         async with asyncio.timeout(None if timeout == _USUAL.timeout else millis(timeout) / 1000):
-            return await listed.tool.call(arrival.args or {}, arrival.relay)
+            return await listed.tool.call(arrival.args or {}, arrival.caller.relay)
     except TimeoutError:
         return Reply("lost", error=f"No reply came in {timeout}.")
 
@@ -113,7 +119,7 @@ async def _answer(ctx: Context, admission: Admission, agent: str, wait_s: float)
     if action.state == "denied" and not match:
         return Answer(action=action)
     until = ctx.clock() + wait_s
-    if flight and (first := await _first_word(flight.sending.answered, wait_s)):
+    if flight and (first := await flight.sending.first_word(ctx.alarms, wait_s)):
         action, reply = first
         settled_by_it = not action.unfinished and action.doubted is None
         if settled_by_it and not action.owed:
@@ -121,26 +127,6 @@ async def _answer(ctx: Context, admission: Admission, agent: str, wait_s: float)
     answer = await follow(ctx, action, until - ctx.clock(), through_review=False)
     answer.replayed = match is not None
     return answer
-
-
-async def _first_word(
-    answered: asyncio.Future[tuple[ActionRecord, Reply]], wait_s: float
-) -> tuple[ActionRecord, Reply] | None:
-    """A caller that gives up does not cancel the attempt."""
-    loop = answered.get_loop()
-    woken: asyncio.Future[None] = loop.create_future()
-
-    def wake(_: object = None) -> None:
-        if not woken.done():
-            woken.set_result(None)
-
-    answered.add_done_callback(wake)
-    alarm = loop.call_later(wait_s, wake)
-    try:
-        await woken
-    finally:
-        alarm.cancel()
-    return answered.result() if answered.done() and not answered.cancelled() else None
 
 
 def told(tx: Transaction, action: ActionRecord) -> Answer:

@@ -1,34 +1,23 @@
 """What every part of the engine shares in one process."""
 
 import asyncio
+import contextvars
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from pointsman.core.actions import ActionRecord, Passport
 from pointsman.core.errors import PointsmanError, StoreUnavailable
-from pointsman.core.tools import Reply
+from pointsman.engine.alarms import Alarms
 from pointsman.engine.catalog import Catalog
+from pointsman.engine.sending import Sending
 from pointsman.evidence.locker import Locker
 from pointsman.store.store import Store
 
 log = logging.getLogger("pointsman")
-_TO_RECORD_S = 30
-
-
-class Sending(NamedTuple):
-    """An attempt that this process has under way."""
-
-    began: float  # by the event loop's clock
-    answered: asyncio.Future[tuple[ActionRecord, Reply]]  # once a reply or a timeout is recorded
-    timeout_s: float
-
-    async def first_word(self) -> None:
-        """A store that stays away must not keep a process from ending: others recover the attempt."""
-        left_s = self.began + self.timeout_s - asyncio.get_running_loop().time()
-        await asyncio.wait([self.answered], timeout=max(left_s, 0) + _TO_RECORD_S)
+_UNTRACED = nullcontext()
 
 
 @dataclass
@@ -43,7 +32,7 @@ class Context:
     # Given an attempt's action, passport and arguments. Raises Refused where the process has no key.
     sign_passport: Callable[[ActionRecord, Passport, dict[str, Any]], str] | None = None
     # Wraps the call of a tool, given its action, the attempt's number and the caller's trace.
-    trace: Callable[[ActionRecord, int, Any], AbstractContextManager[Any]] = lambda *_: nullcontext()
+    trace: Callable[[ActionRecord, int, Any], AbstractContextManager[Any]] = lambda *_: _UNTRACED
     locker: Locker | None = None  # where evidence is kept
     catalog: Catalog = field(default_factory=Catalog)
     sending: dict[tuple[str, int], Sending] = field(default_factory=dict)  # by action and attempt
@@ -51,6 +40,9 @@ class Context:
     left_running: bool = False  # a tool that cannot be interrupted was abandoned, and may yet send
     draining: bool = False
     jobs: set[asyncio.Task[Any]] = field(default_factory=set)
+    alarms: Alarms = field(default_factory=Alarms)
+    # What a tool sees of Python's context variables when no caller is there.
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context)
 
     def __post_init__(self) -> None:
         self.loop = asyncio.get_running_loop()  # kept, because asking costs a system call
@@ -65,5 +57,11 @@ class Context:
 
     def _finished(self, job: asyncio.Task[Any]) -> None:
         self.jobs.discard(job)
-        if not job.cancelled() and (error := job.exception()) and not isinstance(error, StoreUnavailable):
-            log.error("%s", error, exc_info=None if isinstance(error, PointsmanError) else error)
+        if not job.cancelled() and (error := job.exception()):
+            complain(error)
+
+
+def complain(error: BaseException) -> None:
+    """Of work that has no caller to raise to."""
+    if not isinstance(error, StoreUnavailable):
+        log.error("%s", error, exc_info=None if isinstance(error, PointsmanError) else error)

@@ -1,8 +1,11 @@
 """Sending an attempt: record the intent, call the tool outside any transaction, record the outcome."""
 
 import asyncio
+import contextvars
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from pointsman.core.actions import ActionRecord, Charge, Outcome, Passport
 from pointsman.core.authority import Lack, lack_of_authority
@@ -15,11 +18,12 @@ from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine import budgets
 from pointsman.engine.catalog import Listed, changed_words
-from pointsman.engine.context import Context, Sending
+from pointsman.engine.context import Context, complain
 from pointsman.engine.drafts import Draft, decide, recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.results import seal_reply
 from pointsman.engine.revision import reconsider
+from pointsman.engine.sending import Sending
 from pointsman.engine.settling import attend_at, contract_of, move, record
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Needs, Transaction
@@ -41,7 +45,18 @@ def obstacle(tx: Transaction, action: ActionRecord, listed: Listed, ruling: Ruli
     return lack_of_authority(action, ruling, tx.governance, tx.now, tx.task_named(action.call.task))
 
 
-class Authorised(NamedTuple):
+class Caller(Struct, frozen=True, gc=False):
+    """What an attempt carries on from a caller that is still there."""
+
+    relay: Any = None  # for progress and the like
+    trace: Any = None
+    variables: contextvars.Context | None = None
+
+
+_NOBODY = Caller()
+
+
+class Authorised(Struct, frozen=True, gc=False):
     action: ActionRecord
     draft: Draft
     ruling: Ruling
@@ -51,20 +66,16 @@ class Authorised(NamedTuple):
 class Flight:
     """One attempt. Making it records the intent; it is sent once that is durable."""
 
+    _overdue = _was_cut = False
+
     def __init__(
-        self,
-        ctx: Context,
-        tx: Transaction,
-        authorised: Authorised,
-        listed: Listed,
-        relay: Any = None,
-        trace: Any = None,
+        self, ctx: Context, tx: Transaction, authorised: Authorised, listed: Listed, caller: Caller = _NOBODY
     ) -> None:
-        action, self._draft, ruling, charges = authorised
-        self._ctx, self._tool, self._relay, self._trace = ctx, listed.tool, relay, trace
+        action, self._draft = authorised.action, authorised.draft
+        self._ctx, self._tool, self._caller = ctx, listed.tool, caller
         self._number = len(action.attempts) + 1
         self._name = (action.id, self._number)
-        self._passport = passport_for(tx, action, ruling, charges)
+        self._passport = passport_for(tx, action, authorised.ruling, authorised.charges)
         self.action: ActionRecord = tx.append(
             e.Dispatched(
                 subject=action.id,
@@ -91,22 +102,25 @@ class Flight:
         self._ctx.spawn(self._ctx.store.persist(disown))
 
     def _launch(self) -> None:
-        self.sending = Sending(
-            self._recorded, self._ctx.loop.create_future(), millis(self._contract.timeout) / 1000
+        ctx, variables = self._ctx, self._caller.variables
+        job = ctx.loop.create_task(
+            self._fly(), context=ctx.variables.copy() if variables is None else variables
         )
-        self._ctx.sending[self._name] = self.sending
-        self._job, self._was_cut = self._ctx.spawn(self._fly()), False
+        self.sending = Sending(job, self._recorded, millis(self._contract.timeout) / 1000)
+        ctx.sending[self._name] = self.sending
 
     async def _fly(self) -> None:
         try:
             await self._record(await self._attempt())
-        except BaseException:
+        except BaseException as error:
             self._ctx.abandoned.add(self._name)
             self._ctx.left_running |= not self._tool.interruptible
-            raise
+            if not isinstance(error, Exception):
+                raise
+            complain(error)
         finally:
             del self._ctx.sending[self._name]
-            self.sending.answered.cancel()
+            self.sending.tell(None)
 
     async def _attempt(self) -> Reply:
         try:
@@ -146,12 +160,12 @@ class Flight:
         }
 
     async def _send(self, args: dict[str, Any]) -> Reply:
-        self._alarm = self._ctx.loop.call_later(self.sending.timeout_s, self._time_out)
+        self._alarm = self._ctx.alarms.set(self.sending.timeout_s, self._time_out)
         try:
-            with self._ctx.trace(self.action, self._number, self._trace):
-                return await self._tool.call(args, self._relay)
+            with self._ctx.trace(self.action, self._number, self._caller.trace):
+                return await self._tool.call(args, self._caller.relay)
         except asyncio.CancelledError:
-            if self._was_cut and self._job.cancelling() == 1:
+            if self._was_cut and self.sending.job.cancelling() == 1:
                 return self._silence()
             raise
         except TimeoutError:
@@ -159,13 +173,9 @@ class Flight:
         except Exception as error:
             return Reply("lost", error=f"The call broke off with {type(error).__name__}.")
         finally:
-            self._alarm.cancel()
+            del self._alarm[self._time_out]
             if self._was_cut:
-                self._job.uncancel()
-
-    def _cut_off(self) -> None:
-        self._was_cut = True
-        self._job.cancel()
+                self.sending.job.uncancel()
 
     def _silence(self) -> Reply:
         return Reply("lost", error=f"No reply came in {self._contract.timeout}.")
@@ -176,12 +186,13 @@ class Flight:
         Elsewhere the wait goes on, because a late reply settles the action.
         """
         contract, interruptible = self._contract, self._tool.interruptible
-        if interruptible and contract.lookup and contract.settles_within is not None:
-            self._cut_off()
+        if self._overdue or (interruptible and contract.lookup and contract.settles_within is not None):
+            self._was_cut = True
+            self.sending.job.cancel()
             return
         if interruptible:
             listens_s = millis(contract.give_up_after) / 1000 + _LISTENS_ON_S
-            self._alarm = self._ctx.loop.call_later(listens_s, self._cut_off)
+            self._alarm, self._overdue = self._ctx.alarms.set(listens_s, self._time_out), True
         self._ctx.spawn(self._record(self._silence(), ended=False))
 
     async def _record(self, reply: Reply, ended: bool = True) -> None:
@@ -196,8 +207,7 @@ class Flight:
             return action
 
         action = await self._ctx.store.persist(answer, Needs(self.action.id))
-        if not self.sending.answered.done():
-            self.sending.answered.set_result((action, reply))
+        self.sending.tell((action, reply))
 
 
 def record_answer(

@@ -1,5 +1,6 @@
 """A call as the active policy describes it: its keys, its resource and the digests of its values."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -10,9 +11,10 @@ from pointsman.core.expressions import ExpressionError, Variables, expression
 from pointsman.core.limits import LIMITS
 from pointsman.core.policy import Decision
 from pointsman.core.reviews import Review
-from pointsman.core.sealed import MASK, Sealed, scrub, seal
+from pointsman.core.sealed import MASK, Sealed, scrub
 from pointsman.core.spec import Contract, Ruling
 from pointsman.core.text import shorten
+from pointsman.engine.results import plain
 from pointsman.store.transaction import Transaction, Values
 
 
@@ -24,13 +26,9 @@ class Draft(NamedTuple):
 
     def masked(self, text: str) -> str:
         """For a reason, which is written in clear and may quote what an expression saw."""
-        source = [sealed.value for sealed in self.values.values()]
-        secrets = self.values["args"].secrets if self.values else ()
-        return shorten(scrub(text, source, secrets), LIMITS.reason_characters)
-
-
-def seal_all(tx: Transaction, contract: Contract, values: dict[str, Any]) -> Values:
-    return {name: seal(value, tx.random, contract.secrets) for name, value in values.items()}
+        if self.values and (secrets := self.values["args"].secrets):
+            text = scrub(text, [sealed.value for sealed in self.values.values()], secrets)
+        return shorten(text, LIMITS.reason_characters)
 
 
 def resealed(tx: Transaction, earlier: Sealed, value: Any, secrets: tuple[str, ...]) -> Sealed:
@@ -39,28 +37,43 @@ def resealed(tx: Transaction, earlier: Sealed, value: Any, secrets: tuple[str, .
     return Sealed(salt, value, secrets, tx.keyed("pepper", salt) if secrets else "", earlier.private)
 
 
+def request_key(keyed: Callable[..., str], call: Call, args: Any) -> str:
+    """What an agent's identical requests have in common."""
+    return keyed("request elsewhere" if call.elsewhere else "request", call.agent, str(call.tool), args)
+
+
 def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: str) -> Draft:
     contract = tx.governance.policy.contract(base.tool)
     args = values["args"]
-    variables = call_variables(base, action_id, key, {name: each.value for name, each in values.items()})
-    fields: dict[str, Any] = {"resource": "", "business_key": "", "lock": "", "context": "", "watch": ""}
-    fields |= {name: sealed.digest() for name, sealed in values.items()}
-    kind = "request elsewhere" if base.elsewhere else "request"
-    fields["request"] = tx.keyed(kind, base.agent, str(base.tool), args.value)
-    shown = args.shown() if contract.disclose else {}
-    fields["disclosed"] = {name: _exact(shown[name]) for name in contract.disclose if name in shown}
-    problem = ""
+    variables = call_variables(base, action_id, key, plain(values))
+    resource = lock = business_key = problem = ""
     try:
         if contract.resource is not None:
-            resource = resource_of(contract, variables)
+            named = resource_of(contract, variables)
             secret = any(field in contract.secrets for _, field in expression(contract.resource).references)
-            fields["resource"] = MASK if secret else shorten(scrub(resource, args.value, args.secrets), 255)
-            fields["lock"] = tx.keyed("lock", resource) if contract.exclusive else ""
+            resource = MASK if secret else shorten(scrub(named, args.value, args.secrets), 255)
+            lock = tx.keyed("lock", named) if contract.exclusive else ""
         if contract.once_per is not None:
-            fields["business_key"] = tx.keyed("once", str(base.tool), variables.value(contract.once_per))
+            business_key = tx.keyed("once", str(base.tool), variables.value(contract.once_per))
     except ExpressionError as error:
         problem = f"The contract of {base.tool.name}: {error}."
-    return Draft(replace(base, read=contract.effect == "read", **fields), values, variables, problem)
+    call = replace(
+        base,
+        read=contract.effect == "read",
+        resource=resource,
+        disclosed=_disclosed(args.shown(), contract.disclose) if contract.disclose else {},
+        args=args.digest(),
+        context=values["context"].digest() if "context" in values else "",
+        watch=values["watch"].digest() if "watch" in values else "",
+        request=request_key(tx.keyed, base, args.value),
+        business_key=business_key,
+        lock=lock,
+    )
+    return Draft(call, values, variables, problem)
+
+
+def _disclosed(args: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    return {name: _exact(args[name]) for name in names if name in args}
 
 
 def resource_of(contract: Contract, variables: Variables) -> str:
@@ -79,15 +92,15 @@ def _exact(value: Any) -> Any:
 
 def recorded_draft(tx: Transaction, action: ActionRecord) -> Draft:
     values = tx.values(action.values_at)
-    plain = {name: sealed.value for name, sealed in values.items()}
-    return Draft(action.call, values, call_variables(action.call, action.id, action.key, plain))
+    return Draft(action.call, values, call_variables(action.call, action.id, action.key, plain(values)))
 
 
 def decide(tx: Transaction, draft: Draft) -> Decision:
     decision = tx.governance.policy.decide(draft.call.tool, draft.variables)
     if draft.problem:
         decision = Decision("deny", draft.problem, decision.deadline_ms)
-    return decision._replace(reason=draft.masked(decision.reason))
+    reason = draft.masked(decision.reason)
+    return decision if reason == decision.reason else decision._replace(reason=reason)
 
 
 def new_review(

@@ -25,6 +25,8 @@ from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import Signer
 from pointsman.store.transaction import Transaction
 
+_TO_RECORD_S = 30  # a store that stays away must not keep a process from ending: others recover its work
+
 
 class Engine:
     def __init__(self, ctx: Context, signer: Callable[[], Signer | None] = lambda: None) -> None:
@@ -133,11 +135,13 @@ class Engine:
         """Start nothing more, and wait for the first word on each attempt: its reply, or its timeout."""
         self.ctx.draining = True
         await self.store.idle()
-        await asyncio.gather(*(sending.first_word() for sending in self.ctx.sending.values()))
+        for sending in list(self.ctx.sending.values()):
+            left_s = sending.began + sending.timeout_s + _TO_RECORD_S - self.ctx.clock()
+            await sending.first_word(self.ctx.alarms, max(left_s, 0))
 
     async def close(self) -> None:
         await self.drain()
-        for job in (jobs := list(self.ctx.jobs)):
+        for job in (jobs := [*self.ctx.jobs, *(sending.job for sending in self.ctx.sending.values())]):
             job.cancel()
         if jobs:
             await asyncio.wait(jobs, timeout=5)

@@ -9,19 +9,20 @@ from pointsman.core.actions import ActionRecord, Call
 from pointsman.core.authority import halt_on, halt_words, plan_covers
 from pointsman.core.limits import LIMITS
 from pointsman.core.policy import Decision, strictest
+from pointsman.core.sealed import seal
 from pointsman.core.spec import Contract, Ruling
 from pointsman.engine import budgets, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Authorised, Flight, obstacle
-from pointsman.engine.drafts import Draft, decide, describe, new_review, seal_all
+from pointsman.engine.dispatch import Authorised, Caller, Flight, obstacle
+from pointsman.engine.drafts import Draft, decide, describe, new_review
 from pointsman.engine.halts import count_towards_halt
 from pointsman.engine.plans.coverage import Cover, find_cover
 from pointsman.engine.plans.terms import block_early_start
 from pointsman.engine.recognition import Match
 from pointsman.engine.settling import move, record
 from pointsman.ledger import entries as e
-from pointsman.store.transaction import Transaction
+from pointsman.store.transaction import Transaction, Values
 
 NOT_APPLIED = "This process's configuration was never applied. Run `pointsman apply`, or change it back."
 
@@ -33,12 +34,10 @@ class Arrival(NamedTuple):
     args: dict[str, Any] | None  # None when they cannot even be stored
     context: dict[str, Any]
     listed: Listed | None  # None when it is left to whichever process has the tool
-    key: str | None = None
     watch: Any = UNSET
     refusal: tuple[str, str] | None = None  # a code and a reason, unless it turns out to be a repeat
     cover: Cover | None = None  # given for the steps of a plan that the gateway drives
-    relay: Any = None
-    trace: Any = None
+    caller: Caller = Caller()
 
 
 class Admission(NamedTuple):
@@ -49,16 +48,11 @@ class Admission(NamedTuple):
 
 def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     action_id, key = tx.new_id("a"), _uuid(tx.random(16).hex())
-    contract = tx.governance.policy.contract(arrival.base.tool)
     base = arrival.base
-    if arrival.key is not None:
-        base = replace(base, caller_key=tx.keyed("key", base.agent, arrival.key))
+    contract = tx.governance.policy.contract(base.tool)
     if arrival.args is None and arrival.refusal:
         return Admission(_deny(tx, action_id, key, base, None, *arrival.refusal))
-    values = {"args": arrival.args} | ({"context": arrival.context} if arrival.context else {})
-    if arrival.watch is not UNSET:
-        values["watch"] = arrival.watch
-    draft = describe(tx, base, seal_all(tx, contract, values), action_id, key)
+    draft = describe(tx, base, _sealed(tx, arrival, contract), action_id, key)
     match, cover = _recognise(tx, draft, contract, arrival.cover)
     if match:
         return Admission(_join(tx, match, draft.call, cover), match)
@@ -77,8 +71,17 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     if lack := obstacle(tx, action, arrival.listed, decision.ruling):
         return Admission(move(tx, action, "denied", lack.reason, "denied"))
     authorised = Authorised(action, draft, decision.ruling, charges)
-    flight = Flight(ctx, tx, authorised, arrival.listed, arrival.relay, arrival.trace)
-    return Admission(flight.action, flight=flight)
+    flight = Flight(ctx, tx, authorised, arrival.listed, arrival.caller)
+    return Admission(flight.action, None, flight)
+
+
+def _sealed(tx: Transaction, arrival: Arrival, contract: Contract) -> Values:
+    values = {"args": seal(arrival.args, tx.random, contract.secrets)}
+    if arrival.context:
+        values["context"] = seal(arrival.context, tx.random, contract.secrets)
+    if arrival.watch is not UNSET:
+        values["watch"] = seal(arrival.watch, tx.random, contract.secrets)
+    return values
 
 
 def _uuid(digits: str) -> str:
@@ -98,7 +101,8 @@ def _recognise(
     cover = given or (None if call.undoes else find_cover(tx, draft))
     if match := recognition.by_business_key(tx, call):
         return match, cover
-    recent = [] if given or call.undoes else recognition.recent_identical(tx, call)
+    if given or call.undoes or not (recent := recognition.recent_identical(tx, call)):
+        return None, cover
     if match := recognition.still_awaited(tx, recent):
         return match, None
     return (None if cover and cover.step else recognition.within_window(tx, contract, recent)), cover

@@ -148,7 +148,7 @@ class Keeper:
         old = [
             key
             for key, s in ctx.sending.items()
-            if not s.answered.done() and ctx.clock() - s.began > ctx.lease_ms / 6000
+            if not s.answered and ctx.clock() - s.began > ctx.lease_ms / 6000
         ]
 
         def renew(tx: Transaction) -> None:

@@ -24,8 +24,10 @@ def seal_reply(tx: Transaction, reply: Reply, args: Any, secrets: list[str]) -> 
 
 def _storable(reply: Reply) -> Reply:
     try:
-        parts = (reply.value, reply.error, reply.raw)
-        if all(len(canonical(part)) <= LIMITS.result_bytes for part in parts if part not in (None, "")):
+        for part in (reply.value, reply.error, reply.raw):
+            if part is not None and part != "" and len(canonical(part)) > LIMITS.result_bytes:
+                break
+        else:
             return reply
         note = f"[not kept: the reply was over the limit of {LIMITS.result_bytes >> 20} MiB]"
     except BadInput as error:

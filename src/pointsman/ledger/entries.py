@@ -1,13 +1,16 @@
 """Every kind of ledger entry. docs/formats.md describes each field."""
 
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
 
 from pointsman.core.actions import Call, Look, Outcome, Passport
 from pointsman.core.canonical import canonical
-from pointsman.core.changes import Change
+from pointsman.core.changes import Change, change_digest
 from pointsman.core.errors import LedgerFault
 from pointsman.core.lifecycle import State
 from pointsman.core.reviews import Review, Vote
@@ -15,12 +18,13 @@ from pointsman.core.spec import Ruling
 from pointsman.core.tasks import Failure, Phase, Submission, TaskVerdict
 
 
-class Entry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="type"):
+class Entry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="type", gc=False):
     """The store fills in `time`, `prev` and `after`."""
 
     time: int = 0  # milliseconds since 1970
     subject: str = ""  # the ID of an action, a task or a proposal
     prev: int | None = None  # the previous entry about the same subject
+    governs: ClassVar[int] = 0
 
     @property
     def type(self) -> str:
@@ -30,8 +34,13 @@ class Entry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
         """The salted digest of each value that lies beside this entry."""
         return {}
 
+    def keys_given(self) -> Sequence[str]:
+        """The names under which this entry makes its subject findable."""
+        return ()
+
 
 class Governing(Entry, kw_only=True):
+    governs = 1
     after: int | None = None  # the previous governing entry, so that a proof cannot leave one out
 
 
@@ -71,6 +80,9 @@ class Proposed(Entry, kw_only=True, tag="proposed"):
     def digests(self) -> dict[str, str]:
         return _present(result=getattr(self.change, "result", ""))
 
+    def keys_given(self) -> Sequence[str]:
+        return [f"change {change_digest(self.change)}"]
+
 
 class Dropped(Entry, kw_only=True, tag="dropped"):
     state: Literal["rejected", "expired"]
@@ -101,6 +113,9 @@ class Decided(ActionEntry, kw_only=True):
     def digests(self) -> dict[str, str]:
         return _present(args=self.call.args, context=self.call.context, watch=self.call.watch)
 
+    def keys_given(self) -> Sequence[str]:
+        return () if self.state == "denied" else self.call.keys()
+
 
 class Requested(Decided, kw_only=True, tag="requested"):
     key: str
@@ -119,6 +134,9 @@ class Joined(ActionEntry, kw_only=True, tag="joined"):
     """A request under a further caller's key was recognised as this action."""
 
     caller_key: str
+
+    def keys_given(self) -> Sequence[str]:
+        return [self.caller_key]
 
 
 class Dispatched(ActionEntry, kw_only=True, tag="dispatched"):
@@ -171,6 +189,9 @@ class TaskOpened(TaskEntry, kw_only=True, tag="task_opened"):
     staged: bool
     keys: tuple[str, ...] = ()  # keyed digests, by which the same task is recognised
 
+    def keys_given(self) -> Sequence[str]:
+        return self.keys
+
 
 class Submitted(TaskEntry, kw_only=True, tag="submitted"):
     submission: Submission
@@ -179,6 +200,10 @@ class Submitted(TaskEntry, kw_only=True, tag="submitted"):
 
     def digests(self) -> dict[str, str]:
         return _present(plan=self.submission.plan.digest if self.submission.plan else "")
+
+    def keys_given(self) -> Sequence[str]:
+        plan = self.submission.plan
+        return [f"drives {self.submission.agent}"] if plan and plan.drive == "agent" else ()
 
 
 class StopPassed(TaskEntry, kw_only=True, tag="stop_passed"):
@@ -197,6 +222,9 @@ class Progressed(TaskEntry, kw_only=True, tag="progressed"):
 
 class Reassigned(TaskEntry, kw_only=True, tag="reassigned"):
     agent: str
+
+    def keys_given(self) -> Sequence[str]:
+        return [f"drives {self.agent}"]
 
 
 class Audited(TaskEntry, kw_only=True, tag="audited"):
@@ -313,61 +341,28 @@ def _present(**digests: str) -> dict[str, str]:
     return {name: digest for name, digest in digests.items() if digest}
 
 
-class _Codec:
-    # These hold only ASCII keys and no floats, so sorting their keys is all that RFC 8785 asks for.
-    plain: ClassVar[tuple[type, ...]] = (Requested, Dispatched, Answered, Moved)
-    encoder = msgspec.json.Encoder(order="sorted")
-    decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-        Opened
-        | Enacted
-        | Halted
-        | Offered
-        | Proposed
-        | Dropped
-        | Voted
-        | VoteRefused
-        | Requested
-        | Revised
-        | Moved
-        | Joined
-        | Dispatched
-        | Answered
-        | Looked
-        | Resolved
-        | Undone
-        | Erased
-        | TaskOpened
-        | Submitted
-        | StopPassed
-        | TurnedBack
-        | Progressed
-        | Reassigned
-        | Audited
-        | Marked
-        | Attached
-        | Hypothesised
-        | ClaimsChecked
-        | RiskNoted
-        | RightNoted
-        | StateSet
-        | Learned
-        | SkillUsed
-        | HandedOff
-        | Linked
-        | Bundled
-        | TaskErased
-    )
+def _kinds(base: type[Entry]) -> Iterator[type[Entry]]:
+    """Only a class with no subclasses is a kind of entry."""
+    for kind in base.__subclasses__():
+        yield from _kinds(kind) if kind.__subclasses__() else [kind]
+
+
+KINDS = tuple(_kinds(Entry))
+_decode = msgspec.json.Decoder(reduce(or_, KINDS)).decode
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+# These hold only ASCII keys and no floats, so sorting their keys is all that RFC 8785 asks for.
+_PLAIN = frozenset({Dispatched, Answered, Moved})
 
 
 def encode(entry: Entry) -> str:
-    if isinstance(entry, _Codec.plain) and not (isinstance(entry, Requested) and entry.call.disclosed):
-        return _Codec.encoder.encode(entry).decode()
+    if type(entry) in _PLAIN or (type(entry) is Requested and not entry.call.disclosed):
+        return _sorted_json(entry).decode()
     return canonical(msgspec.to_builtins(entry)).decode()
 
 
 def decode(text: str | bytes) -> Entry:
     try:
-        entry: Entry = _Codec.decoder.decode(text)
+        entry: Entry = _decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise LedgerFault(f"an entry cannot be read ({error})") from None
     return entry

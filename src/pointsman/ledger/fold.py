@@ -31,6 +31,8 @@ def fold(subject: Subject | None, entry: e.Entry, index: int) -> Subject:
         if position_of(entry.subject) != index:
             raise LedgerFault(f"{entry.subject} does not begin at the index that its ID names")
         return _begin(entry, index)
+    if isinstance(subject, ActionRecord) and isinstance(entry, e.ActionEntry):
+        return _advance(subject, entry, index)
     if isinstance(entry, e.VoteRefused):
         return replace(subject, last=index)
     if isinstance(entry, e.Voted):
@@ -38,8 +40,6 @@ def fold(subject: Subject | None, entry: e.Entry, index: int) -> Subject:
             raise LedgerFault(f"{subject.id} is not under review")
         review = replace(subject.review, votes=(*subject.review.votes, (index, entry.vote)))
         return replace(subject, review=review, last=index)
-    if isinstance(subject, ActionRecord) and isinstance(entry, e.ActionEntry):
-        return _advance(subject, entry, index)
     if isinstance(subject, TaskRecord) and isinstance(entry, e.TaskEntry):
         return advance_task(subject, entry, index)
     if isinstance(subject, Proposal) and subject.state == "held":

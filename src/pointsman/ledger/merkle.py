@@ -22,11 +22,18 @@ def split(count: int) -> int:
     return 1 << ((count - 1).bit_length() - 1)
 
 
+def _parents(level: Sequence[bytes]) -> list[bytes]:
+    """Of each whole pair."""
+    return [
+        sha256(b"\1" + left + right).digest() for left, right in zip(level[::2], level[1::2], strict=False)
+    ]
+
+
 def root_of(leaves: Sequence[bytes]) -> bytes:
-    frontier = Frontier()
-    for leaf in leaves:
-        frontier.add(leaf)
-    return frontier.root()
+    level = leaves
+    while len(level) > 1:
+        level = [*_parents(level), *level[len(level) & ~1 :]]
+    return level[0] if level else EMPTY_ROOT
 
 
 def peaks(size: int) -> Iterator[tuple[int, int]]:
@@ -55,6 +62,19 @@ class Frontier:
                 completed(height, position, node)
         self._peaks.append(node)
         self.size += 1
+
+    def extend(self, leaves: list[bytes], completed: Callable[[int, int, list[bytes]], None]) -> None:
+        """As `add` for each, but a level at a time. `completed` hears each height's new subtrees."""
+        level, position, height, peaks = leaves, self.size, 0, []
+        while level:
+            if position & 1:
+                level, position = [self._peaks.pop(), *level], position - 1
+            if len(level) & 1:
+                peaks.append(level[-1])
+            level, position, height = _parents(level), position >> 1, height + 1
+            completed(height, position, level)
+        self._peaks += reversed(peaks)
+        self.size += len(leaves)
 
     def root(self) -> bytes:
         if not self._peaks:

@@ -1,10 +1,12 @@
 """A tenant's store. Writes that arrive together share one commit."""
 
 import asyncio
+import io
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from pointsman.core.errors import LedgerFault, NotFound, PointsmanError, StoreUnavailable
 from pointsman.core.governance import Governance
@@ -12,14 +14,13 @@ from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
 from pointsman.store.database import Connection, Database, T
 from pointsman.store.schema import migrate
-from pointsman.store.transaction import Needs, Random, Transaction
+from pointsman.store.transaction import Keyed, Needs, Random, Transaction
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
 
 
-@dataclass(slots=True)
-class _Write:
+class _Write(Struct):
     work: Callable[[Transaction], Any]
     done: asyncio.Future[Any]
     needs: Needs | None
@@ -31,9 +32,24 @@ class _Spoiled(Exception):
     """A write failed after it had changed something, so its batch must run again without it."""
 
 
+def _in_blocks(source: Random) -> Random:
+    """One system call serves many small draws. A block lives only as long as its transaction."""
+    block = io.BytesIO()
+
+    def draw(count: int) -> bytes:
+        nonlocal block
+        if len(drawn := block.read(count)) < count:
+            block = io.BytesIO(source(max(count, 512)))
+            drawn = block.read(count)
+        return drawn
+
+    return draw
+
+
 class Store:
     def __init__(self, database: Database, tenant: str, secret: bytes, random: Random) -> None:
-        self.database, self.tenant, self._secret, self._random = database, tenant, secret, random
+        self.database, self.tenant, self._random = database, tenant, random
+        self.keyed = Keyed(secret).digest
         self.governance = Governance()  # as of the latest transaction
         self.size = 0
         self.fault: PointsmanError | None = None  # while set, every write fails with it
@@ -63,7 +79,7 @@ class Store:
                 raise NotFound(f"The store has no tenant `{tenant}`.")
             secret, origin = random(32).hex(), f"pointsman/{random(8).hex()}"
             connection.rows("INSERT INTO tenants VALUES (?, ?)", tenant, secret)
-            tx = Transaction(connection, now, tenant, b"", Governance(), random)
+            tx = Transaction(connection, now, tenant, Keyed(b"").digest, Governance(), random)
             tx.append(
                 Opened(tenant=tenant, origin=origin, log_key=str(VerifierKey(origin, new_signer().public)))
             )
@@ -81,7 +97,8 @@ class Store:
         governance, size = self.governance, self.size
 
         def begin(connection: Connection, now: int) -> Transaction:
-            tx = Transaction(connection, now, self.tenant, self._secret, governance, self._random, size)
+            random = _in_blocks(os.urandom) if self._random is os.urandom else self._random
+            tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size)
             if tx.size < size:  # a forgotten intent could be sent again
                 raise LedgerFault(
                     f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "

@@ -1,17 +1,15 @@
 """One transaction of one tenant. A subject changes only by appending an entry, so the two never part."""
 
-import io
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import msgspec
+from msgspec import Struct
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.canonical import canonical, sha256
-from pointsman.core.changes import change_digest
 from pointsman.core.errors import LedgerFault, NotFound
 from pointsman.core.governance import Governance
 from pointsman.core.sealed import Sealed
@@ -29,49 +27,36 @@ Random = Callable[[int], bytes]
 
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 _VALUES = msgspec.json.Decoder(Values)
-_ID_CHARACTERS = "abcdefghijkmnpqrstuvwxyz23456789"
+_ID_CHARACTERS = b"abcdefghijkmnpqrstuvwxyz23456789" * 8  # by byte
 _ERASE = "UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?"
 _encode = msgspec.json.Encoder().encode
 
 
 def keys_given(entry: e.Entry) -> list[str]:
-    """The names under which an entry makes its subject findable."""
-    if isinstance(entry, e.Decided) and entry.state != "denied":
-        return entry.call.keys()
-    if isinstance(entry, e.TaskOpened):
-        return list(entry.keys)
-    if isinstance(entry, e.Reassigned):
-        return [f"drives {entry.agent}"]
-    if isinstance(entry, e.Submitted) and entry.submission.plan and entry.submission.plan.drive == "agent":
-        return [f"drives {entry.submission.agent}"]
-    if isinstance(entry, e.Joined):
-        return [entry.caller_key]
-    return [f"change {change_digest(entry.change)}"] if isinstance(entry, e.Proposed) else []
+    return list(entry.keys_given())
 
 
 def decode_values(sealed: str | None) -> Values:
     return _VALUES.decode(sealed) if sealed else {}
 
 
-class Needs(NamedTuple):
+class Needs(Struct, frozen=True, gc=False):
     """What a write will look up. A batch asks for all of it at once, which spares a round trip each."""
 
     subject: str = ""
-    keyed: tuple[str, ...] = ()  # the parts of a key
+    key: str = ""
 
 
-def _in_blocks(source: Random) -> Random:
-    """One system call serves many small draws. A block lives only as long as its transaction."""
-    block = io.BytesIO()
+class Keyed:
+    """A digest that only one tenant's store can compute, so that guessing a key's value is no use."""
 
-    def draw(count: int) -> bytes:
-        nonlocal block
-        if len(drawn := block.read(count)) < count:
-            block = io.BytesIO(source(max(count, 512)))
-            drawn = block.read(count)
-        return drawn
+    def __init__(self, secret: bytes) -> None:
+        self._keyed = blake2b(key=secret, digest_size=16)
 
-    return draw
+    def digest(self, *parts: Any) -> str:
+        hashed = self._keyed.copy()
+        hashed.update(canonical(list(parts)))
+        return hashed.hexdigest()
 
 
 class Transaction:
@@ -82,14 +67,13 @@ class Transaction:
         connection: Connection,
         now: int,
         tenant: str,
-        secret: bytes,
+        keyed: Callable[..., str],
         known: Governance,
         random: Random,
         known_size: int = 0,
     ) -> None:
         """`known` is the governance after the first `known_size` entries, or later."""
-        self.connection, self.tenant, self._secret = connection, tenant, secret
-        self.random = _in_blocks(random) if random is os.urandom else random
+        self.connection, self.tenant, self.keyed, self.random = connection, tenant, keyed, random
         self.tallies = Tallies(connection, tenant)
         last = connection.rows(
             "SELECT position, time FROM entries WHERE tenant = ? ORDER BY position DESC LIMIT 1", tenant
@@ -119,37 +103,36 @@ class Transaction:
             if isinstance(entry := e.decode(text), e.Governing):
                 self.governance = govern(self.governance, entry, index)
 
-    def keyed(self, *parts: Any) -> str:
-        """A digest that only this tenant's store can compute, so that guessing a key's value is no use."""
-        return blake2b(canonical(parts), key=self._secret, digest_size=16).hexdigest()
-
     def new_id(self, kind: str) -> str:
         """For the subject whose first entry is appended next. The tail keeps a slip from naming another."""
-        return f"{kind}{self.size}-" + "".join([_ID_CHARACTERS[byte & 31] for byte in self.random(4)])
+        return f"{kind}{self.size}-" + self.random(4).translate(_ID_CHARACTERS).decode()
 
     def append(self, entry: e.Entry, values: Values | None = None) -> Any:
         """Returns the entry's subject as it now is."""
-        index, before, after = self.size, None, None
+        index, after = self.size, None
         entry.time = self.now
         if entry.subject:
-            if position_of(entry.subject) != index:
-                before = self.subject(entry.subject)
+            position = position_of(entry.subject) or 0
+            before = None if position == index else self.subject(entry.subject)
             entry.prev = before.last if before else None
-            after = fold(before, entry, index)
+            self._subjects[position] = after = fold(before, entry, index)
+            self._unsaved.add(position)
         self.writes += 1
-        if governs := isinstance(entry, e.Governing):
-            entry.after = self.governance.at if index else None
-            self.governance = govern(self.governance, entry, index)
+        if entry.governs:
+            self._govern(cast(e.Governing, entry))
         sealed = _encode(values).decode() if values else None
-        self._entries.append((self.tenant, index, self.now, int(governs), e.encode(entry), sealed))
+        self._entries.append((self.tenant, index, self.now, entry.governs, e.encode(entry), sealed))
         self.size += 1
         if after is not None:
-            position = self.keep(after)
-            for key in keys_given(entry):
+            for key in entry.keys_given():
                 self._keys.setdefault(key, []).append((index, position))
-            if isinstance(after, ActionRecord) and after.charges:
+            if type(after) is ActionRecord and after.charges:
                 self._charge(position, before, after)
         return after
+
+    def _govern(self, entry: e.Governing) -> None:
+        entry.after = self.governance.at if self.size else None
+        self.governance = govern(self.governance, entry, self.size)
 
     def _charge(self, position: int, before: Subject | None, after: ActionRecord) -> None:
         unchanged = isinstance(before, ActionRecord) and before.charges and before.state == after.state
@@ -157,13 +140,12 @@ class Transaction:
             for bucket, amount in spent_by(after).items():
                 self.tallies.put(bucket, position, amount, after.settled)
 
-    def keep(self, subject: Subject) -> int:
-        """Save a subject. Outside this class, only for the housekeeping fields, which have no entry."""
+    def keep(self, subject: Subject) -> None:
+        """Save a change of the housekeeping fields, which have no entry."""
         position = position_of(subject.id) or 0
         self._subjects[position] = subject
         self._unsaved.add(position)
         self.writes += 1
-        return position
 
     def flush(self) -> None:
         run_many, tenant = self.connection.run_many, self.tenant
@@ -201,7 +183,7 @@ class Transaction:
         for position, body in self._each("body FROM subjects", "position", positions):
             with suppress(msgspec.DecodeError):  # a damaged record must fail only the write that needs it
                 self._subjects[position] = _SUBJECTS.decode(body or "")
-        keys = [self.keyed(*each.keyed) for each in needs if each.keyed]
+        keys = [each.key for each in needs if each.key]
         self._unused_keys = {key for key, used in self._each("1 FROM subject_keys", "name", keys) if not used}
 
     def _each(self, what: str, column: str, values: list[Any]) -> list[Row]:
@@ -222,7 +204,7 @@ class Transaction:
 
     def subject(self, subject_id: str) -> Subject:
         position = position_of(subject_id)
-        subject = None if position is None else self._at(position)
+        subject = None if position is None else self._subjects.get(position) or self._at(position)
         if subject is None or subject.id != subject_id:
             shown = visible(shorten(subject_id, 40))
             raise NotFound(f"Nothing has the ID `{shown}`. `pointsman pending` and `pointsman log` list IDs.")
@@ -245,6 +227,8 @@ class Transaction:
 
     def find(self, key: str, most: int = 1_000_000) -> list[Any]:
         """The subjects that were ever given this key, the latest first."""
+        if key in self._unused_keys and key not in self._keys:
+            return []
         positions = [position for _, position in reversed(self._keys.get(key, ()))][:most]
         if len(positions) < most and key not in self._unused_keys:
             stored = self.connection.rows(

@@ -12,7 +12,7 @@ from pointsman.ledger.entries import Halted
 from pointsman.store.database import Connection, Database
 from pointsman.store.schema import MIGRATIONS, format_of, migrate
 from pointsman.store.sqlite import Sqlite
-from pointsman.store.transaction import Transaction
+from pointsman.store.transaction import Keyed, Transaction
 
 RESTORE = "restore"  # who halts a store that has gone back in time
 # Of the format; an index that is rebuilt on demand; sign-ins, which a restore must not bring back.
@@ -91,7 +91,9 @@ async def restore(path: Path, target: Database) -> None:
         def load(connection: Connection, now: int) -> None:
             _load(db, connection)
             for tenant, secret in connection.rows("SELECT tenant, secret FROM tenants"):
-                tx = Transaction(connection, now, tenant, bytes.fromhex(secret), Governance(), os.urandom)
+                tx = Transaction(
+                    connection, now, tenant, Keyed(bytes.fromhex(secret)).digest, Governance(), os.urandom
+                )
                 reason = f"The store was restored, and knows of nothing after K{tx.size - 1}"
                 tx.append(Halted(scope=EVERYTHING, by=RESTORE, reason=reason))
                 tx.flush()

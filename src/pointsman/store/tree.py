@@ -103,18 +103,17 @@ class Tree:
 
     def grow(self, last: Checkpoint | None) -> Growth:
         """The tree with more of the ledger in it, built on the very hashes that `last` signed."""
-        tx, nodes = self._tx, []
+        tx, nodes = self._tx, list[Row]()
         frontier = merkle.Frontier(last.size if last else 0, self.subtree)
         if last and frontier.root() != last.root:
             raise broken("its stored tree was altered")
 
-        def completed(height: int, position: int, node: bytes) -> None:
+        def completed(height: int, first: int, hashes: list[bytes]) -> None:
             if height >= LOWEST_KEPT:
-                nodes.append((tx.tenant, height, position, node.hex()))
+                nodes.extend((tx.tenant, height, at, node.hex()) for at, node in enumerate(hashes, first))
 
         end = max(min(tx.size, frontier.size + _MOST_AT_ONCE), max(tx.governance.log_keys) + 1)
-        for leaf in self._leaves(frontier.size, end):
-            frontier.add(leaf, completed)
+        frontier.extend(self._leaves(frontier.size, end), completed)
         return Growth(frontier.size, frontier.root(), tx.governance.log_key, nodes)
 
     def keep(self, checkpoint: Checkpoint, growth: Growth) -> None:
