@@ -1,9 +1,14 @@
 """A task's case file, as one agent or person adds to it."""
 
+import inspect
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from pointsman.engine.context import Context
 from pointsman.engine.tasks import evidence, memory, registers
@@ -51,10 +56,10 @@ class Case:
         """Add a lesson to case memory, once the task has a verdict."""
         return await self._add(memory.add_lesson, text)
 
-    async def submit(self, files: Sequence[str]) -> dict[str, Any]:
+    async def submit(self, files: Sequence[FilePath]) -> dict[str, Any]:
         """Submit files from allowed places to the next stop. A claims.json among them is checked first."""
         read = evidence.locker_of(self._ctx).read_allowed
-        paths = [Path(file) for file in ([files] if isinstance(files, str) else files)]
+        paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
         task, failures = await submit_files(self._ctx, self._task, paths, read, agent=self._author.agent)
         return {"id": task.id, "state": task.state, "failures": failures}
 
@@ -72,3 +77,35 @@ class Case:
         return await self._ctx.store.write(
             lambda tx: registers.set_state(tx, self._task, self._author, value, if_version)
         )
+
+
+def _request_for(method: Callable[..., Any]) -> type[msgspec.Struct]:
+    as_json = {FilePath: str, Sequence[FilePath]: list[str]}
+    _self, *parameters = inspect.signature(method).parameters.values()
+    fields: list[Any] = [
+        (
+            each.name,
+            as_json.get(each.annotation, each.annotation),
+            msgspec.NODEFAULT if each.default is each.empty else each.default,
+        )
+        for each in parameters
+    ]
+    name = method.__name__
+    return msgspec.defstruct(
+        f"Case{name.title().replace('_', '')}",
+        fields,
+        namespace={"__doc__": method.__doc__},
+        tag_field="do",
+        tag=name,
+        forbid_unknown_fields=True,
+    )
+
+
+# A call of a method as a JSON object: `do` names the method, and the other keys are its arguments.
+REQUESTS = {name: _request_for(method) for name, method in vars(Case).items() if not name.startswith("_")}
+CaseRequest = reduce(operator.or_, REQUESTS.values())
+
+
+async def carry_out(case: Case, request: msgspec.Struct) -> dict[str, Any]:
+    told = await getattr(case, str(request.__struct_config__.tag))(**msgspec.structs.asdict(request))
+    return {"marker": told} if isinstance(told, str) else dict(told)

@@ -1,28 +1,28 @@
 """The gateway's calls, made synchronously against a server."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
 
 import httpx2
 
 from pointsman.action import Action, Conflict, Task
-from pointsman.connection import TIMEOUT, api_url, decoded, encoded, error_of, unreachable
+from pointsman.connection import (
+    LONGEST_WAIT_S,
+    TIMEOUT,
+    api_url,
+    decoded,
+    error_of,
+    path_part,
+    request_options,
+    unreachable,
+)
 from pointsman.core.errors import BadInput
 
 Told = TypeVar("Told", Action, Task)
-
-
-def _as(kind: type[Told], told: Mapping[str, Any]) -> Told:
-    """A newer server may say more."""
-    return kind(**{field.name: told[field.name] for field in fields(kind) if field.name in told})
-
-
-def path_part(text: str) -> str:
-    return quote(text, safe="").replace(".", "%2E") or "-"
+FilePath = str | os.PathLike[str]
 
 
 class Client:
@@ -43,38 +43,6 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def _send(
-        self, method: str, path: str, body: Any = None, wait: float | None = None, key: str | None = None
-    ) -> tuple[int, Any]:
-        if key is not None and (not key.isprintable() or key != key.strip() or not key):
-            raise BadInput("A key must be printable text, with no space at its ends.", "invalid_arguments")
-        headers = {} if key is None else {b"Idempotency-Key": key.encode()}
-        try:
-            response = self._http.request(
-                method, path, params={} if wait is None else {"wait": wait}, headers=headers, **encoded(body)
-            )
-        except httpx2.HTTPError as error:
-            raise unreachable(error) from None
-        return response.status_code, decoded(response)
-
-    def _expect(self, *request: Any, **options: Any) -> Any:
-        status, told = self._send(*request, **options)
-        if status >= 400:
-            raise error_of(status, told)
-        return told
-
-    def _action(self, *request: Any, **options: Any) -> Action:
-        status, told = self._send(*request, **options)
-        if status < 400:
-            return _as(Action, told)
-        if status == 409:
-            raise Conflict(told["detail"], told["code"], _as(Action, told["action"]))
-        if "action" in told:
-            return _as(Action, told["action"])
-        if told["code"] in ("too_large", "invalid_arguments"):
-            return Action(id=None, state="denied", code=told["code"], reason=told["detail"])
-        raise error_of(status, told)
-
     def call(
         self,
         tool: str,
@@ -86,18 +54,20 @@ class Client:
         wait: float | None = None,
     ) -> Action:
         """A held call returns at once; one under way is awaited for `wait` seconds. Raises Conflict."""
-        return self._action("POST", "/actions", _request(tool, args, context, task), wait, key)
+        return _action(self._send("POST", "/actions", _request(tool, args, context, task), key, wait=wait))
 
     def wait(self, id: str, *, wait: float | None = None) -> Action:
         """Wait for an action, through its review too. `wait=0` only looks."""
-        return self._action("GET", f"/actions/{path_part(id)}", wait=TIMEOUT.read if wait is None else wait)
+        wait = LONGEST_WAIT_S if wait is None else wait
+        return _action(self._send("GET", f"/actions/{path_part(id)}", wait=wait))
 
     def withdraw(self, id: str) -> Action:
-        return self._action("POST", f"/actions/{path_part(id)}/withdraw")
+        """Take back an action that has not run."""
+        return _action(self._send("POST", f"/actions/{path_part(id)}/withdraw"))
 
     def repeat(self, id: str, *, wait: float | None = None) -> Action:
         """Do a second time, on purpose, what an action did."""
-        return self._action("POST", f"/actions/{path_part(id)}/repeat", wait=wait)
+        return _action(self._send("POST", f"/actions/{path_part(id)}/repeat", wait=wait))
 
     def passport(
         self,
@@ -109,16 +79,16 @@ class Client:
         task: str | None = None,
     ) -> Action:
         """Ask to run something elsewhere. One answer, and no other, has the `passport`."""
-        return self._action("POST", "/passports", _request(tool, args, context, task), key=key)
+        return _action(self._send("POST", "/passports", _request(tool, args, context, task), key))
 
     def report(self, id: str, *, succeeded: bool, result: Any = None, error: str = "") -> Action:
         """Say how something that was run elsewhere ended. Report a failure only if it had no effect."""
-        outcome = {"state": "succeeded" if succeeded else "failed", "result": result, "error": error}
-        return _as(Action, self._expect("POST", f"/actions/{path_part(id)}/outcome", outcome))
+        report = {"succeeded": succeeded, "result": result, "error": error}
+        return _as(Action, _told(self._send("POST", f"/actions/{path_part(id)}/report", report)))
 
     def plan(
         self,
-        plan: Mapping[str, Any] | str | os.PathLike[str],
+        plan: Mapping[str, Any] | FilePath,
         *,
         key: str | None = None,
         task: str | None = None,
@@ -126,27 +96,105 @@ class Client:
     ) -> Task:
         """Submit a plan, or the file that holds one, and follow it as far as it can go."""
         document = dict(plan) if isinstance(plan, Mapping) else _plan_file(Path(plan))
-        return _as(Task, self._expect("POST", "/plans", {"plan": document, "task": task}, wait, key))
+        return _as(
+            Task, _told(self._send("POST", "/plans", {"plan": document, "task": task}, key, wait=wait))
+        )
 
     def task(self, id: str, *, wait: float | None = None) -> Task:
         """Wait for a task, through its reviews too. `wait=0` only looks."""
-        return _as(
-            Task, self._expect("GET", f"/tasks/{path_part(id)}", wait=TIMEOUT.read if wait is None else wait)
-        )
+        wait = LONGEST_WAIT_S if wait is None else wait
+        return _as(Task, _told(self._send("GET", f"/tasks/{path_part(id)}", wait=wait)))
 
     def receipt(self, id: str) -> bytes:
         """A settled action's request and outcome under a signed checkpoint, for `pointsman verify`."""
-        try:
-            response = self._http.get(f"/actions/{path_part(id)}/receipt")
-        except httpx2.HTTPError as error:
-            raise unreachable(error) from None
-        if not response.is_success:
-            raise error_of(response.status_code, decoded(response))
+        if not (response := self._send("GET", f"/actions/{path_part(id)}/receipt")).is_success:
+            raise error_of(response)
         return response.content
+
+    def case(self, task: str) -> "RemoteCase":
+        """A task's evidence, hypotheses, registers and shared state, as this agent adds to them."""
+        return RemoteCase(lambda body: _told(self._send("POST", f"/tasks/{path_part(task)}/case", body)))
+
+    def recall(self, query: str, *, limit: int = 10) -> list[dict[str, Any]]:
+        """Search the postmortems and lessons of earlier tasks."""
+        return list(_told(self._send("GET", "/memory", query=query, limit=limit))["items"])
 
     def alive(self) -> None:
         """Show that this agent could take over a stalled plan."""
-        self._expect("POST", "/presence")
+        _told(self._send("POST", "/presence"))
+
+    def _send(
+        self, method: str, path: str, body: Any = None, key: str | None = None, **query: Any
+    ) -> httpx2.Response:
+        if key is not None and (not key.isprintable() or key != key.strip() or not key):
+            raise BadInput("A key must be printable text, with no space at its ends.", "invalid_arguments")
+        headers = {} if key is None else {b"Idempotency-Key": key.encode()}
+        try:
+            return self._http.request(method, path, headers=headers, **request_options(body, query))
+        except httpx2.HTTPError as error:
+            raise unreachable(error) from None
+
+
+class RemoteCase:
+    """Made by `Client.case`, with the methods of `Gateway.case`. Its paths are the server's."""
+
+    def __init__(self, send: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        self._send = send
+
+    def attach(self, path: FilePath, name: str | None = None) -> str:
+        return self._add("attach", path=Path(path).as_posix(), name=name)
+
+    def read(self, tool: str, args: Mapping[str, Any] | None = None, name: str | None = None) -> str:
+        return self._add("read", tool=tool, args=dict(args or {}), name=name)
+
+    def hypothesis(self, text: str, cites: Sequence[str]) -> str:
+        return self._add("hypothesis", text=text, cites=cites)
+
+    def risk(self, title: str, score: int, mitigation: str, responsible: str) -> str:
+        return self._add("risk", title=title, score=score, mitigation=mitigation, responsible=responsible)
+
+    def right(self, asset: str, licence: str, origin: str, owner: str) -> str:
+        return self._add("right", asset=asset, licence=licence, origin=origin, owner=owner)
+
+    def lesson(self, text: str) -> str:
+        return self._add("lesson", text=text)
+
+    def submit(self, files: Sequence[FilePath]) -> dict[str, Any]:
+        paths = [files] if isinstance(files, str | os.PathLike) else files
+        return self._send({"do": "submit", "files": [Path(path).as_posix() for path in paths]})
+
+    def contents(self) -> dict[str, Any]:
+        return self._send({"do": "contents"})
+
+    def set_state(self, value: Any, if_version: int) -> dict[str, Any]:
+        return self._send({"do": "set_state", "value": value, "if_version": if_version})
+
+    def _add(self, method: str, **arguments: Any) -> str:
+        return str(self._send({"do": method} | arguments)["marker"])
+
+
+def _as(kind: type[Told], told: Mapping[str, Any]) -> Told:
+    """A newer server may say more."""
+    return kind(**{field.name: told[field.name] for field in fields(kind) if field.name in told})
+
+
+def _told(response: httpx2.Response) -> dict[str, Any]:
+    if not response.is_success:
+        raise error_of(response)
+    return decoded(response)
+
+
+def _action(response: httpx2.Response) -> Action:
+    told = decoded(response)
+    if response.is_success:
+        return _as(Action, told)
+    if told["code"] in ("duplicate", "key_conflict"):
+        raise Conflict(told["detail"], told["code"], _as(Action, told["action"]))
+    if "action" in told:
+        return _as(Action, told["action"])
+    if told["code"] in ("too_large", "invalid_arguments"):  # refused before it could be recorded
+        return Action(id=None, state="denied", code=told["code"], reason=told["detail"])
+    raise error_of(response)
 
 
 def _request(

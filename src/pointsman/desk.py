@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pointsman.core.actions import ActionRecord
 from pointsman.core.changes import Accept, Change, Resolve
 from pointsman.core.errors import Refused
 from pointsman.core.policy import Policy
@@ -93,14 +94,12 @@ class Desk:
 
     async def follow(self, subject_id: str, wait_s: float) -> View:
         """Show it once it has come to rest, or the time is up."""
-        subject = await self._store.read(lambda tx: tx.subject(subject_id))
         await self.site.work()
-        wait_s = wait_s if subject_id.startswith("t") else min(wait_s, self._patience())
+        subject = await self._store.read(lambda tx: tx.subject(subject_id))
         if isinstance(subject, TaskRecord):
             await self.site.engine.follow_task(subject_id, wait_s)
-        elif subject_id.startswith("a"):
-            action = await self._store.read(lambda tx: tx.action(subject_id))
-            await until_settled(self.site.ctx, action, wait_s, through_review=False)
+        elif isinstance(subject, ActionRecord):
+            await until_settled(self.site.ctx, subject, min(wait_s, self._patience()), through_review=False)
         return await self._view(subject_id)
 
     def _patience(self) -> float:

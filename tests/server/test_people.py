@@ -97,8 +97,7 @@ def test_an_unsigned_vote_is_only_ones_own(server, agent, order, tmp_path):
     }
     for forged in (vote, vote | {"signature": "AAAA"}, vote | {"person": order}):
         assert (
-            server.ask(token, "POST", f"/v1/reviews/{held.id}/votes", json={"vote": forged}).status_code
-            == 403
+            server.ask(token, "POST", f"/v1/reviews/{held.id}/vote", json={"vote": forged}).status_code == 403
         )
     assert agent.wait(held.id, wait=0).state == "held"
 

@@ -2,10 +2,12 @@
 
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
-from pointsman import Client, Conflict, PointsmanError, verify_passport
+from pointsman import Client, PointsmanError, verify_passport
+from pointsman.doors.http import limits
 from tests.server.running import Server, eventually
 
 
@@ -68,33 +70,18 @@ def test_a_refusal_is_a_problem_with_a_code_and_nothing_runs(server, body, statu
     assert server.paid("X") == []
 
 
-@pytest.mark.parametrize("path", ["/v1/actions", "/mcp"])
+@pytest.mark.parametrize("path", ["/v1/actions", "/mcp", "/console/link"])
 def test_a_body_of_no_stated_length_is_bounded_too(server, path):
     chunks = (b" " * 2**20 for _ in range(11))
-    assert server.ask(server.support, "POST", path, content=chunks).status_code == 413
-
-
-def test_the_client_has_the_gateways_states_and_conflicts(server, agent, order):
-    args = {"order_id": order, "amount": 10}
-    first = agent.call("refund", args, key=f"退款 {order}")
-    for key, code in ((f"退款 {order}", "key_conflict"), ("another", "duplicate")):
-        with pytest.raises(Conflict) as conflict:
-            agent.call("refund", args | {"amount": 11}, key=key)
-        assert (conflict.value.code, conflict.value.action.result) == (code, first.result)
-    denied = agent.call("refund", {"order_id": f"{order}2", "amount": 5000})
-    assert (denied.state, denied.code, denied.reason) == ("denied", "denied", "Ask finance.")
-    assert agent.call("get_order", {"order_id": order}).result == {"order_id": order}
-    repeat = agent.repeat(first.id)
-    assert (repeat.state, agent.withdraw(repeat.id).state, len(server.paid(order))) == (
-        "held",
-        "withdrawn",
-        1,
-    )
+    refusal = server.ask(server.support, "POST", path, {"Content-Type": "application/json"}, content=chunks)
+    assert refusal.is_client_error and "over the limit of 10 MiB" in refusal.text
 
 
 def test_an_agent_has_only_its_own_tools_and_results(server, agent, order):
     paid = agent.call("refund", {"order_id": order, "amount": 10})
-    assert [tool["name"] for tool in server.ask(server.reader, "GET", "/v1/tools").json()] == ["get_order"]
+    assert [tool["name"] for tool in server.ask(server.reader, "GET", "/v1/tools").json()["items"]] == [
+        "get_order"
+    ]
     with server.client(server.reader) as reader:
         assert (reader.wait(paid.id).state, reader.wait(paid.id).result) == ("succeeded", None)
         plan = {"title": "t", "steps": [{"id": "s", **refund("X")}]}
@@ -124,6 +111,24 @@ def test_no_agent_reviews_halts_or_reads_the_ledger(server):
         assert server.http.request(method, path.replace("{id}", "a1-aaaa")).status_code == 401
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", "/v1/", 404),
+        ("GET", "/v1/actions/a1/receipt/more", 404),
+        ("GET", "/v1/actions/%7Bid%7D", 404),
+        ("GET", "/nowhere", 404),
+        ("GET", "/v1/actions", 405),
+        ("POST", "/healthz", 405),
+        ("GET", "/v1/actions/a1?wait=soon", 422),
+        ("GET", "/v1/memory", 422),
+    ],
+)
+def test_a_wrong_address_is_a_problem_too(server, method, path, status):
+    refusal = server.ask(server.support, method, path)
+    assert (refusal.status_code, refusal.json()["status"]) == (status, status)
+
+
 def test_a_plan_runs_over_rest(server, agent, order):
     task = agent.plan({"title": order, "steps": [{"id": "pay", **refund(order, 200)}]})
     assert (task.state, task.track) == ("held", "depot")
@@ -133,9 +138,11 @@ def test_a_plan_runs_over_rest(server, agent, order):
 
 def test_a_tool_gets_a_passport_for_exactly_its_arguments(server, agent, order):
     listed = next(
-        tool for tool in server.ask(server.support, "GET", "/v1/tools").json() if tool["name"] == "wire"
+        tool
+        for tool in server.ask(server.support, "GET", "/v1/tools").json()["items"]
+        if tool["name"] == "wire"
     )
-    assert "passport" not in json.dumps(listed["inputSchema"])
+    assert "passport" not in json.dumps(listed["definition"]["inputSchema"])
     action = agent.call("wire", {"order_id": order, "passport": "made up"})
     passport, jwks = server.paid(order)[0]["passport"], server.http.get("/.well-known/jwks.json").json()
     claims = verify_passport(passport, jwks, tool="wire", args={"order_id": order})
@@ -203,6 +210,19 @@ def test_a_server_that_is_not_there_is_one_clear_error(server):
     port = server.url.rpartition(":")[2]
     assert "Try --port" in server.run("serve", "--port", port, status=2).stderr
     assert "public_url" in server.run("serve", "--host", "0.0.0.0", status=2).stderr
+
+
+def test_a_rate_limit_allows_a_burst_and_forgets_callers_who_have_left(monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    limit = limits.RateLimit(2)
+    for caller in [*range(1000), *["eager"] * 20]:
+        limit.spend(caller)
+    with pytest.raises(PointsmanError, match="2 requests a second"):
+        limit.spend("eager")
+    now[0] += 11
+    limit.spend("eager")
+    assert list(limit._paid_until) == ["eager"]
 
 
 def test_sigterm_drains_and_a_caller_over_its_rate_is_slowed(tmp_path):

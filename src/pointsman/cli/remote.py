@@ -11,8 +11,7 @@ import httpx2
 import msgspec
 
 from pointsman.cli.unlocking import unlocked
-from pointsman.client import path_part
-from pointsman.connection import TIMEOUT, api_url, decoded, encoded, error_of, unreachable
+from pointsman.connection import TIMEOUT, api_url, decoded, error_of, path_part, request_options, unreachable
 from pointsman.core.changes import Change
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.reviews import Vote
@@ -51,9 +50,7 @@ class RemoteDesk(Desk):
     async def _opened(
         self, method: str, path: str, body: Any, query: dict[str, Any]
     ) -> AsyncIterator[httpx2.Response]:
-        options: dict[str, Any] = encoded(msgspec.to_builtins(body)) | {
-            "params": {k: v for k, v in query.items() if v is not None}
-        }
+        options = request_options(msgspec.to_builtins(body), query)
         try:
             while True:
                 async with self._http.stream(
@@ -64,18 +61,18 @@ class RemoteDesk(Desk):
                         return
                     await response.aread()
                 if response.status_code != 401 or len(self._keys) < 2:
-                    raise error_of(response.status_code, decoded(response))
+                    raise error_of(response)
                 self._keys.pop(0)  # one home may hold a person's keys for several servers
         except httpx2.HTTPError as error:
             raise unreachable(error) from None
 
-    async def _ask(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+    async def _ask(self, method: str, path: str, body: Any = None, **query: Any) -> View:
         async with self._opened(method, path, body, query) as response:
             await response.aread()
             return decoded(response)
 
-    async def _mapping(self, method: str, path: str, body: Any = None, **query: Any) -> View:
-        return dict(await self._ask(method, path, body, **query))
+    async def _items(self, path: str) -> list[View]:
+        return list((await self._ask("GET", path))["items"])
 
     async def download(self, path: str, **query: Any) -> AsyncIterator[bytes]:
         async with self._opened("GET", path, None, query) as response:
@@ -83,67 +80,67 @@ class RemoteDesk(Desk):
                 yield chunk
 
     async def governance(self) -> View:
-        return await self._mapping("GET", "/governance")
+        return await self._ask("GET", "/governance")
 
     async def pending(self) -> list[View]:
-        return list(await self._ask("GET", "/reviews"))
+        return await self._items("/reviews")
 
     async def show(self, subject_id: str) -> View:
-        return await self._mapping("GET", f"/reviews/{path_part(subject_id)}")
+        return await self._ask("GET", f"/reviews/{path_part(subject_id)}")
 
     async def follow(self, subject_id: str, wait_s: float) -> View:
-        return await self._mapping("GET", f"/reviews/{path_part(subject_id)}", wait=min(wait_s, 300))
+        return await self._ask("GET", f"/reviews/{path_part(subject_id)}", wait=wait_s)
 
     async def log(self, start: int, wanted: Filter) -> tuple[list[View], int]:
-        page = await self._mapping("GET", "/log", start=start, **msgspec.structs.asdict(wanted))
-        return page["rows"], page["next"]
+        page = await self._ask("GET", "/log", start=start, **msgspec.structs.asdict(wanted))
+        return page["items"], page["next"]
 
     async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> View:
         subject = path_part(vote.review.partition("/")[0])
-        return await self._mapping("POST", f"/reviews/{subject}/votes", {"vote": vote, "edit": edit})
+        return await self._ask("POST", f"/reviews/{subject}/vote", {"vote": vote, "edit": edit})
 
     async def preview_edit(self, action_id: str, edit: dict[str, Any], editor: str) -> View:
-        return await self._mapping("POST", f"/reviews/{path_part(action_id)}/edit", {"edit": edit})
+        return await self._ask("POST", f"/reviews/{path_part(action_id)}/preview", {"edit": edit})
 
     async def preview_change(self, change: Change) -> View:
-        return await self._mapping("POST", "/changes/preview", {"change": change})
+        return await self._ask("POST", "/changes/preview", {"change": change})
 
     async def propose(self, change: Change, by: str, reason: str = "", result: Any = None) -> View:
-        return await self._mapping("POST", "/changes", {"change": change, "reason": reason, "result": result})
+        return await self._ask("POST", "/changes", {"change": change, "reason": reason, "result": result})
 
     async def halt(self, entry: Halted) -> View:
-        return await self._mapping(
+        return await self._ask(
             "POST", "/halts", {n: getattr(entry, n) for n in ("scope", "reason", "nonce", "signature")}
         )
 
     async def look(self, action_id: str) -> View:
-        return await self._mapping("POST", f"/actions/{path_part(action_id)}/look")
+        return await self._ask("POST", f"/actions/{path_part(action_id)}/look")
 
     async def undo(self, action_id: str, person: str) -> View:
-        return await self._mapping("POST", f"/actions/{path_part(action_id)}/undo")
+        return await self._ask("POST", f"/actions/{path_part(action_id)}/undo")
 
     async def replay(self, policy: dict[str, Any]) -> View:
-        return await self._mapping("POST", "/replays", {"policy": policy})
+        return await self._ask("POST", "/policies/replay", {"policy": policy})
 
     async def tools(self) -> list[View]:
-        return list(await self._ask("GET", "/pins"))
+        return await self._items("/tools")
 
     async def tasks(self) -> list[View]:
-        return list(await self._ask("GET", "/tasks"))
+        return await self._items("/tasks")
 
     async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> View:
-        return await self._mapping(
+        return await self._ask(
             "POST", "/tasks", {"title": title, "owner": owner, "grade": grade, "agent": agent}
         )
 
     async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> View:
-        return await self._mapping(
-            "POST", f"/tasks/{path_part(task_id)}/submissions", {"files": files, "grade": grade}
+        return await self._ask(
+            "POST", f"/tasks/{path_part(task_id)}/submit", {"files": files, "grade": grade}
         )
 
     async def seal(self, task_id: str, label: str, payload: Any) -> View:
-        return await self._mapping(
-            "POST", f"/tasks/{path_part(task_id)}/markers", {"label": label, "payload": payload}
+        return await self._ask(
+            "POST", f"/tasks/{path_part(task_id)}/seal", {"label": label, "payload": payload}
         )
 
 

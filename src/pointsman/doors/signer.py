@@ -7,6 +7,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from pointsman.core.errors import BadInput
+from pointsman.doors.http.limits import read_body
 from pointsman.ledger.note import Signer
 
 _LONGEST_MESSAGE = 2**20
@@ -16,10 +18,10 @@ def application(keys: Mapping[str, Signer]) -> Starlette:
     async def answer(request: Request) -> Response:
         if (key := keys.get(request.path_params["name"])) is None:
             return Response(status_code=404)
-        message = b""
-        async for part in request.stream():
-            if len(message := message + part) > _LONGEST_MESSAGE:
-                return Response(status_code=413)
+        try:
+            message = await read_body(request.receive, _LONGEST_MESSAGE)
+        except BadInput:
+            return Response(status_code=413)
         told = key.sign(message) if request.method == "POST" else key.public
         return Response(told, media_type="application/octet-stream")
 

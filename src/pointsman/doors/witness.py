@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput
+from pointsman.doors.http.limits import read_body
 from pointsman.identity.keys import Key
 from pointsman.ledger import merkle
 from pointsman.ledger.note import COSIGNATURE, LONGEST_NOTE, Checkpoint, VerifierKey, unb64
@@ -23,6 +24,13 @@ _REQUEST = re.compile(r"old (0|[1-9][0-9]{0,17})\n((?:[A-Za-z0-9+/]{43}=\n){0,63
 
 def _say(status: int, text: str) -> Response:
     return PlainTextResponse(f"{text}\n", status)
+
+
+def _parsed(body: bytes) -> tuple[int, list[bytes], Checkpoint]:
+    with suppress(UnicodeError, BadInput):
+        if parts := _REQUEST.fullmatch(body.decode()):
+            return int(parts[1]), list(map(unb64, parts[2].split())), Checkpoint.parse(parts[3])
+    raise BadInput("Expected `old SIZE`, a consistency proof, a blank line and a checkpoint.")
 
 
 class Witness:
@@ -53,20 +61,10 @@ class Witness:
         return PlainTextResponse(latest.note) if latest else _say(404, "Nothing of that ledger was seen.")
 
     async def _add(self, request: Request) -> Response:
-        body = b""
-        async for chunk in request.stream():
-            if len(body := body + chunk) > LONGEST_NOTE:
-                return _say(413, "The request is too large.")
         try:
-            if not (parts := _REQUEST.fullmatch(body.decode())):
-                raise BadInput("")
-            old, path, checkpoint = (
-                int(parts[1]),
-                list(map(unb64, parts[2].split())),
-                Checkpoint.parse(parts[3]),
-            )
-        except (UnicodeError, BadInput):
-            return _say(400, "Expected `old SIZE`, a consistency proof, a blank line and a checkpoint.")
+            old, path, checkpoint = _parsed(await read_body(request.receive, LONGEST_NOTE))
+        except BadInput as error:
+            return _say(413 if error.code == "too_large" else 400, str(error))
         if not (keys := [key for key in self._trust.log_keys() if key.name == checkpoint.origin]):
             return _say(404, "That ledger is not in this witness's trust file.")
         if not checkpoint.signed_by(key for key in keys if self._trust.good_at(str(key), checkpoint.size)):

@@ -13,10 +13,11 @@ from starlette.routing import Route
 from pointsman.config.production import AdmissionSpec
 from pointsman.core.actions import Call, call_variables
 from pointsman.core.authority import halt_on, halt_words
-from pointsman.core.errors import PointsmanError
+from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.tools import Reply
 from pointsman.doors.admission import pods
 from pointsman.doors.admission.changes import TOOL, Attempted, agent_of, arguments
+from pointsman.doors.http.limits import read_body
 from pointsman.doors.http.problems import json_response, problem
 from pointsman.engine import handover, requests
 from pointsman.site import Site
@@ -54,11 +55,10 @@ class Webhook:
         given, secret = request.path_params.get("secret", ""), self._spec.secret or ""
         if judge is None or not hmac.compare_digest(given.encode(), secret.encode()):
             return problem("not_found", "The paths are /changes and /pods, each followed by any `secret`.")
-        body = bytearray()
-        async for part in request.stream():
-            body += part
-            if len(body) > _LONGEST_REVIEW:
-                return problem("too_large", f"A review is at most {_LONGEST_REVIEW >> 20} MiB.")
+        try:
+            body = await read_body(request.receive, _LONGEST_REVIEW)
+        except BadInput as error:
+            return problem(error.code, str(error))
         try:
             attempted = msgspec.json.decode(body, type=_Review).request
             verdict = await judge(attempted)

@@ -53,7 +53,7 @@ async def _enter(visit: Visit, site: Site, name: str, proof: str, wanted: str) -
 
 async def sign_in_page(visit: Visit) -> Response:
     wanted = own_path(visit.query("next"))
-    oidc = bool(visit.hub.oidc and visit.hub.oidc.spec.client_id)
+    oidc = bool(visit.hub.oidc and visit.hub.oidc.client_id)
     return HTMLResponse(visit.html("sign_in.html", next=wanted, oidc=oidc))
 
 

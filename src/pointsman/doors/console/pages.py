@@ -1,10 +1,9 @@
 """The pages of a person who is signed in."""
 
 import re
-from collections.abc import AsyncIterator
 from typing import Any, get_args
 
-from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from pointsman.core.errors import NotFound
 from pointsman.core.lifecycle import State
@@ -12,8 +11,8 @@ from pointsman.core.reviews import VIEWER
 from pointsman.doors.console import overview, queries, search
 from pointsman.doors.console.seats import seat_of
 from pointsman.doors.console.visit import Handler, Visit
+from pointsman.doors.http.for_auditors import proof_response
 from pointsman.engine import views
-from pointsman.engine.proofs import export
 from pointsman.store.transaction import Transaction
 
 
@@ -99,17 +98,10 @@ async def entry(visit: Visit) -> Response:
 
 
 async def proof(visit: Visit) -> Response:
-    site, name = visit.session.site, visit.request.path_params["id"]
-    lines = export.proof(site.store, site.engine.checkpoints, None if name == "all" else name)
-    first = await anext(lines)  # a refusal comes before it, while a page can still say so
-
-    async def whole() -> AsyncIterator[bytes]:
-        yield first
-        async for more in lines:
-            yield more
-
-    saved_as = {"content-disposition": f'attachment; filename="pointsman-{name}.proof.jsonl"'}
-    return StreamingResponse(whole(), headers=saved_as, media_type="application/jsonl")
+    name = visit.request.path_params["id"]
+    response = await proof_response(visit.session.site, name)
+    response.headers["content-disposition"] = f'attachment; filename="pointsman-{name}.proof.jsonl"'
+    return response
 
 
 async def charts(visit: Visit) -> Response:

@@ -10,10 +10,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from pointsman.core.errors import BadInput, NotFound, PointsmanError, Refused, StoreUnavailable
+from pointsman.core.limits import LIMITS
 from pointsman.core.reviews import VIEWER
 from pointsman.desk import Desk
 from pointsman.doors.console import passkeys, rendering, sessions
 from pointsman.doors.console.sessions import Session
+from pointsman.doors.http.limits import read_body
 from pointsman.engine.views import halt_view
 from pointsman.hub import Hub
 from pointsman.store.transaction import Transaction
@@ -69,7 +71,9 @@ class Visit:
         if self.request.headers.get("content-type", "").partition(";")[0] != "application/json":
             raise BadInput("The console takes JSON. It needs JavaScript to be on.")
         try:
-            return msgspec.json.decode(await self.request.body(), type=shape)
+            return msgspec.json.decode(
+                await read_body(self.request.receive, LIMITS.request_bytes), type=shape
+            )
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise BadInput(f"The form cannot be read: {error}. Reload the page.") from None
 
@@ -120,11 +124,9 @@ def endpoint(hub: Hub, handler: Handler, needs: Needs) -> Callable[[Request], Aw
     async def answer(request: Request) -> Response:
         visit = Visit(hub, request)
         try:
-            response = await _turned_away(visit, needs) or await handler(visit)
+            return await _turned_away(visit, needs) or await handler(visit)
         except PointsmanError as error:
-            response = visit.failure(error)
-        response.headers["cache-control"] = "no-store"
-        return response
+            return visit.failure(error)
 
     return answer
 

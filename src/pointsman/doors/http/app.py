@@ -1,57 +1,64 @@
 """The whole server as one ASGI application."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
-from starlette.types import ASGIApp
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pointsman.core.errors import PointsmanError
 from pointsman.doors.console import app as console
-from pointsman.doors.http import for_agents, for_auditors, for_people, routing
-from pointsman.doors.http.guard import Guard, RateLimit
+from pointsman.doors.http import for_agents, for_auditors, for_people
+from pointsman.doors.http.doorman import Doorman
 from pointsman.doors.http.metrics import Metrics
-from pointsman.doors.http.problems import json_response, problem, problem_of
+from pointsman.doors.http.openapi import openapi
+from pointsman.doors.http.perimeter import Perimeter
+from pointsman.doors.http.problems import METADATA, json_response, problem, problem_of
+from pointsman.doors.http.routing import Api
 from pointsman.hub import Hub
 from pointsman.store.store import DEFAULT_TENANT
 
-OPERATIONS = [*for_agents.api.operations, *for_people.api.operations, *for_auditors.api.operations]
-_METADATA = "/.well-known/oauth-protected-resource"
-_PAGES_PER_S = 200
+OPERATIONS = [*for_agents.routes, *for_people.routes, *for_auditors.routes]
 
 
 def application(hub: Hub) -> ASGIApp:
-    doorman = routing.Doorman(hub)
+    doorman = Doorman(hub)
+    api, pages = Api(doorman, OPERATIONS), _pages(hub)
+    mcp: ASGIApp | None = None
 
-    def refuse(error: PointsmanError) -> Response:
-        return problem_of(error, f"{hub.url}{_METADATA}/mcp")
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal mcp
+        if scope["path"].startswith("/v1/"):
+            await api(scope, receive, send)
+        elif scope["path"] == "/mcp" and hub.works:
+            if mcp is None:  # the SDK takes a quarter of a server's memory, and most of a second to load
+                loaded = await asyncio.to_thread(import_module, "pointsman.doors.http.mcp")
+                mcp = mcp or loaded.McpEndpoint(doorman)
+            await mcp(scope, receive, send)
+        else:
+            await pages(scope, receive, send)
 
-    async def on_error(_request: Request, error: Exception) -> Response:
+    return Perimeter(dispatch, hub.url)
+
+
+def _pages(hub: Hub) -> ASGIApp:
+    async def refuse(_request: Request, error: Any) -> Response:
         if isinstance(error, PointsmanError):
-            return refuse(error)
-        status = error.status_code if isinstance(error, HTTPException) else 400
-        code = {404: "not_found", 405: "method_not_allowed"}.get(status, "malformed")
-        return problem(
-            code,
-            str(getattr(error, "detail", "The request broke off.")),
-            status,
-            getattr(error, "headers", None),
-        )
+            return problem_of(error, hub.url)
+        code = "not_found" if error.status_code == 404 else "method_not_allowed"
+        return problem(code, error.detail, headers=error.headers)
 
-    routes: list[BaseRoute] = [*routing.routes(hub, doorman, OPERATIONS, refuse), *_open_routes(hub)]
-    if hub.works:
-        from pointsman.doors.http.mcp import McpEndpoint
-
-        routes.append(Route("/mcp", McpEndpoint(doorman)))
-    handlers: dict[Any, Any] = dict.fromkeys((PointsmanError, HTTPException, ClientDisconnect), on_error)
-    app = Starlette(routes=[*routes, *console.routes(hub)], exception_handlers=handlers)
+    routes = [*_open_routes(hub), *console.routes(hub)]
+    app = Starlette(routes=routes, exception_handlers={PointsmanError: refuse, HTTPException: refuse})
     app.router.redirect_slashes = False
-    return Guard(app, hub.url, RateLimit(_PAGES_PER_S))
+    return app
 
 
 def _open_routes(hub: Hub) -> list[Route]:
@@ -62,27 +69,22 @@ def _open_routes(hub: Hub) -> list[Route]:
         return page
 
     def metadata(resource: str) -> dict[str, Any]:
-        issuers = {"authorization_servers": [hub.oidc.url]} if hub.oidc else {}
-        return {
-            "resource": resource,
-            "resource_name": "Pointsman",
-            "bearer_methods_supported": ["header"],
-        } | issuers
+        about = {"resource": resource, "resource_name": "Pointsman", "bearer_methods_supported": ["header"]}
+        return about | ({"authorization_servers": [hub.oidc.issuer]} if hub.oidc else {})
 
     async def ready(_request: Request) -> Response:
         with suppress(PointsmanError):
-            sites = list(hub.sites.values())
-            await sites[0].store.read(lambda _: None)
-            if not any(site.ctx.draining or site.store.fault for site in sites):
+            await hub.sites[DEFAULT_TENANT].store.read(lambda _: None)
+            if not any(site.ctx.draining or site.store.fault for site in hub.sites.values()):
                 return json_response({"status": "ready"})
-        return problem("not_ready", "It is stopping, or its store cannot be used.", 503)
+        return problem("not_ready", "It is stopping, or its store cannot be used.")
 
     return [
         Route("/healthz", told(lambda: {"status": "ok"})),
         Route("/readyz", ready),
         Route("/metrics", Metrics(hub).page),
-        Route("/openapi.json", told(lambda: routing.openapi(OPERATIONS))),
+        Route("/openapi.json", told(lambda: openapi(OPERATIONS))),
         Route("/.well-known/jwks.json", told(lambda: hub.sites[DEFAULT_TENANT].passport_signer().jwks())),
-        Route(_METADATA, told(lambda: metadata(hub.url))),
-        Route(f"{_METADATA}/mcp", told(lambda: metadata(f"{hub.url}/mcp"))),
+        Route(METADATA, told(lambda: metadata(hub.url))),
+        Route(f"{METADATA}/mcp", told(lambda: metadata(f"{hub.url}/mcp"))),
     ]

@@ -1,17 +1,17 @@
 """The routes that give proofs."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
 from pointsman.core.errors import Refused
-from pointsman.doors.http.problems import json_response
-from pointsman.doors.http.routing import Api, Call
+from pointsman.doors.http.routing import Call, Routes
 from pointsman.engine.proofs import export
+from pointsman.site import Site
 
-api = Api()
+routes = Routes()
 _LINES = "application/jsonl"
 
 
@@ -19,11 +19,16 @@ class Disclosure(Struct):
     disclose: Annotated[str, Meta(description="all, none, or names of values, parted by commas.")] = "all"
 
 
-@api.route("GET", "/proofs/{id}", "person", query=Disclosure, returns=_LINES)
+@routes.add("GET", "/proofs/{id}", "person", query=Disclosure, returns=_LINES)
 async def get_proof(call: Call) -> Response:
     """The proof of an action, a task or a change. With the ID `all`, of the whole ledger."""
-    site, subject = call.who.site, None if call.id == "all" else call.id
-    chunks = export.proof(site.store, site.engine.checkpoints, subject, [call.query.disclose])
+    return await proof_response(call.who.site, call.id, call.query.disclose)
+
+
+async def proof_response(site: Site, subject: str, disclose: str = "all") -> Response:
+    chunks = export.proof(
+        site.store, site.engine.checkpoints, None if subject == "all" else subject, [disclose]
+    )
     first = await anext(chunks)  # a refusal comes before it, while a status can still be sent
 
     async def whole() -> AsyncIterator[bytes]:
@@ -34,7 +39,7 @@ async def get_proof(call: Call) -> Response:
     return StreamingResponse(whole(), media_type=_LINES)
 
 
-@api.route("GET", "/actions/{id}/receipt", "anyone", returns=_LINES)
+@routes.add("GET", "/actions/{id}/receipt", "anyone", returns=_LINES)
 async def get_receipt(call: Call) -> Response:
     """A settled action's request and outcome, under a signed checkpoint."""
     who, site = call.who, call.who.site
@@ -44,13 +49,13 @@ async def get_receipt(call: Call) -> Response:
     return Response(await export.receipt(site.store, site.engine.checkpoints, call.id), media_type=_LINES)
 
 
-@api.route("GET", "/checkpoint", "anyone", returns="text/plain")
+@routes.add("GET", "/checkpoint", "anyone", returns="text/plain")
 async def get_checkpoint(call: Call) -> Response:
     """The ledger's size and root, as a signed note."""
     return Response((await call.who.site.engine.checkpoints.for_export()).note, media_type="text/plain")
 
 
-@api.route("GET", "/trust", "person")
-async def get_trust(call: Call) -> Response:
+@routes.add("GET", "/trust", "person")
+async def get_trust(call: Call) -> Any:
     """The keys and policies that the ledger names. An auditor confirms them with their owners."""
-    return json_response(await export.trust(call.who.site.store))
+    return await export.trust(call.who.site.store)

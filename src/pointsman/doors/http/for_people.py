@@ -1,4 +1,4 @@
-"""The routes that people call, which are the desk's methods."""
+"""The routes that people call, which are the methods of `Desk`."""
 
 from typing import Annotated, Any
 
@@ -12,14 +12,13 @@ from pointsman.core.reviews import Vote
 from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Grade
 from pointsman.desk import Desk
-from pointsman.doors.http.for_agents import Label, Wait
-from pointsman.doors.http.routing import Api, Body, Call
+from pointsman.doors.http.routing import Body, Call, Items, Label, Routes, Wait
 from pointsman.engine.journal import Filter
 from pointsman.ledger.entries import Halted
 
-api = Api()
-Views = list[dict[str, Any]]
+routes = Routes()
 Reason = Annotated[str, Meta(max_length=LIMITS.reason_characters)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -53,9 +52,7 @@ class NewTask(Body, kw_only=True):
 
 
 class Submission(Body, kw_only=True):
-    files: Annotated[
-        dict[Label, Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]], Meta(min_length=1, max_length=1000)
-    ]
+    files: Annotated[dict[Label, Digest], Meta(min_length=1, max_length=1000)]
     grade: Grade | None = None
 
 
@@ -79,23 +76,27 @@ class LogQuery(Struct):
     until: Index | None = None
 
 
+class Page(Items):
+    next: int
+
+
 def _desk(call: Call) -> Desk:
     return Desk(call.who.site)
 
 
-@api.route("GET", "/governance", "person")
+@routes.add("GET", "/governance", "person")
 async def get_governance(call: Call) -> Any:
     """The people, agents, policies, pins and halts, and who you are."""
     return await _desk(call).governance() | {"you": call.who.name}
 
 
-@api.route("GET", "/reviews", "person", returns=Views)
+@routes.add("GET", "/reviews", "person", returns=Items)
 async def list_pending(call: Call) -> Any:
     """All that needs a person."""
-    return await _desk(call).pending()
+    return Items(await _desk(call).pending())
 
 
-@api.route("GET", "/reviews/{id}", "person", query=Wait)
+@routes.add("GET", "/reviews/{id}", "person", query=Wait)
 async def show(call: Call) -> Any:
     """An action, a task or a change in full, with its review."""
     if call.query.wait:
@@ -103,7 +104,7 @@ async def show(call: Call) -> Any:
     return await _desk(call).show(call.id)
 
 
-@api.route("POST", "/reviews/{id}/votes", "person", body=Ballot)
+@routes.add("POST", "/reviews/{id}/vote", "person", body=Ballot)
 async def vote(call: Call) -> Any:
     """Cast a vote. A signed one may be anyone's; an unsigned one is your own, and only attested."""
     cast, who = call.body.vote, call.who
@@ -114,32 +115,30 @@ async def vote(call: Call) -> Any:
     return await _desk(call).vote(cast, call.body.edit, attested=True)
 
 
-@api.route("POST", "/reviews/{id}/edit", "reviewer", body=Edit)
+@routes.add("POST", "/reviews/{id}/preview", "reviewer", body=Edit)
 async def preview_edit(call: Call) -> Any:
     """What an edit would make of an action. Nothing changes until a vote comes with the same edit."""
     return await _desk(call).preview_edit(call.id, call.body.edit, call.who.name)
 
 
-@api.route("POST", "/halts", "reviewer", body=Halt)
+@routes.add("POST", "/halts", "reviewer", body=Halt)
 async def halt(call: Call) -> Any:
     """Stop writes at once. To resume, propose a change of the kind `resume`."""
-    entry, governance = (
-        Halted(by=call.who.name, **msgspec.structs.asdict(call.body)),
-        call.who.site.store.governance,
-    )
+    entry = Halted(by=call.who.name, **msgspec.structs.asdict(call.body))
+    governance = call.who.site.store.governance
     keys = governance.people[entry.by].keys
     if entry.signature and not signed_by(keys, entry.signature, entry.statement(governance.origin)):
         entry.signature = entry.nonce = ""  # it halts all the same
     return await _desk(call).halt(entry)
 
 
-@api.route("POST", "/changes/preview", "reviewer", body=ProposedChange)
+@routes.add("POST", "/changes/preview", "reviewer", body=ProposedChange)
 async def preview_change(call: Call) -> Any:
     """What a change would do."""
     return await _desk(call).preview_change(call.body.change)
 
 
-@api.route("POST", "/changes", "reviewer", body=ProposedChange)
+@routes.add("POST", "/changes", "reviewer", body=ProposedChange)
 async def propose_change(call: Call) -> Any:
     """Open the review of a change, such as an enrolment, a policy, a resume or a resolution."""
     if call.who.site.store.governance.needs_no_review(call.body.change):
@@ -148,58 +147,52 @@ async def propose_change(call: Call) -> Any:
     return await _desk(call).propose(call.body.change, call.who.name, call.body.reason, call.body.result)
 
 
-@api.route("POST", "/replays", "person", body=Candidate)
+@routes.add("POST", "/policies/replay", "reviewer", body=Candidate)
 async def replay(call: Call) -> Any:
     """How the recorded calls would fare under another policy."""
     return await _desk(call).replay(call.body.policy)
 
 
-@api.route("POST", "/actions/{id}/look", "reviewer")
+@routes.add("POST", "/actions/{id}/look", "reviewer")
 async def look(call: Call) -> Any:
     """Run an unknown action's lookup once more."""
     return await _desk(call).look(call.id)
 
 
-@api.route("POST", "/actions/{id}/undo", "reviewer")
+@routes.add("POST", "/actions/{id}/undo", "reviewer")
 async def undo(call: Call) -> Any:
     """Open the review of an action's undo."""
     return await _desk(call).undo(call.id, call.who.name)
 
 
-@api.route("GET", "/pins", "person", returns=Views)
-async def list_pins(call: Call) -> Any:
-    """The upstreams' tools, and whether each is as it was pinned."""
-    return await _desk(call).tools()
-
-
-@api.route("GET", "/tasks", "person", returns=Views)
+@routes.add("GET", "/tasks", "person", returns=Items)
 async def list_tasks(call: Call) -> Any:
     """The tasks."""
-    return await _desk(call).tasks()
+    return Items(await _desk(call).tasks())
 
 
-@api.route("POST", "/tasks", "reviewer", body=NewTask)
+@routes.add("POST", "/tasks", "reviewer", body=NewTask)
 async def open_task(call: Call) -> Any:
     """Open a task, and the review of its first stop."""
     body = call.body
     return await _desk(call).open_task(body.title, body.owner or call.who.name, body.grade, body.agent)
 
 
-@api.route("POST", "/tasks/{id}/submissions", "reviewer", body=Submission)
+@routes.add("POST", "/tasks/{id}/submit", "reviewer", body=Submission)
 async def submit(call: Call) -> Any:
     """Open the next stop's review over these files' SHA-256 digests."""
     return await _desk(call).submit(call.id, call.body.files, call.body.grade)
 
 
-@api.route("POST", "/tasks/{id}/markers", "reviewer", body=Marker)
+@routes.add("POST", "/tasks/{id}/seal", "reviewer", body=Marker)
 async def seal(call: Call) -> Any:
     """Record a labelled payload."""
     return await _desk(call).seal(call.id, call.body.label, call.body.payload)
 
 
-@api.route("GET", "/log", "person", query=LogQuery)
+@routes.add("GET", "/log", "person", query=LogQuery, returns=Page)
 async def read_log(call: Call) -> Any:
     """A page of the ledger as rows. Go on from `next` until it stays the same."""
     wanted = msgspec.structs.asdict(call.query)
     rows, end = await _desk(call).log(wanted.pop("start"), Filter(**wanted))
-    return {"rows": rows, "next": end}
+    return Page(rows, end)

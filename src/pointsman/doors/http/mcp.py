@@ -6,15 +6,17 @@ from typing import Any
 from mcp.server.context import ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
-from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from pointsman.core.limits import LIMITS
+from pointsman.doors.http.doorman import Doorman
+from pointsman.doors.http.limits import read_body
 from pointsman.doors.http.problems import problem
-from pointsman.doors.http.routing import Doorman
 from pointsman.doors.mcp.screening import screened
 from pointsman.doors.mcp.server import Caller, McpDoor
 from pointsman.site import Site
+
+_LEFT_TO_THE_PERIMETER = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
 def _identify(context: ServerRequestContext[Any]) -> Caller:
@@ -29,20 +31,19 @@ class McpEndpoint:
         self._managers: dict[str, asyncio.Future[StreamableHTTPSessionManager]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        who = await self._doorman.admit(request, "agent")
-        if request.method != "POST":
+        who = await self._doorman.admit(scope, "agent")
+        if scope["method"] != "POST":
             refusal = problem(
                 "method_not_allowed", "This server keeps no sessions. Use POST.", headers={"Allow": "POST"}
             )
             return await refusal(scope, receive, send)
-        body, _, fault = screened(await request.body())
+        body, _, fault = screened(await read_body(receive, LIMITS.request_bytes))
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def again() -> Message:
             return unread.pop() if unread else await receive()
 
-        caller = Caller(who.name, who.person, fault, who.tools or ())
+        caller = Caller(who.name, who.person, fault, who.tools)
         manager = await asyncio.shield(self._manager(who.site))
         return await manager.handle_request({**scope, "pointsman.caller": caller}, again, send)
 
@@ -52,9 +53,7 @@ class McpEndpoint:
                 McpDoor(site, _identify).server,
                 stateless=True,
                 max_request_body_size=LIMITS.request_bytes,
-                security_settings=TransportSecuritySettings(
-                    enable_dns_rebinding_protection=False
-                ),  # the guard's job
+                security_settings=_LEFT_TO_THE_PERIMETER,
             )
             async with manager.run():
                 self._managers[site.store.tenant].set_result(manager)

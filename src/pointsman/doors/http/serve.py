@@ -13,11 +13,11 @@ from starlette.types import ASGIApp
 from pointsman.config.production import TlsSpec
 from pointsman.config.server import LOOPBACK
 from pointsman.core.errors import BadInput
-from pointsman.doors.http.app import application
 from pointsman.doors.tls import context_for
 from pointsman.hub import Hub
 
 _LAST_ANSWERS_S = 2
+_IDLE_S = 75  # longer than clients and balancers keep a connection, so that none is closed as they use it
 
 
 class _Server(uvicorn.Server):
@@ -47,6 +47,7 @@ async def running(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | N
         log_config=None,
         access_log=False,
         server_header=False,
+        timeout_keep_alive=_IDLE_S,
         timeout_graceful_shutdown=_LAST_ANSWERS_S,
     )
     options.load()
@@ -65,6 +66,8 @@ async def running(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | N
 @asynccontextmanager
 async def serving(hub: Hub, host: str, port: int) -> AsyncIterator[int]:
     """Gives the port, which is any free one for 0. Leaving drains: calls under way get their answers."""
+    from pointsman.doors.http.app import application  # the smaller servers have no use for it
+
     if host not in LOOPBACK and not hub.url:
         raise BadInput(
             f"To listen on {host}, set `public_url` to the address by which people reach this server."

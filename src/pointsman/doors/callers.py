@@ -1,0 +1,150 @@
+"""Who a bearer token, or an issuer's claims, say that a caller is."""
+
+import re
+import time
+from typing import Any, NamedTuple
+
+from pointsman.config.server import OidcSpec
+from pointsman.core.changes import Enrol, EnrolAgent
+from pointsman.core.errors import Refused
+from pointsman.core.governance import Governance
+from pointsman.core.reviews import Person
+from pointsman.core.spec import NAME
+from pointsman.engine.reviews.proposals import enact_unreviewed
+from pointsman.hub import Hub
+from pointsman.identity import tokens
+from pointsman.site import Site
+from pointsman.store.store import DEFAULT_TENANT
+
+
+class Principal(NamedTuple):
+    site: Site
+    name: str
+    is_agent: bool = False
+    tools: tuple[str, ...] = ()  # an agent's
+    person: str = ""  # for whom an agent acts
+    roles: tuple[str, ...] = ()  # a person's
+
+
+class _Tokens(NamedTuple):
+    agents: dict[str, EnrolAgent]  # from which it was made
+    by_digest: dict[str, Principal]
+
+
+def _agent(site: Site, enrolled: EnrolAgent) -> Principal:
+    return Principal(site, enrolled.name, True, enrolled.tools, enrolled.person)
+
+
+def _unknown(words: str) -> Refused:
+    return Refused(words, "unauthenticated")
+
+
+class Callers:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._tokens: dict[Site, _Tokens] = {}
+
+    async def authenticate(self, token: str, host: str) -> Principal:
+        """Raises Refused."""
+        hub = self._hub
+        if token.startswith(tokens.PERSONAL):
+            return await self._person_by_key(token, host)
+        if hub.oidc and token.count(".") == 2:
+            claims = await hub.issuer.claims(token, hub.oidc.audience or [hub.url, f"{hub.url}/mcp"])
+            return await named_by(hub, hub.oidc, claims)
+        return await self._agent_by_token(tokens.token_digest(token))
+
+    async def _agent_by_token(self, digest: str) -> Principal:
+        if not (sites := [holder.site for holder in self._holders(digest)]):
+            await self._hub.open_new_tenants()
+        for site in sites or list(self._hub.sites.values()):
+            await self._hub.governance(site)
+        if len(holders := self._holders(digest)) != 1:
+            raise _unknown("The token is not known. `pointsman agents add` or `rotate` gives one.")
+        return holders[0]
+
+    def _holders(self, digest: str) -> list[Principal]:
+        """As far as this process has heard. A token that was enrolled in two tenants has two."""
+        holders = []
+        for site in self._hub.sites.values():
+            agents, known = site.store.governance.agents, self._tokens.get(site)
+            if known is None or known.agents is not agents:
+                by_digest = {each.token: _agent(site, each) for each in agents.values()}
+                known = self._tokens[site] = _Tokens(agents, by_digest)
+            if digest in known.by_digest:
+                holders.append(known.by_digest[digest])
+        return holders
+
+    async def _person_by_key(self, token: str, host: str) -> Principal:
+        if (claim := tokens.read_personal_token(token, host, time.time_ns() // 1_000_000)) is None:
+            raise _unknown("The sign-in is not for this server or this time. Check the URL and your clock.")
+        site = await _site(self._hub, claim.tenant)
+        if person := _holder_of(claim.key, await self._hub.governance(site)):
+            return Principal(site, person.name, roles=person.roles)
+        raise _unknown("Nobody has enrolled that key here. Ask an owner for `pointsman people add --key`.")
+
+
+async def _site(hub: Hub, tenant: Any) -> Site:
+    if isinstance(tenant, str) and tenant not in hub.sites:
+        await hub.open_new_tenants()
+    if not isinstance(tenant, str) or tenant not in hub.sites:
+        raise _unknown("The token names no tenant of this server.")
+    return hub.sites[tenant]
+
+
+def _holder_of(key: str, governance: Governance) -> Person | None:
+    return next((person for person in governance.people.values() if key in person.keys), None)
+
+
+async def named_by(hub: Hub, spec: OidcSpec, claims: dict[str, Any]) -> Principal:
+    """Whom the issuer's checked claims name."""
+    from pointsman.identity.oidc import claim_at
+
+    site = await _site(hub, claim_at(claims, spec.tenant_claim) if spec.tenant_claim else DEFAULT_TENANT)
+    governance, roles = await hub.governance(site), _roles(claim_at(claims, spec.roles_claim))
+    name = _as_name(str(claim_at(claims, spec.name_claim) or claims["sub"]))
+    if roles and "agent" in roles:
+        return _agent(site, _agent_without_token(name, governance))
+    key = f"oidc {spec.issuer} {claims['sub']}"
+    trusted = governance.policy.spec.issuers.get(spec.issuer, ())
+    person = await _enrolled(site, name, key, tuple(role for role in trusted if role in (roles or ())))
+    if person and (held := tuple(role for role in person.roles if roles is None or role in roles)):
+        return Principal(site, person.name, roles=held)
+    raise Refused(
+        f"{name} has no role here. Ask an owner to enrol you, or to list the issuer under `issuers`.",
+        "forbidden",
+    )
+
+
+def _agent_without_token(name: str, governance: Governance) -> EnrolAgent:
+    if (agent := governance.agents.get(name)) is None:
+        raise Refused(
+            f"The agent {name} is not enrolled. Run `pointsman agents add {name} --oidc`.", "forbidden"
+        )
+    if agent.token:
+        raise Refused(f"The agent {name} signs in with a token of its own.", "forbidden")
+    return agent
+
+
+async def _enrolled(site: Site, name: str, key: str, roles: tuple[str, ...]) -> Person | None:
+    """The key's holder. One whom only the issuer vouches for is first enrolled in the roles that it gives."""
+    person = _holder_of(key, site.store.governance)
+    if roles and (person is None or (person.keys == (key,) and person.roles != roles)):
+        change = Enrol(name=person.name if person else name, roles=roles, keys=(key,))
+        # A tenant's first person needs no review, and that place is not the issuer's to give.
+        await site.store.write(lambda tx: bool(tx.governance.people) and enact_unreviewed(tx, change))
+    return _holder_of(key, site.store.governance)
+
+
+def _as_name(claim: str) -> str:
+    name = re.sub(r"[^\w.@+-]", "_", claim)[:64]
+    return name if re.fullmatch(NAME, name) else f"_{name[:63]}"
+
+
+def _roles(claim: Any) -> list[str] | None:
+    """None where the token says nothing of roles."""
+    if claim is None:
+        return None
+    if isinstance(claim, str):
+        return claim.split()
+    return [each for each in claim if isinstance(each, str)] if isinstance(claim, list) else []
