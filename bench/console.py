@@ -2,19 +2,16 @@
 
 import asyncio
 import json
-import os
 import re
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import httpx2
 
-from bench.server import CONFIG, STORED, fill, run, serving
+from bench.speed.large_store import filled
 from pointsman.doors.console.links import sign_in_link
-from pointsman.identity.home import Home
-from pointsman.identity.keys import Key
+
+STORED, HELD = 100_000, 50
 
 
 def median_ms(http, path, times, **options):
@@ -26,9 +23,9 @@ def median_ms(http, path, times, **options):
     return round(statistics.median(took), 1)
 
 
-def pages(folder):
-    origin, key = run(folder, "checkpoint")["origin"], Key.load(Home().keys_of("olga")[0])
-    with serving(folder) as (port, _), httpx2.Client(base_url=(url := f"http://localhost:{port}")) as http:
+def pages(rig):
+    origin, key = rig.run("checkpoint")["origin"], rig.owners_key()
+    with rig.serving() as (port, _), httpx2.Client(base_url=(url := f"http://localhost:{port}")) as http:
         http.post("/console/link", json={"secret": sign_in_link(url, origin, key).partition("#")[2]})
         inbox = http.get("/").raise_for_status().text
         seen, held = re.search(r'data-seen="(\d+)"', inbox)[1], re.search(r'/reviews/[^"]+', inbox)[0]
@@ -43,16 +40,10 @@ def pages(folder):
         }
 
 
-def measure():
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        os.environ["POINTSMAN_HOME"] = str(folder / "home")
-        (folder / "pointsman.yaml").write_text(CONFIG)
-        (folder / "tools.py").write_text("async def noop(n: int): ...\n")
-        run(folder, "people", "add", "olga", "--role", "owner")
-        asyncio.run(fill(folder))
-        return {"stored": STORED} | pages(folder)
+async def large_store():
+    await (rig := await filled(STORED)).hold_exactly(HELD)
+    return rig
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure()))
+    print(json.dumps({"stored": STORED} | pages(asyncio.run(large_store()))))
