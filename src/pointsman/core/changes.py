@@ -84,6 +84,7 @@ class TakeOver(_Change, frozen=True, kw_only=True, tag="take_over"):
     seen: int  # the entry at which the task stopped
     person: str
     agent: str = ""  # to whom the work goes, if not back to the same one
+    close: bool = False  # the task ends as it is, and does not go on
 
 
 Change = (

@@ -1,6 +1,7 @@
 """A task: a piece of work with stops, plan revisions, a track and a verdict."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -19,12 +20,12 @@ TaskVerdict = Literal["resolved", "rolled_back", "blocked"]
 Phase = Literal["open", "running", "auditing", "undoing", "rechecking", "stopped", "closed"]
 
 NEXT_PHASE: dict[Phase, tuple[Phase, ...]] = {
-    "open": ("running", "auditing", "stopped"),
-    "running": ("open", "auditing", "undoing", "stopped"),
+    "open": ("running", "auditing", "stopped", "closed"),
+    "running": ("open", "auditing", "undoing", "stopped", "closed"),
     "auditing": ("open", "undoing", "stopped", "closed"),
-    "undoing": ("rechecking", "stopped"),
+    "undoing": ("rechecking", "stopped", "closed"),
     "rechecking": ("running", "stopped", "closed"),
-    "stopped": ("open", "running", "auditing", "undoing", "rechecking"),
+    "stopped": ("open", "running", "auditing", "undoing", "rechecking", "closed"),
 }
 WORKING: frozenset[Phase] = frozenset({"running", "auditing", "undoing", "rechecking"})
 
@@ -119,11 +120,18 @@ class TaskRecord(Frozen, frozen=True, kw_only=True, tag="task"):
     def state(self) -> str:
         if self.review:
             return "held"
+        if self.phase == "closed" and self.verdict not in ("resolved", "rolled_back"):
+            return "closed"  # by a person
         return self.verdict or ("turned_back" if self.track == "siding" else self.phase)
 
     @property
     def needs_person(self) -> bool:
-        return self.review is not None or self.phase == "stopped"
+        half_done = self.track == "siding" and self.phase in WORKING
+        return self.review is not None or self.phase == "stopped" or half_done
+
+    @property
+    def can_be_closed(self) -> bool:
+        return self.state in ("blocked", "turned_back")
 
     def scopes(self) -> list[str]:
         tools = [
@@ -148,6 +156,10 @@ def stops(task: TaskRecord, policy: Policy) -> list[Stage]:
         return [Stage(name=APPROVAL)]
     default = _STEEP_STOPS if task.grade == "steep" else _STOPS
     listed = next((names for grade, names in policy.spec.stages.items() if grade == task.grade), default)
+    return as_stages(listed)
+
+
+def as_stages(listed: Iterable[str | Stage]) -> list[Stage]:
     return [Stage(name=stage) if isinstance(stage, str) else stage for stage in listed]
 
 

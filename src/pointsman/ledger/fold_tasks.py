@@ -60,6 +60,8 @@ def _changes(task: TaskRecord, entry: e.TaskEntry, index: int) -> dict[str, Any]
             return _passed(task, entry, index)
         case e.TurnedBack():
             return _TURNED_BACK | {"reason": entry.reason}
+        case e.Progressed(phase="closed") if entry.proposal and task.can_be_closed:
+            return {"phase": "closed", "reason": entry.reason}
         case e.Progressed() if _may_progress(task, entry):
             failure = entry.failure or task.failure
             lapsed = {"approved_at": None} if (task.phase, entry.phase) == ("running", "open") else {}
