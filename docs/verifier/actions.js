@@ -52,7 +52,8 @@ function mayResend(action, contract, now) {
 }
 
 class Actions {
-  holders = new Map(); // by key, the last action that was sent with it
+  holders = new Map(); // by kind and key, the last action that was sent with it
+  resolutions = new Set(); // proposals that are used up
   keyed = new Map(); // by value, the keyed digest that stood for it
   spenders = new Map(); // by budget and bucket
 
@@ -206,17 +207,17 @@ class Actions {
         [kind, id, happened, result],
         ["resolve", action.id, entry.state === "succeeded", entry.result],
       ) ||
-      this.holders.has(entry.proposal)
+      this.resolutions.has(entry.proposal)
     ) {
       this.replay.fail("governance", `No review has resolved ${action.id} in this way.`);
     }
-    this.holders.set(entry.proposal, action);
+    this.resolutions.add(entry.proposal);
   }
 
   async #dispatch(action, entry) {
     const { replay, governance } = this;
     const { passport, time } = entry;
-    if (governance.owedHalt) replay.fail("halts", "A `depot` vote was not followed by a halt.");
+    governance.checkHaltFollowed();
     governance.checkPolicyPinned();
     const [check, lack] = (await this.#lack(action, this.#ruling(action, passport.ruling), time)) ?? [];
     if (lack) replay.fail(check, `${action.id} is dispatched without authority: ${lack}.`);
@@ -313,35 +314,37 @@ class Actions {
     return this.keyed.get(canonical(value)) === keyed;
   }
 
+  #checkKey(action, what, keyed, template, tool = "") {
+    const { replay } = this;
+    if (!keyed) return replay.fail("once", `${action.id} has no ${what}, although its contract demands one.`);
+    return replay.unlessUnknown("once", () => {
+      if (!this.#standsForOne([what, tool, evaluate(template, this.variables(action))], keyed))
+        replay.fail("once", `${action.id} hides a repeat behind a ${what} that is not its own.`);
+    });
+  }
+
   #checkKeys(action) {
     const { replay } = this;
     const { id, call } = action;
     const { once_per: oncePer, exclusive, resource, plan } = this.contract(action);
-    if (exclusive && resource !== undefined && !call.lock)
-      replay.fail("once", `${id} does not take its exclusive resource.`);
-    if (plan && !(call.plan || call.undoes || call.read))
-      replay.fail("plans", `${id} is no step of a plan, as its contract demands.`);
-    if (oncePer !== undefined) {
-      if (!call.business_key)
-        replay.fail("once", `${id} has no business key, although its contract has one.`);
-      replay.unlessUnknown("once", () => {
-        const value = ["once", fullName(call.tool), evaluate(oncePer, this.variables(action))];
-        if (!this.#standsForOne(value, call.business_key))
-          replay.fail("once", `${id} hides a repeat behind a false business key.`);
-      });
-    }
-    const keys = [
-      !(call.repeats && action.review) && call.business_key,
-      call.caller_key,
-      call.repeats && `repeats ${call.repeats}`,
-      call.undoes ? `undoes ${call.undoes}` : call.step && stepKey(call.task, call.round, call.step),
-      call.lock,
-    ];
-    for (const key of keys.filter(Boolean)) {
-      const holder = this.holders.get(key);
-      if (holder && (key === call.lock ? unfinished : stands)(holder))
-        replay.fail("once", `${id} has the same key as ${holder.id}, which is ${holder.state}.`);
-      this.holders.set(key, action);
+    if (!call.plan && !call.undoes && (call.step || (plan && !call.read)))
+      replay.fail("plans", `${id} can only be a step of a plan, but names no plan.`);
+    if (oncePer !== undefined)
+      this.#checkKey(action, "business key", call.business_key, oncePer, fullName(call.tool));
+    if (exclusive) this.#checkKey(action, "lock", call.lock, resource);
+    const keys = {
+      "business key": !(call.repeats && action.review) && call.business_key,
+      "caller's key": call.caller_key,
+      "original to repeat": call.repeats,
+      "original to undo": call.undoes,
+      step: !call.undoes && call.step && stepKey(call.task, call.round, call.step),
+      lock: call.lock,
+    };
+    for (const [what, key] of Object.entries(keys).filter(([, key]) => key)) {
+      const holder = this.holders.get(`${what} ${key}`);
+      if (holder && (what === "lock" ? unfinished : stands)(holder))
+        replay.fail("once", `${id} has the same ${what} as ${holder.id}, which is ${holder.state}.`);
+      this.holders.set(`${what} ${key}`, action);
     }
   }
 
@@ -355,6 +358,8 @@ class Actions {
       const key = canonical([budget, bucket]);
       return this.spenders.get(key) ?? this.spenders.set(key, []).get(key);
     };
+    if (["budget", "bucket"].some((field) => new Set(charges.map((each) => each[field])).size < charges.length))
+      replay.fail("budgets", `${id} has two charges to one budget, or to one share.`);
     for (const charge of charges) spenders(charge).push({ action, amount: exact(charge.amount) });
     for (const budget of call.read || call.undoes || policy.spec.mode === "observe"
       ? []

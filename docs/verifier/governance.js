@@ -41,7 +41,7 @@ class Governance {
   lastHalted = new Map();
   pins = new Map();
   vouched = new Set(); // keys and policies for which people in the trust file signed
-  owedHalt = false;
+  owedHalt = []; // after a `depot` vote, the scopes of which one must be halted
 
   constructor(replay) {
     this.replay = replay;
@@ -116,7 +116,12 @@ class Governance {
     review.votes.push({ ...vote, index: replay.index, key });
     if (problem)
       return replay.fail("votes", `The vote of ${vote.person} on ${subject.id} is void: ${problem}.`);
-    this.owedHalt ||= vote.verdict === "depot" && subject.kind !== "change";
+    if (vote.verdict === "depot") {
+      const { kind, id, call } = subject;
+      this.checkHaltFollowed();
+      if (kind !== "change")
+        this.owedHalt = call ? [`task:${call.task ?? ""}`, `agent:${call.agent}`] : [`task:${id}`];
+    }
     if (!key) return replay.doubt("signed", `A vote of ${vote.person} is only attested by the gateway.`);
     if (replay.index > replay.trust.retired?.[key])
       return replay.fail("people", `${vote.person} votes with a retired key.`);
@@ -147,6 +152,11 @@ class Governance {
     if (this.counted(review).some((earlier) => earlier.person === name))
       return "each role needs a different person";
     return open.includes(role) || open.includes("*") ? undefined : "that role is filled";
+  }
+
+  checkHaltFollowed() {
+    if (this.owedHalt.length) this.replay.fail("halts", "The last `depot` vote was not followed by its halt.");
+    this.owedHalt = [];
   }
 
   checkPolicyPinned() {
@@ -265,7 +275,7 @@ class Governance {
     }
     this.halts.set(index, scope);
     this.lastHalted.set(scope, index);
-    this.owedHalt = false;
+    if (this.owedHalt.includes(scope)) this.owedHalt = [];
   }
 
   async #change(change, index) {

@@ -207,10 +207,12 @@ class Tasks {
 
   #progress(task, { phase, proposal }, fail) {
     if (proposal) {
-      const { kind, task: id, seen } = this.replay.enacted(proposal);
-      if (!sameJson([kind, id, seen], ["take_over", task.id, task.phaseAt]))
-        fail("goes on, although nobody took it over");
+      const { kind, task: id, seen, close = false } = this.replay.enacted(proposal);
+      if (!sameJson([kind, id, seen, close], ["take_over", task.id, task.phaseAt, phase === "closed"]))
+        fail("goes on, although nobody took it over in this way");
     }
+    if (phase === "closed")
+      return proposal && !task.review && (task.verdict === "blocked" || task.track === "siding") && { phase };
     const resumes =
       (proposal || task.stoppedBy === "unknown") &&
       phase === (task.stoppedBy === "empty" ? "open" : task.stoppedIn);
@@ -247,6 +249,8 @@ class Tasks {
       const { call } = action ?? {};
       if (call?.agent === auditor) fail(`is audited by ${auditor}, which did the work`);
       if (moment === "after" && !action) replay.missing("plans", `the step ${id} of ${task.id}`);
+      else if (moment === "after" && !sameJson(call.tool, task.plan.steps[id]))
+        fail(`passes its audit with a call of ${call.tool.name} as the step ${id}`);
       else if (moment === "after" && action.state !== "succeeded")
         fail(`passes its audit, although the step ${id} is ${action.state}`);
       const created =
@@ -280,7 +284,8 @@ class Tasks {
     replay.unlessUnknown(["plans", "authority"], () => {
       if (call.undoes) {
         if (!original) return replay.missing("plans", `${call.undoes}, which ${id} undoes`);
-        const same = task && ["task", "round", "step"].every((field) => original.call[field] === call[field]);
+        const same =
+          call.plan && task && ["task", "round", "step"].every((field) => original.call[field] === call[field]);
         if (original.state !== "succeeded" || original.undone || !(review || same))
           return replay.fail("plans", `${id} may not undo ${original.id}.`);
         if (!review)

@@ -1,5 +1,7 @@
 """One exception tree. Holds and denials are results, not errors."""
 
+Path = tuple[str | int, ...]  # the keys and positions that lead to a place in a document
+
 
 class PointsmanError(Exception):
     """The message names the cause and the next step; `code` is stable."""
@@ -21,7 +23,7 @@ class BadInput(PointsmanError):
 class Mistake(BadInput):
     """Something wrong at one place in a document. Whoever read the file turns `path` into a line."""
 
-    def __init__(self, path: tuple[str | int, ...], problem: str) -> None:
+    def __init__(self, path: Path, problem: str) -> None:
         self.path, self.problem = path, problem
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
         super().__init__(f"{place}: {problem}" if place else problem)

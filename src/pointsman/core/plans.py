@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, field
 
 from pointsman.core.actions import Frozen
-from pointsman.core.errors import Mistake
-from pointsman.core.expressions import CALL_VARIABLES, Source, expression, sources_in
+from pointsman.core.errors import Mistake, Path
+from pointsman.core.expressions import Source, expression, sources_in
 from pointsman.core.limits import LIMITS
 from pointsman.core.spec import Check, Duration, Name, Ruling, Section, ToolUse, about
 from pointsman.core.text import suggestion
@@ -107,10 +107,10 @@ def check_plan(plan: Plan) -> None:
             check_expressions(path, expectation.that, ("result", "steps", "context"), condition=True)
             _check_order(path, expectation.that, earlier)
     if plan.budget:
-        check_expressions(("budget", "sum"), plan.budget.sum, CALL_VARIABLES[:4])
+        check_expressions(("budget", "sum"), plan.budget.sum, ("args", "context", "tool", "agent"))
 
 
-def _check_binding(path: tuple[str | int, ...], use: Step | Expectation, earlier: set[str]) -> None:
+def _check_binding(path: Path, use: Step | Expectation, earlier: set[str]) -> None:
     check_expressions((*path, "bind"), use.bind, ("steps", "context"))
     for name, template in use.bind.items():
         if name in use.args:
@@ -118,6 +118,6 @@ def _check_binding(path: tuple[str | int, ...], use: Step | Expectation, earlier
         _check_order((*path, "bind", name), template, earlier)
 
 
-def _check_order(path: tuple[str | int, ...], template: Any, earlier: set[str]) -> None:
+def _check_order(path: Path, template: Any, earlier: set[str]) -> None:
     for name in steps_read(template) - earlier:
         raise Mistake(path, f"no earlier step has the ID `{name}`. {suggestion(name, earlier)}")

@@ -50,28 +50,32 @@ class Review(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return person == self.requester and len(self.roles) > 1
 
 
+def _standing_passes(review: Review, people: Mapping[str, Person]) -> list[Vote]:
+    """Those that were cast under the voter's present enrolment."""
+    return [
+        vote
+        for index, vote in review.votes
+        if vote.verdict == "pass" and vote.person in people and people[vote.person].since < index
+    ]
+
+
 def counted_votes(review: Review, people: Mapping[str, Person]) -> list[Vote]:
-    """The passes that still count: one a person, cast under that person's present enrolment."""
+    """The passes that can fill a role: one a person, and none from a requester who is barred."""
     counted: dict[str, Vote] = {}
-    for index, vote in review.votes:
-        person = people.get(vote.person)
-        if person and person.since < index and vote.verdict == "pass" and not review.bars(vote.person):
+    for vote in _standing_passes(review, people):
+        if not review.bars(vote.person):
             counted.setdefault(vote.person, vote)
     return list(counted.values())
 
 
 def open_roles(review: Review, people: Mapping[str, Person]) -> list[str]:
+    """A named person who has not passed is listed as @NAME."""
     missing = list(review.roles)
     for vote in counted_votes(review, people):
-        if vote.signature or review.grade != "steep":
-            filled = vote.role if vote.role in missing else ANYONE
-            if filled in missing:
-                missing.remove(filled)
-    passed = {
-        vote.person
-        for index, vote in review.votes
-        if vote.person in people and people[vote.person].since < index and vote.verdict == "pass"
-    }
+        filled = vote.role if vote.role in missing else ANYONE
+        if filled in missing and (vote.signature or review.grade != "steep"):
+            missing.remove(filled)
+    passed = {vote.person for vote in _standing_passes(review, people)}
     return missing + [f"@{name}" for name in review.named if name not in passed]
 
 
@@ -102,13 +106,13 @@ def objection(vote: Vote, review: Review, people: Mapping[str, Person], origin: 
         return None
     if review.grade == "steep" and not vote.signature:
         return "A steep review takes only signed votes."
-    if f"@{vote.person}" in open_roles(review, people):
+    if f"@{vote.person}" in (missing := open_roles(review, people)):
         return None
     if review.bars(vote.person):
         return f"The agent acts for {vote.person}, so other people must pass this."
     if any(earlier.person == vote.person for earlier in counted_votes(review, people)):
         return f"{vote.person} has passed this already. Each role needs a different person."
-    if not {vote.role, ANYONE} & set(missing := open_roles(review, people)):
+    if not {vote.role, ANYONE} & set(missing):
         return f"The role {vote.role} is filled. The review waits for {', '.join(missing)}."
     return None
 

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from pointsman.core.errors import Mistake
+from pointsman.core.errors import Mistake, Path
 from pointsman.core.spec import NAME
 from pointsman.core.text import DURATION, shorten, suggestion, visible
 
 T = TypeVar("T")
-Path = tuple[str | int, ...]
 
 _PATTERNS = {
     DURATION: "a duration with its unit, like 500ms, 30s, 10m, 1h or 7d",

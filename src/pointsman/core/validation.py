@@ -1,15 +1,12 @@
 """Mistakes in a policy that its shape does not rule out."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from pointsman.core.errors import BadInput, Mistake
+from pointsman.core.errors import BadInput, Mistake, Path
 from pointsman.core.expressions import CALL_VARIABLES, expression
 from pointsman.core.spec import Contract, PolicySpec, Stage
-from pointsman.core.tasks import APPROVAL
+from pointsman.core.tasks import APPROVAL, as_stages
 from pointsman.core.text import millis
-
-Path = tuple[str | int, ...]
 
 # A key must be the same for a retry, which is another action and may see another world.
 _REQUEST = ("args", "context", "tool", "agent", "task")
@@ -20,10 +17,7 @@ _WITH_RESULT = (*CALL_VARIABLES, "result")
 def check_expressions(path: Path, template: Any, variables: tuple[str, ...], condition: bool = False) -> None:
     """`template` is an expression, or a list or mapping of them."""
     if isinstance(template, dict | list):
-        parts: Iterable[tuple[Any, Any]] = (
-            template.items() if isinstance(template, dict) else enumerate(template)
-        )
-        for part, item in parts:
+        for part, item in template.items() if isinstance(template, dict) else enumerate(template):
             check_expressions((*path, part), item, variables)
     elif template is not None:
         try:
@@ -50,7 +44,7 @@ def check_policy(spec: PolicySpec) -> None:
         if budget.name in [other.name for other in spec.budgets[:number]]:
             raise Mistake(("budgets", number, "name"), f"`{budget.name}` is used twice. Rename one.")
     for grade, stages in spec.stages.items():
-        _check_stages(("stages", grade), [Stage(name=s) if isinstance(s, str) else s for s in stages])
+        _check_stages(("stages", grade), as_stages(stages))
 
 
 def _check_stages(path: Path, stages: list[Stage]) -> None:

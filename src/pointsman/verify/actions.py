@@ -1,10 +1,11 @@
 """Checks 14 to 16: that each attempt had authority, and that no effect was risked twice."""
 
+from typing import Any
+
 from pointsman.core import doubt
 from pointsman.core.actions import ActionRecord, step_key
 from pointsman.core.authority import lack_of_authority
-from pointsman.core.canonical import digest
-from pointsman.core.changes import Proposal, Resolve
+from pointsman.core.changes import Resolve
 from pointsman.core.spec import Contract, Ruling
 from pointsman.ledger import entries as e
 from pointsman.verify.case import Case, Withheld
@@ -22,23 +23,24 @@ def check_authority(case: Case, action: ActionRecord, entry: e.Dispatched, rulin
     if lack := lack_of_authority(action, ruling, governance, entry.time, case.task(call.task)):
         check = Check.HALTS if lack.code == "halted" else Check.AUTHORITY
         case.fail(check, f"{action.id} is dispatched without authority. {lack.reason}")
-    if (passport.args, passport.context, passport.resource) != (call.args, call.context, call.resource):
-        case.fail(Check.AUTHORITY, f"The passport of {action.id} is for other arguments than were approved.")
-    basis = (
-        case.tenant,
-        call.agent,
-        str(call.tool),
-        call.plan,
-        action.review.digest if action.review else "",
-    )
-    if (passport.tenant, passport.agent, passport.tool, passport.plan, passport.approval) != basis:
-        case.fail(Check.AUTHORITY, f"The passport of {action.id} is that of another call.")
-    if passport.governed != governance.at or passport.policy != governance.policy.digest:
-        case.fail(
-            Check.AUTHORITY, f"The passport of {action.id} rests on other governing entries than these."
-        )
-    if passport.uses != 1 or passport.expires <= entry.time or not call.args:
-        case.fail(Check.AUTHORITY, f"The passport of {action.id} is not good for one use at this time.")
+    claims = {
+        "tenant": case.tenant,
+        "agent": call.agent,
+        "tool": str(call.tool),
+        "resource": call.resource,
+        "args": call.args,
+        "context": call.context,
+        "plan": call.plan,
+        "approval": action.review.digest if action.review else "",
+        "policy": governance.policy.digest,
+        "governed": governance.at,
+        "uses": 1,
+    }
+    for claim, due in claims.items():
+        if getattr(passport, claim) != due:
+            case.fail(Check.AUTHORITY, f"The passport of {action.id} has the wrong `{claim}`.")
+    if passport.expires <= entry.time or not call.args:
+        case.fail(Check.AUTHORITY, f"The passport of {action.id} has expired, or names no arguments.")
     if call.ordered_by and not call.undoes:
         case.fail(Check.AUTHORITY, f"{action.id} is ordered by a person, but is not an undo.")
 
@@ -51,46 +53,44 @@ def check_resend(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
 def check_first_attempt(case: Case, action: ActionRecord, contract: Contract) -> None:
     call = action.call
     if contract.once_per is not None:
-        _check_business_key(case, action, contract)
-    if call.business_key and not (call.repeats and action.review):
-        _take(case, action, call.business_key, "business key")
-    if call.caller_key:
-        _take(case, action, call.caller_key, "caller's key")
-    if call.repeats:
-        _take(case, action, f"repeats {call.repeats}", "original")
-    if call.undoes:
-        _take(case, action, f"undoes {call.undoes}", "original")
-    elif call.step:
-        _take(case, action, f"sent {step_key(call.task, call.round, call.step)}", "step")
-    if contract.exclusive and contract.resource is not None and not call.lock:
-        case.fail(Check.ONCE, f"{action.id} does not take its exclusive resource.")
-    if contract.plan and not (call.plan or call.undoes or call.read):
-        case.fail(Check.PLANS, f"{action.id} is no step of a plan, as its contract demands.")
+        _check_key(case, action, "business key", call.business_key, contract.once_per, str(call.tool))
+    if contract.exclusive:
+        _check_key(case, action, "lock", call.lock, contract.resource)
+    keys = {
+        "business key": "" if call.repeats and action.review else call.business_key,
+        "caller's key": call.caller_key,
+        "original to repeat": call.repeats,
+        "original to undo": call.undoes,
+        "step": step_key(call.task, call.round, call.step) if call.step and not call.undoes else "",
+    }
+    for what, key in keys.items():
+        if key:
+            _take(case, action, what, key)
     if call.lock:
-        if (holder := case.action(case.names.get(call.lock))) and holder.unfinished:
+        if (holder := case.action(case.noted("lock", call.lock))) and holder.unfinished:
             case.fail(Check.ONCE, f"{action.id} is sent while {holder.id} has its exclusive resource.")
-        case.names.recent[call.lock] = action.id
+        case.note("lock", call.lock, action.id)
 
 
-def _take(case: Case, action: ActionRecord, key: str, what: str) -> None:
-    if (holder := case.action(case.names.get(key))) and holder.holds_business_key:
+def _take(case: Case, action: ActionRecord, what: str, key: str) -> None:
+    if (holder := case.action(case.noted("holder", name := f"{what} {key}"))) and holder.holds_business_key:
         case.fail(Check.ONCE, f"{action.id} has the same {what} as {holder.id}, which is {holder.state}.")
-    case.names.recent[key] = action.id
+    case.note("holder", name, action.id)
 
 
-def _check_business_key(case: Case, action: ActionRecord, contract: Contract) -> None:
-    call = action.call
-    if not call.business_key:
-        return case.fail(Check.ONCE, f"{action.id} has no business key, although its contract has one.")
+def _check_key(
+    case: Case, action: ActionRecord, what: str, keyed: str, template: Any, tool: str = ""
+) -> None:
+    """That a keyed digest which the contract demands is there, and is the one for these arguments."""
     try:
-        if not case.values.get(action.values_at):
-            raise Withheld
-        plain = digest([str(call.tool), case.seen(action).value(contract.once_per)])
+        if not keyed:
+            case.fail(Check.ONCE, f"{action.id} has no {what}, although its contract demands one.")
+        elif not case.stands_for_one([what, tool, case.seen(action).value(template)], keyed):
+            case.fail(Check.ONCE, f"{action.id} hides a repeat behind a {what} that is not its own.")
     except Withheld:
-        return case.doubt(Check.ONCE, "Business keys are the operator's word where arguments are withheld.")
-    if not case.stands_for_one(f"once {plain}", call.business_key):
-        case.fail(Check.ONCE, f"{action.id} hides a repeat behind a business key that is not its own.")
-    return None
+        case.doubt(
+            Check.ONCE, "Business keys and locks are the operator's word where arguments are withheld."
+        )
 
 
 def check_look(case: Case, action: ActionRecord, entry: e.Looked) -> None:
@@ -102,13 +102,11 @@ def check_look(case: Case, action: ActionRecord, entry: e.Looked) -> None:
 
 
 def check_resolution(case: Case, entry: e.Resolved) -> None:
-    proposal = case.subject(entry.proposal)
-    change = proposal.change if isinstance(proposal, Proposal) and proposal.state == "enacted" else None
-    found = (entry.subject, entry.state == "succeeded", entry.result)
+    change, happened = case.enacted(entry.proposal), entry.state == "succeeded"
     if (
         not isinstance(change, Resolve)
-        or (change.action, change.happened, change.result) != found
-        or case.names.get(f"used {entry.proposal}")
+        or (change.action, change.happened, change.result) != (entry.subject, happened, entry.result)
+        or case.noted("resolution", entry.proposal)
     ):
         case.fail(Check.GOVERNANCE, f"No review has resolved {entry.subject} in this way.")
-    case.names.recent[f"used {entry.proposal}"] = entry.subject
+    case.note("resolution", entry.proposal, entry.subject)

@@ -2,9 +2,10 @@
 
 from collections import OrderedDict, defaultdict
 from decimal import Decimal
+from typing import NamedTuple
 
 from pointsman.core.actions import ActionRecord, Charge
-from pointsman.core.canonical import digest
+from pointsman.core.errors import LedgerFault
 from pointsman.core.spec import Budget
 from pointsman.core.spending import amount_of, exact_sum, limit_of, spent_by
 from pointsman.core.text import millis
@@ -14,12 +15,18 @@ from pointsman.verify.checks import Check
 _MOST_DIGITS = 5000  # an amount such as 1e999999999 would take all memory to add up
 
 
+class _Settled(NamedTuple):
+    time: int
+    bucket: str
+    amount: Decimal
+
+
 class _Window:
     """One budget's totals. Settled charges wait, oldest first, to age out."""
 
     def __init__(self) -> None:
         self.totals: dict[str, Decimal] = {}
-        self.settled: OrderedDict[str, tuple[int, str, Decimal]] = OrderedDict()
+        self.settled: OrderedDict[str, _Settled] = OrderedDict()  # by action
 
     def add(self, bucket: str, amount: Decimal) -> None:
         if total := exact_sum((self.totals.pop(bucket, Decimal(0)), amount)):
@@ -27,10 +34,10 @@ class _Window:
 
     def forget(self, action_id: str) -> None:
         if charge := self.settled.pop(action_id, None):
-            self.add(charge[1], charge[2].copy_negate())
+            self.add(charge.bucket, charge.amount.copy_negate())
 
     def age(self, since: int) -> None:
-        while self.settled and self.settled[oldest := next(iter(self.settled))][0] <= since:
+        while self.settled and self.settled[oldest := next(iter(self.settled))].time <= since:
             self.forget(oldest)
 
 
@@ -44,15 +51,16 @@ class Budgets:
     ) -> None:
         """At a first attempt."""
         case = self._case
-        for charge in charges:
-            amount = Decimal(charge.amount)
-            if not amount.is_finite() or amount < 0 or abs(amount.adjusted()) > _MOST_DIGITS:
-                raise ValueError("a charge is not an amount")
+        for amount in (Decimal(charge.amount) for charge in charges):
+            if amount < 0 or amount.is_infinite() or abs(amount.adjusted()) > _MOST_DIGITS:
+                raise LedgerFault(f"a charge of {action.id} is not an amount")
+        by_name = {charge.budget: charge for charge in charges}
+        if len({charge.bucket for charge in by_name.values()}) != len(charges):
+            case.fail(Check.BUDGETS, f"{action.id} has two charges to one budget, or to one share.")
         if action.call.read or action.call.undoes or case.governance.policy.spec.mode != "enforce":
             return
         if not case.whole:
             case.doubt(Check.BUDGETS, "What others spent shows only in the whole ledger.")
-        by_name = {charge.budget: charge for charge in charges}
         for budget in budgets:
             if (own := by_name.get(budget.name)) is None:
                 case.fail(Check.BUDGETS, f"{action.id} is not charged to the budget `{budget.name}`.")
@@ -67,18 +75,17 @@ class Budgets:
                 )
 
     def _check_charge(self, action: ActionRecord, budget: Budget, charge: Charge) -> None:
-        case = self._case
-        seen = case.seen(action)
+        case, seen = self._case, self._case.seen(action)
         if not seen.knows([budget.sum, budget.per]):
-            return case.doubt(Check.BUDGETS, "Charges are the operator's word where arguments are withheld.")
-        if amount_of(budget, seen.variables) != Decimal(charge.amount):
+            case.doubt(Check.BUDGETS, "Charges are the operator's word where arguments are withheld.")
+        elif amount_of(budget, seen.variables) != Decimal(charge.amount):
             case.fail(Check.BUDGETS, f"{action.id} is charged another amount than its arguments give.")
-        if not case.stands_for_one(f"budget {digest([budget.name, seen.value(budget.per)])}", charge.bucket):
+        elif not case.stands_for_one(["budget", budget.name, seen.value(budget.per)], charge.bucket):
             case.fail(Check.BUDGETS, f"{action.id} is charged to another's share of `{budget.name}`.")
-        return None
 
     def account(self, before: ActionRecord, after: ActionRecord) -> None:
-        if before.charges and before.state == after.state:
+        """After each entry about an action that has charges."""
+        if before.state == after.state:
             return
         spent = spent_by(after)
         for charge in after.charges:
@@ -88,4 +95,4 @@ class Budgets:
             window.forget(after.id)
             window.add(charge.bucket, amount)
             if after.settled is not None and amount:
-                window.settled[after.id] = (after.settled, charge.bucket, amount)
+                window.settled[after.id] = _Settled(after.settled, charge.bucket, amount)

@@ -1,11 +1,12 @@
 """All that is known at one point of a replay."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pointsman.core.actions import ActionRecord, call_variables
-from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
+from pointsman.core.canonical import digest
+from pointsman.core.changes import Change, Proposal
+from pointsman.core.expressions import Variables, expression, sources_in
 from pointsman.core.governance import Governance
 from pointsman.core.tasks import TaskRecord
 from pointsman.ledger.fold import Subject, position_of
@@ -15,6 +16,9 @@ from pointsman.verify.shelf import Shelf
 
 _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 _CALL_VALUES = ("args", "context", "watch")
+
+# What a replay takes notes of. The operator chooses most keys, so one kind must never overwrite another.
+Note = Literal["holder", "lock", "keyed", "step", "evidence", "takeover", "resolution", "approvers"]
 
 
 class Withheld(Exception):
@@ -52,19 +56,15 @@ class Seen(NamedTuple):
         return self.variables.value(template)
 
     def holds(self, condition: Any) -> bool:
-        if type(value := self.value(condition)) is not bool:
-            raise ExpressionError(f"`{condition}` gave neither true nor false")
-        return value
+        if not self.knows(condition):
+            raise Withheld
+        return self.variables.holds(condition)
 
 
-NOTHING_SEEN = Seen(Variables({}), frozenset())
-
-
-def _secret_fields(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from (field for field, item in value.items() if hides_secret(item))
-    elif hides_secret(value):
-        yield ""
+def _secret_fields(value: Any) -> list[str]:
+    """An empty name stands for the whole value."""
+    fields = value if isinstance(value, dict) else {"": value}
+    return [field for field, item in fields.items() if hides_secret(item)]
 
 
 class Case:
@@ -75,8 +75,8 @@ class Case:
         self.index = -1  # of the entry that is being replayed
         self.subjects: Shelf[Subject] = Shelf(Subject)  # by position
         self.values: Shelf[dict[str, Any]] = Shelf(dict[str, Any])  # those disclosed, by entry
-        self.names: Shelf[str] = Shelf(str)  # what a key stands for
-        self.shelves: tuple[Shelf[Any], ...] = (self.subjects, self.values, self.names)
+        self._notes: Shelf[str] = Shelf(str)
+        self.shelves: tuple[Shelf[Any], ...] = (self.subjects, self.values, self._notes)
 
     def fail(self, check: Check, finding: str) -> None:
         self.findings.fail(check, f"K{self.index}: {finding}")
@@ -88,34 +88,52 @@ class Case:
         else:
             self.doubt(check, f"The proof does not show {what}.")
 
+    def note(self, kind: Note, key: str | int, value: str) -> None:
+        self._notes.put(f"{kind} {key}", value)
+
+    def noted(self, kind: Note, key: str | int) -> str:
+        return self._notes.get(f"{kind} {key}") or ""
+
     def subject(self, subject_id: str) -> Subject | None:
         position = position_of(subject_id)
         subject = None if position is None else self.subjects.get(position)
         return subject if subject and subject.id == subject_id else None
 
-    def action(self, action_id: str | None) -> ActionRecord | None:
-        subject = self.subject(action_id) if action_id else None
-        return subject if isinstance(subject, ActionRecord) else None
+    def action(self, action_id: str) -> ActionRecord | None:
+        return subject if isinstance(subject := self.subject(action_id), ActionRecord) else None
 
     def task(self, task_id: str) -> TaskRecord | None:
-        subject = self.subject(task_id) if task_id else None
-        return subject if isinstance(subject, TaskRecord) else None
+        return subject if isinstance(subject := self.subject(task_id), TaskRecord) else None
+
+    def enacted(self, proposal_id: str) -> Change | None:
+        proposal = self.subject(proposal_id)
+        return proposal.change if isinstance(proposal, Proposal) and proposal.state == "enacted" else None
+
+    def disclosed(self, index: int | None) -> dict[str, Any]:
+        """The values that the proof shows beside that entry."""
+        return (None if index is None else self.values.get(index)) or {}
 
     def seen(self, action: ActionRecord) -> Seen:
-        call, values = action.call, self.values.get(action.values_at) or {}
+        call = action.call
         withheld = frozenset((name, "") for name in _CALL_VALUES if getattr(call, name))
         seen = Seen(call_variables(call, action.id, action.key, {}), withheld)
-        return seen.plus(**values) if values else seen
+        return seen.plus(**self.disclosed(action.values_at))
+
+    def seen_with_result(self, action: ActionRecord) -> Seen:
+        try:
+            return self.seen(action).plus(result=self.result(action))
+        except Withheld:
+            return self.seen(action).lacking(("result", ""))
 
     def result(self, action: ActionRecord) -> Any:
         """Raises Withheld."""
-        told = None if action.result_at is None else self.values.get(action.result_at)
-        if not told or "result" not in told["result"]:
+        told = self.disclosed(action.result_at).get("result", {})
+        if "result" not in told:
             raise Withheld
-        return told["result"]["result"]
+        return told["result"]
 
-    def stands_for_one(self, plain: str, keyed: str) -> bool:
+    def stands_for_one(self, value: Any, keyed: str) -> bool:
         """Only the store can compute a keyed digest, but one value must always give the same one."""
-        known = self.names.get(plain)
-        self.names.recent[plain] = known or keyed
-        return known in (None, keyed)
+        if not (known := self.noted("keyed", plain := digest(value))):
+            self.note("keyed", plain, keyed)
+        return bool(keyed) and known in ("", keyed)

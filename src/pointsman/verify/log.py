@@ -18,6 +18,8 @@ class Log:
         self._frontier = merkle.Frontier()
         # The root that the shown entries give the ledger at each size of which there is a checkpoint.
         self._roots: dict[int, bytes | None] = {each.size: None for each in (checkpoint, *outside)}
+        # The subtrees from which the outside checkpoints' roots follow, and those of them that paths show.
+        self._peaks = {span for each in outside for span in merkle.peaks(each.size)}
         self._subtrees: dict[tuple[int, int], bytes] = {}
         self._paths: dict[int, list[bytes]] = {}
 
@@ -29,16 +31,14 @@ class Log:
             self._roots[frontier.size] = frontier.root()
 
     def add_with_path(self, index: int, leaf: bytes, path: list[str] | None) -> None:
-        _, size, root, _ = self._checkpoint
-        hashes = _hashes(path)
-        if path is None or not merkle.includes(root, size, index, leaf, hashes):
+        size, root, hashes = self._checkpoint.size, self._checkpoint.root, _hashes(path)
+        if not merkle.includes(root, size, index, leaf, hashes):
             self._findings.fail(Check.INCLUSION, f"K{index} is not the entry that the checkpoint covers.")
-        elif self._outside:
-            peaks = {span for each in self._outside for span in merkle.peaks(each.size)}
+        elif self._peaks:
             shown = merkle.subtrees_shown(index, size, leaf, hashes)
-            self._subtrees |= {span: node for span, node in shown if span in peaks}
+            self._subtrees |= {span: node for span, node in shown if span in self._peaks}
 
-    def add_consistency(self, old_size: int, path: list[str] | None) -> None:
+    def add_consistency(self, old_size: int, path: list[str]) -> None:
         if old_size in self._roots:
             self._paths[old_size] = _hashes(path)
 
@@ -66,7 +66,10 @@ class Log:
 
     def _unsigned(self, checkpoint: Checkpoint, governance: Governance | None = None) -> str | None:
         """A key is judged by the size that it signs, so a proof stays good when its key is retired."""
-        keys = [key for key in self._trust.log_keys() if key.name == checkpoint.origin]
+        try:
+            keys = [key for key in self._trust.log_keys() if key.name == checkpoint.origin]
+        except BadInput as error:  # only a live store's own keys come unchecked
+            return f"cannot be checked, because {error}"
         if not keys:
             return f"is of the ledger {checkpoint.origin}, which the trust file does not name"
         if not (signers := [str(key) for key in keys if checkpoint.signed_by([key])]):
@@ -96,7 +99,7 @@ class Log:
             findings.fail(Check.HISTORY, f"{which} shows other entries: the history was rewritten.")
 
     def _extends(self, earlier: Checkpoint) -> bool | None:
-        _, size, root, _ = self._checkpoint
+        size, root = self._checkpoint.size, self._checkpoint.root
         if known := (root if earlier.size == size else self._roots[earlier.size]):
             return known == earlier.root
         if all(span in self._subtrees for span in merkle.peaks(earlier.size)):
@@ -116,8 +119,9 @@ class Log:
 
 
 def _hashes(path: list[str] | None) -> list[bytes]:
+    """A path that is missing or malformed becomes one that leads nowhere."""
     try:
-        hashes = [unb64(each) for each in path or ()]
+        hashes = [b""] if path is None else list(map(unb64, path))
     except BadInput:
         return [b""]
     return hashes if all(len(each) == len(merkle.EMPTY_ROOT) for each in hashes) else [b""]

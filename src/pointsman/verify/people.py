@@ -1,6 +1,7 @@
 """Checks 8 to 12: who governs, and whether people really voted as the ledger says."""
 
 from pointsman.core import reviews
+from pointsman.core.actions import ActionRecord
 from pointsman.core.canonical import digest
 from pointsman.core.changes import (
     Activate,
@@ -17,6 +18,7 @@ from pointsman.core.governance import objection_to
 from pointsman.core.reviews import Review, Vote
 from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Ruling
+from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.verify.case import Case
@@ -30,7 +32,7 @@ class People:
         self._case = case
         self._pinned_policies = set(case.trust.policies)
         self._vouched: set[tuple[str, str]] = set()  # a person and key, or "" and a policy
-        self._depot_at: int | None = None
+        self._owed_halt: set[str] = set()  # after a `depot` vote, the scopes of which one must be halted
 
     def opening(self, subject_id: str, review: Review, of: str, requester: str, first: bool) -> None:
         if (review.digest, review.requester) != (of, requester) or not review.roles:
@@ -42,23 +44,24 @@ class People:
         case, vote, review = self._case, entry.vote, subject.review
         governance = case.governance
         if review is None:
-            return None  # the fold refuses it
+            return  # the fold refuses it
         if problem := reviews.objection(vote, review, governance.people, governance.origin):
-            return case.fail(Check.VOTES, f"The vote of {vote.person} on {subject.id} is void. {problem}")
+            case.fail(Check.VOTES, f"The vote of {vote.person} on {subject.id} is void. {problem}")
+            return
         if entry.time >= review.deadline:
             case.fail(Check.VOTES, f"{vote.person} voted on {subject.id} after its deadline.")
-        if vote.verdict == "depot" and not isinstance(subject, Proposal):
-            self._depot_at = case.index
+        if vote.verdict == "depot":
+            self._check_halt_followed()
+            self._owed_halt = _depot_scopes(subject)
         if vote.signature:
             self._check_key(vote)
         else:
             case.doubt(Check.SIGNED, f"A vote of {vote.person} is only attested by the gateway.")
-        return None
 
     def _key_of(self, vote: Vote) -> str:
         governance = self._case.governance
         keys = governance.people[vote.person].keys
-        if len(keys) == 1:
+        if len(keys) == 1:  # the signature was checked against it already
             return keys[0]
         statement = vote.statement(governance.origin)
         return next((key for key in keys if signed_by([key], vote.signature, statement)), "")
@@ -81,23 +84,28 @@ class People:
 
     def veto_obeyed(self, subject: Subject, review: Review, entry: e.Entry) -> None:
         vetoed = any(vote.verdict != "pass" for _, vote in review.votes)
-        ends = isinstance(entry, e.TurnedBack) or getattr(entry, "state", "") == "rejected"
-        if vetoed and not ends and not isinstance(entry, e.VoteRefused):
+        rejects = getattr(entry, "state", "") == "rejected"
+        if vetoed and not rejects and not isinstance(entry, e.TurnedBack | e.VoteRefused):
             self._case.fail(Check.VOTES, f"{subject.id} goes on although it was vetoed.")
-        elif ends and not vetoed and not isinstance(entry, e.TurnedBack):
+        elif rejects and not vetoed:
             self._case.fail(Check.VOTES, f"{subject.id} is rejected, but nobody vetoed it.")
 
     def halted(self, entry: e.Halted) -> None:
-        governance, self._depot_at = self._case.governance, None
+        governance = self._case.governance
+        if entry.scope in self._owed_halt:
+            self._owed_halt = set()
         keys = person.keys if (person := governance.people.get(entry.by)) else ()
         if entry.signature and not signed_by(keys, entry.signature, entry.statement(governance.origin)):
             self._case.doubt(Check.SIGNED, f"A halt is not signed by an enrolled key of {entry.by}.")
 
+    def _check_halt_followed(self) -> None:
+        if self._owed_halt:
+            self._case.fail(Check.HALTS, "The last `depot` vote was not followed by its halt.")
+            self._owed_halt = set()
+
     def dispatched(self) -> None:
         case = self._case
-        if self._depot_at is not None:
-            case.fail(Check.HALTS, f"The `depot` vote at K{self._depot_at} was not followed by a halt.")
-            self._depot_at = None
+        self._check_halt_followed()
         if (policy := case.governance.policy.digest) in self._pinned_policies:
             return
         if not self._pinned_policies:
@@ -146,6 +154,12 @@ class People:
             return None
         task = self._case.task(change.scope.removeprefix("task:"))
         return task.grade if task else None
+
+
+def _depot_scopes(subject: Subject) -> set[str]:
+    if isinstance(subject, ActionRecord):
+        return {f"task:{subject.call.task}", f"agent:{subject.call.agent}"}
+    return {f"task:{subject.id}"} if isinstance(subject, TaskRecord) else set()
 
 
 def _introduced(change: Change) -> list[tuple[str, str]]:

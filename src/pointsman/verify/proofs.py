@@ -1,11 +1,9 @@
 """Verifying a proof as it streams past."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, Any, Self
+from typing import IO, Self
 
-from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import BadInput
-from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.merkle import leaf_hash
@@ -15,6 +13,7 @@ from pointsman.verify.case import Case
 from pointsman.verify.checks import REPLAYED, Check, Findings, Report, checks_named
 from pointsman.verify.log import Log
 from pointsman.verify.replay import Replay
+from pointsman.verify.summary import Summary
 
 Observer = Callable[[int, e.Entry, Subject | None], None]
 """Hears each entry's index, the entry, and its subject as the entry leaves it."""
@@ -49,8 +48,7 @@ class Verifier:
         self._replay = Replay(self.case)
         self._excerpt: Excerpt | None = None
         self._is_receipt = False
-        self._handoffs: list[dict[str, Any]] = []
-        self._told: dict[str, Any] = {}  # by a receipt's entries, which are not replayed
+        self._summary: Summary | None = None
         self._count = self._held_bytes = 0
 
     def __enter__(self) -> Self:
@@ -83,6 +81,7 @@ class Verifier:
                 self._log.add_consistency(line.extends, line.path)
             elif line.excerpt and entry is None:
                 self._excerpt, self._is_receipt = line.excerpt, line.excerpt.receipt
+                self._summary = Summary(self.case, line.excerpt.subject)
             elif entry is not None and not line.excerpt and len(beside) < _MOST_LINES_PER_ENTRY:
                 beside.append(line)
             else:
@@ -103,16 +102,13 @@ class Verifier:
         if index <= case.index or (case.whole and index != case.index + 1):
             self.findings.fail(Check.INCLUSION, f"K{index} comes after K{case.index}.")
         case.index, self._count = index, self._count + 1
-        if entry := self._replay.read(
-            text, [each for each in beside if not each.attestation] if beside else beside
-        ):
-            subject = self._note_told(entry) if self._is_receipt else self._replay.play(entry)
+        if entry := self._replay.read(text, [each for each in beside if not each.attestation]):
+            subject = None if self._is_receipt else self._replay.play(entry)
             for each in beside:
                 if each.attestation and subject:
                     self._replay.outcomes.attested(subject.id, leaf, each.attestation)
-            if self._excerpt and isinstance(entry, e.HandedOff) and entry.subject == self._excerpt.subject:
-                told = {"agent": entry.agent, "kind": entry.kind, "to": entry.to, "state": entry.task_state}
-                self._handoffs.append({"index": index, **told, "cites": entry.cites, "hashes": entry.hashes})
+            if self._summary:
+                self._summary.observe(entry, replayed=not self._is_receipt)
             if self.observer:
                 self.observer(index, entry, subject)
         self._held_bytes += len(text) + _VALUE_BYTES * len(beside)
@@ -121,21 +117,13 @@ class Verifier:
             for shelf in case.shelves:
                 shelf.spill()
 
-    def _note_told(self, entry: e.Entry) -> Subject | None:
-        if self._excerpt and entry.subject == self._excerpt.subject and isinstance(entry, e.ActionEntry):
-            self._told |= {"id": entry.subject, "state": entry.state}
-            if isinstance(entry, e.Decided):
-                self._told |= {"agent": entry.call.agent, "tool": str(entry.call.tool)}
-                self._told |= self.case.values.get(self.case.index) or {}
-        return None
-
     def _conclude(self, unsigned_tail: bool) -> None:
         case, findings, excerpt = self.case, self.findings, self._excerpt
         if self._count == 0:
             findings.fail(Check.INCLUSION, "The proof holds no entry.")
         elif excerpt and excerpt.entries != self._count:
             findings.fail(Check.INCLUSION, f"The proof holds {self._count} of its {excerpt.entries} entries.")
-        elif excerpt and not self._subject():
+        elif excerpt and not (self._summary and self._summary.told()):
             findings.fail(Check.INCLUSION, f"The proof does not show {excerpt.subject}, which it is about.")
         elif not (excerpt or case.whole or any(each.id[0] in "at" for _, each in case.subjects)):
             findings.fail(Check.INCLUSION, "The proof shows no action or task, and names no subject.")
@@ -151,30 +139,6 @@ class Verifier:
                 Check.ONCE, "The entries shown hold no repeat; only the whole ledger rules one out."
             )
 
-    def _subject(self) -> dict[str, Any] | None:
-        subject = self.case.subject(self._excerpt.subject) if self._excerpt else None
-        if subject is None:
-            return self._told or None
-        told: dict[str, Any] = {"id": subject.id, "state": subject.state}
-        review = subject.review
-        if isinstance(subject, ActionRecord):
-            told |= {"agent": subject.call.agent, "tool": str(subject.call.tool), "undone": subject.undone}
-            told |= {"attempts": len(subject.attempts), **(self.case.values.get(subject.values_at) or {})}
-        elif isinstance(subject, TaskRecord):
-            told |= {"agent": subject.agent, "title": subject.title, "track": subject.track}
-            told |= {"verdict": subject.verdict, "checked": subject.checked, "handoffs": self._handoffs}
-            review = review or subject.approval
-        votes = [
-            {
-                "person": vote.person,
-                "role": vote.role,
-                "verdict": vote.verdict,
-                "signed": bool(vote.signature),
-            }
-            for _, vote in (review.votes if review else ())
-        ]
-        return told | {"votes": votes}
-
     def report(self) -> Report:
         results = self.findings.results(self._required)
         return Report(
@@ -183,6 +147,6 @@ class Verifier:
             size=self.checkpoint.size,
             entries=self._count,
             scope="ledger" if self.case.whole else "receipt" if self._is_receipt else "excerpt",
-            subject=self._subject(),
+            subject=self._summary.told() if self._summary else None,
             checks=results,
         )

@@ -44,7 +44,7 @@ class Query:
             task = self._case.task(subject.call.task) if subject.call.plan else None
             if review := subject.review or (task and task.approval):
                 via = "" if subject.review else f", for the plan of {subject.call.task}"
-                self._case.names.recent[f"approvers {subject.id}"] = self._approvers(review) + via
+                self._case.note("approvers", subject.id, self._approvers(review) + via)
 
     def _approvers(self, review: Review) -> str:
         votes = counted_votes(review, self._case.governance.people)
@@ -68,19 +68,14 @@ class Query:
                     yield self._row(action, time, str(error))
 
     def _seen(self, action: ActionRecord, where: str) -> Seen:
-        seen = self._case.seen(action)
+        seen = self._case.seen_with_result(action)
         if ("args", "") in seen.unknown and fields_in([where]) <= (clear := in_clear(action)).keys():
             seen, self.rests_on_copies = seen.plus(args=clear), self.rests_on_copies or bool(clear)
-        try:
-            return seen.plus(result=self._case.result(action))
-        except Withheld:
-            return seen.lacking(("result", ""))
+        return seen
 
     def _row(self, action: ActionRecord, time: int, undecided: str) -> dict[str, Any]:
-        call, values = action.call, self._case.values.get(action.values_at) or {}
-        approvers = self._case.names.get(f"approvers {action.id}") or (
-            "the policy" if action.attempts else ""
-        )
+        call, values = action.call, self._case.disclosed(action.values_at)
+        approvers = self._case.noted("approvers", action.id) or ("the policy" if action.attempts else "")
         args = values.get("args", call.disclosed or None)
         state = "undone" if action.undone else action.state
         cells = (action.id, timestamp(time), call.tool.name, call.agent, call.resource, state, approvers)

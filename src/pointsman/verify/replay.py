@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from pointsman.core.actions import ActionRecord
+from pointsman.core.actions import ActionRecord, step_key
 from pointsman.core.changes import change_digest
 from pointsman.core.errors import LedgerFault, PointsmanError
 from pointsman.core.sealed import salted_digest
@@ -13,7 +13,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
 from pointsman.ledger.proof import Line
-from pointsman.verify import actions, plans, rulings
+from pointsman.verify import actions, plans, rulings, tasks
 from pointsman.verify.budgets import Budgets
 from pointsman.verify.case import Case
 from pointsman.verify.checks import REPLAYED, Check
@@ -70,7 +70,7 @@ class Replay:
                 values[line.name] = line.value
             else:
                 case.fail(Check.VALUES, f"The disclosed `{line.name}` is not the one that was recorded.")
-        case.values.recent[case.index] = values
+        case.values.put(case.index, values)
 
     def play(self, entry: e.Entry) -> Subject | None:
         """Returns the entry's subject as the entry leaves it."""
@@ -127,7 +127,7 @@ class Replay:
             self._judge_other(before, entry)
         if case.trust.auditors:
             self.outcomes.note(before, after)
-        case.subjects.recent[position] = after
+        case.subjects.put(position, after)
         return after
 
     def _judge_action(self, before: ActionRecord | None, after: ActionRecord, entry: e.ActionEntry) -> None:
@@ -139,8 +139,8 @@ class Replay:
                 self._people.opening(
                     after.id, entry.review, call.review_digest(after.id), call.person, not before
                 )
-            if call.step:
-                plans.note_names(case, entry)
+            if call.step and not call.undoes and entry.state != "denied":
+                case.note("step", step_key(call.task, call.round, call.step), after.id)
         if before is None:
             return
         if isinstance(entry, e.Dispatched):
@@ -152,7 +152,7 @@ class Replay:
         elif isinstance(entry, e.Undone):
             plans.check_undone(case, entry)
         elif isinstance(entry, e.Joined):
-            plans.note_names(case, entry)
+            case.note("step", entry.caller_key, after.id)
         if after.charges:
             self._budgets.account(before, after)
 
@@ -163,11 +163,12 @@ class Replay:
         ruling = rulings.ruling_at_dispatch(case, action, rules, passport.ruling)
         actions.check_authority(case, action, entry, ruling)
         if action.attempts:
-            return actions.check_resend(case, action, entry)
+            actions.check_resend(case, action, entry)
+            return
         actions.check_first_attempt(case, action, rules.contract)
         if rules.budgets or passport.budget:
             self._budgets.check(action, passport.budget, rules.budgets, entry.time)
-        return plans.check_step(case, action) if call.plan or call.undoes else None
+        plans.check_step(case, action, rules.contract)
 
     def _judge_other(self, before: Subject | None, entry: e.Entry) -> None:
         people = self._people
@@ -181,8 +182,7 @@ class Replay:
             digest = entry.submission.review_digest(entry.subject)
             people.opening(entry.subject, entry.review, digest, entry.submission.person, first=False)
         elif isinstance(entry, e.TaskEntry) and isinstance(before, TaskRecord):
-            plans.check_task(self.case, before, entry)
-            plans.note_names(self.case, entry)
+            tasks.check_task(self.case, before, entry)
 
 
 def _check_broken_by(before: Subject | None, entry: e.Entry) -> Check:

@@ -52,7 +52,7 @@ def check_request(case: Case, before: ActionRecord | None, action: ActionRecord,
     kept = before is not None and entry.deadline == before.deadline
     if entry.deadline > entry.time + rules_for(policy, call.tool).longest_ms and not kept:
         case.fail(Check.AUTHORITY, f"{action.id} has a later deadline than the policy gives.")
-    if call.disclosed and "args" in (values := case.values.get(case.index) or {}):
+    if call.disclosed and "args" in (values := case.disclosed(case.index)):
         for name, value in in_clear(action).items():
             if not hides_secret(value) and canonical(value) != canonical(values["args"].get(name)):
                 case.fail(Check.VALUES, f"{action.id} shows another `{name}` than its arguments have.")
@@ -67,7 +67,7 @@ def ruling_at_dispatch(case: Case, action: ActionRecord, rules: ToolRules, claim
         case.fail(Check.RULINGS, f"{action.id} is sent as `{claimed}`, but the policy rules `{ruling}`.")
     if call.read and rules.contract.effect != "read":
         case.fail(Check.RULINGS, f"{action.id} is sent as a read, but {call.tool.name} is a write.")
-    if rules.contract.disclose and "args" in (values := case.values.get(action.values_at) or {}):
+    if rules.contract.disclose and "args" in (values := case.disclosed(action.values_at)):
         omitted = set(rules.contract.disclose) & set(values["args"]) - set(call.disclosed)
         if omitted and not action.attempts:
             case.fail(Check.VALUES, f"{action.id} does not show `{min(omitted)}`, as its contract demands.")
@@ -76,7 +76,7 @@ def ruling_at_dispatch(case: Case, action: ActionRecord, rules: ToolRules, claim
 
 def _evaluated(case: Case, action: ActionRecord, rules: ToolRules) -> Ruling | None:
     policy, call = case.governance.policy, action.call
-    if call.disclosed or case.values.get(action.values_at):
+    if call.disclosed or case.disclosed(action.values_at):
         seen = case.seen(action)
         if seen.knows(rules.conditions):
             return policy.decide(call.tool, seen.variables).ruling
