@@ -1,0 +1,1 @@
+"""The manual is true: its examples run, and its tables match the code."""
