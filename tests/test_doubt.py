@@ -8,7 +8,7 @@ import pytest
 from pointsman import Conflict, PointsmanError
 from pointsman.core.changes import Resolve
 from pointsman.core.tools import Reply, ToolName
-from pointsman.engine import dispatch
+from pointsman.engine import dispatch, keeper
 from pointsman.engine.dispatch import Flight
 from pointsman.engine.reconcile import note_silence
 from tests.support.clock import Clock
@@ -489,3 +489,19 @@ async def test_housekeeping_in_the_commit_of_a_dispatch_does_not_take_it_for_uns
     store.write = write_with_housekeeping
     await world.approve(held.id)
     assert not (await world.reaches(held.id, "succeeded"))["contradicted"]
+
+
+@pytest.mark.parametrize(("most", "at_once"), [(2, 2), (100, 5)])
+async def test_a_backlog_of_doubts_is_looked_up_a_few_at_a_time(world, monkeypatch, most, at_once):
+    monkeypatch.setattr(keeper, "_MOST_LOOKUPS", most)
+    await world.open(policy(LOOKUP))
+    world.shop.faults["refund"] = ["reply lost"] * 5
+    world.shop.faults["find_refunds"] = [slow := asyncio.Event()] * 5
+    actions = [(await world.refund(order=f"A{n}", wait=0)).id for n in range(5)]
+    await until(lambda: all(map(world.gateway._site.engine.keeper.attends, actions)))
+    await until(lambda: world.shop.calls.count("find_refunds") >= at_once)
+    await asyncio.sleep(0.1)
+    assert world.shop.calls.count("find_refunds") == at_once
+    slow.set()
+    for action in actions:
+        await world.reaches(action, "succeeded")

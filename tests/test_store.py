@@ -12,11 +12,14 @@ from decimal import Decimal
 from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pointsman.config.load import load_config
 from pointsman.core.errors import BadInput, LedgerFault, NotFound, Refused
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
+from pointsman.ledger import merkle
 from pointsman.site import open_database
 from pointsman.store import schema
 from pointsman.store.store import Store
@@ -296,3 +299,29 @@ async def test_another_programs_database_is_refused_untouched(opened, tmp_path):
     with pytest.raises(BadInput, match="is not a Pointsman store"):
         await opened()
     assert path.read_bytes() == before
+
+
+@sqlite_only
+async def test_a_process_hears_of_anothers_write_and_of_nothing_else(opened):
+    writer, hearer = await opened(), await opened()
+    await hearer.changes(60, 0.001)  # the first asking knows nothing to compare with
+    heard = asyncio.ensure_future(hearer.changes(600, 0.001))
+    await asyncio.sleep(0.05)
+    assert not heard.done()
+    await writer.write(note("news"))
+    await heard
+
+
+@given(st.lists(st.integers(0, 40), max_size=6))
+def test_a_tree_that_grows_by_many_leaves_is_the_one_that_grows_by_each(counts):
+    by_each, by_many, singly, together = merkle.Frontier(), merkle.Frontier(), set(), set()
+
+    def note_all(height, first, nodes):
+        together.update((height, position, node) for position, node in enumerate(nodes, first))
+
+    for count in counts:
+        leaves = [merkle.leaf_hash(b"%d" % (by_each.size + n)) for n in range(count)]
+        for leaf in leaves:
+            by_each.add(leaf, lambda *node: singly.add(node))
+        by_many.extend(leaves, note_all)
+        assert (by_many.size, by_many.root(), together) == (by_each.size, by_each.root(), singly)

@@ -1,5 +1,6 @@
 """One SQLite database in memory, which each process reaches through a connection that fails."""
 
+import asyncio
 import sqlite3
 
 from pointsman.core.errors import StoreUnavailable
@@ -56,6 +57,9 @@ class Link:
         if fault == "commit unacknowledged":
             raise StoreUnavailable("The connection broke.")
         return result
+
+    async def news(self, tenant, every_s):
+        await asyncio.sleep(3 * every_s)
 
     async def purge(self):
         return True

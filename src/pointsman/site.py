@@ -152,6 +152,8 @@ class Site:
         """Every door's way in. `mcp` holds that protocol's attributes, for telemetry."""
         ctx, began = with_tool(self.ctx, request.tool) if request.elsewhere else self.ctx, self.ctx.clock()
         ctx.catalog.find(request.tool, permitted=request.permitted)
+        if self.store.governance.policy.spec.agent_roles:
+            await self.engine.alive(request.agent)
         if self._telemetry:
             answer = await self._telemetry.call(ctx, request, mcp, lambda: calls.call(ctx, request, wait_s))
         else:
@@ -228,14 +230,14 @@ class Site:
             self._liveness.forget(dead - await self.engine.keeper.catch_up())
 
     async def work(self) -> None:
-        """Begin to send, recover and drive."""
+        """Begin to send, recover and drive. Only the first call does anything."""
+        if self.engine.started:
+            return
         await halt_if_rolled_back(self.config, self.store)
         self._liveness.announce()
         await self.catch_up()
         self.engine.start()
         self._custodian.start()
-        if follow := getattr(self.store.database, "follow", None):  # PostgreSQL tells of others' writes
-            self.ctx.spawn(follow(self.store))
 
 
 def outside_signer(config: Config, use: str) -> "OutsideSigner | None":

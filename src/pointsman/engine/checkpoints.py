@@ -78,6 +78,11 @@ class Checkpoints:
             self._fault = self._store.fault = fault
             raise
 
+    @property
+    def up_to_date(self) -> bool:
+        """As far as this process has read the ledger."""
+        return self._fault is None and self._signed is not None and self._signed.size == self._store.size
+
     def _stretch(self) -> range:
         return range(self._rehashed_to, self._rehashed_to + _REHASHED_EACH_TIME)
 

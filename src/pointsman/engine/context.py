@@ -26,7 +26,7 @@ class Context:
     sender: str  # this process, as attempts name it
     lease_ms: int = 10_000
     wait_s: float = 45.0
-    poll_s: float = 0.05  # how soon other processes' entries are noticed, unless this one is idle
+    poll_s: float = 0.04  # how soon other processes' entries are noticed, while any are awaited
     file_policy: str = ""  # the digest of the policy in this process's file
     is_dead: Callable[[str], bool] = lambda _sender: False
     # Given an attempt's action, passport and arguments. Raises Refused where the process has no key.

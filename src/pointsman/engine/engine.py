@@ -32,7 +32,7 @@ class Engine:
     def __init__(self, ctx: Context, signer: Callable[[], Signer | None] = lambda: None) -> None:
         self.ctx, self.store, self.checkpoints = ctx, ctx.store, Checkpoints(ctx.store, signer)
         self.keeper = Keeper(ctx, self.checkpoints)
-        self._chores: list[asyncio.Task[Any]] = []
+        self.started = False
         self._size_at_open = ctx.store.size
         self._seen_alive: dict[str, float] = {}
 
@@ -80,7 +80,9 @@ class Engine:
 
     def start(self) -> None:
         """From now on, attend to whatever falls due."""
-        self._chores = self._chores or self.keeper.start()
+        if not self.started:
+            self.started = True
+            self.keeper.start()
 
     async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> Subject:
         """Raises Refused, once the refusal is recorded."""

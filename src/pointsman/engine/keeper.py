@@ -21,36 +21,42 @@ from pointsman.store.transaction import Transaction
 
 _CHECKPOINT_EVERY_S = 0.75
 _AFTER_A_FAULT_S = 5.0
-_IDLE_AFTER_S, _IDLE_POLLS = 1.0, 5  # after so long with no news, only every fifth poll is made
+_IDLE_AFTER_S = 0.5
+_WAITS_S, _RESTS_S = 0.5, 2.0  # between rounds with no news: with open work, and with none
+_RESTING_POLL_S = 0.2
+_MOST_LOOKUPS = 32  # so that a backlog of doubts does not flood an upstream that has just come back
 
 
 class Keeper:
     def __init__(self, ctx: Context, checkpoints: Checkpoints) -> None:
         self._ctx, self._checkpoints = ctx, checkpoints
         self._busy: set[str] = set()
+        self._lookups = asyncio.Semaphore(_MOST_LOOKUPS)
+        self._next_due_s: float | None = None  # None while nothing is open
         self._left_to_others: dict[str, float] = {}
         self._reconsidered = ctx.store.governance.at
         self._size_seen, self._news_at = ctx.store.size, ctx.clock()
 
-    def start(self) -> list[asyncio.Task[Any]]:
+    def start(self) -> None:
         ctx = self._ctx
-        return [
-            ctx.spawn(self._repeat(self._attend, self._until_next_poll)),
-            ctx.spawn(self._repeat(self._renew, lambda: asyncio.sleep(ctx.lease_ms / 3000))),
-            ctx.spawn(self._repeat(self._tidy, lambda: asyncio.sleep(_CHECKPOINT_EVERY_S))),
-        ]
+        ctx.spawn(self._repeat(self._attend, self._until_next_round))
+        ctx.spawn(self._repeat(self._renew, lambda: asyncio.sleep(ctx.lease_ms / 3000)))
+        ctx.spawn(self._repeat(self._tidy, lambda: asyncio.sleep(_CHECKPOINT_EVERY_S)))
 
     def attends(self, subject_id: str) -> bool:
         return subject_id in self._busy
 
-    async def _until_next_poll(self) -> None:
+    async def _until_next_round(self) -> None:
+        """Soon, while things happen. Otherwise at news, or when something falls due."""
         ctx, store = self._ctx, self._ctx.store
-        if store.size != self._size_seen or self._busy or store.watched:
+        if store.size != self._size_seen or self._busy:
             self._size_seen, self._news_at = store.size, ctx.clock()
         if ctx.clock() - self._news_at < _IDLE_AFTER_S:
             await asyncio.sleep(ctx.poll_s)
+        elif self._next_due_s is not None or store.watched:  # a vote or an outcome is awaited
+            await store.changes(min(self._next_due_s or _WAITS_S, _WAITS_S), ctx.poll_s)
         else:
-            await store.grows(store.size, _IDLE_POLLS * ctx.poll_s)
+            await store.changes(_RESTS_S, _RESTING_POLL_S)
 
     async def _repeat(
         self, chore: Callable[[], Awaitable[None]], rest: Callable[[], Awaitable[None]]
@@ -105,7 +111,8 @@ class Keeper:
 
     async def _attend(self) -> None:
         ctx = self._ctx
-        now, due = await ctx.store.read(lambda tx: (tx.now, tx.due()))
+        now, next_due, due = await ctx.store.read(lambda tx: (tx.now, tx.next_due(), tx.due()))
+        self._next_due_s = (next_due - now) / 1000 if next_due else _WAITS_S if due else None
         if ctx.store.governance.at != self._reconsidered:
             await self.reconsider_open_work()
         self._left_to_others = {s.id: self._left_to_others[s.id] for s in due if s.id in self._left_to_others}
@@ -125,12 +132,16 @@ class Keeper:
                 able = not subject.call.elsewhere and ctx.catalog.own(tool) and can_read(ctx, watch, tool)
                 return (lambda: dispatch_ready(ctx, subject)) if able else None
             if subject.attempts and subject.state != "running" and can_reconcile(ctx, subject):
-                return lambda: reconcile(ctx, subject.id)
+                return lambda: self._reconcile(subject.id)
             if subject.state != "running" and self._left_to_others.get(subject.id, 0) > ctx.clock():
                 return None
             if subject.attempts and subject.state != "running":
                 self._left_to_others[subject.id] = ctx.clock() + ctx.lease_ms / 1000
         return lambda: self._keep_house(subject.id)
+
+    async def _reconcile(self, action_id: str) -> None:
+        async with self._lookups:
+            await reconcile(self._ctx, action_id)
 
     async def _do(self, subject_id: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
@@ -161,7 +172,8 @@ class Keeper:
             await ctx.store.write(renew)
 
     async def _tidy(self) -> None:
-        await self._checkpoints.sign()
+        if not self._checkpoints.up_to_date:
+            await self._checkpoints.sign()
         await self._ctx.store.purge_erased()
 
 

@@ -23,6 +23,12 @@ class Database(Protocol):
         Raises StoreUnavailable, after which a write may or may not have been committed.
         """
 
+    async def news(self, tenant: str, every_s: float) -> None:
+        """Return once another process may have written since this last returned. News can be lost.
+
+        A database that must be asked is asked every `every_s`.
+        """
+
     async def purge(self) -> bool:
         """Remove the traces that erased values leave in a journal. False if it must be tried again."""
 

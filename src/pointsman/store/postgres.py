@@ -4,18 +4,16 @@ import asyncio
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import psycopg
 from psycopg.sql import SQL
 
-from pointsman.core.errors import PointsmanError, StoreUnavailable
+from pointsman.core.errors import StoreUnavailable
 from pointsman.store import schema
 from pointsman.store.database import Connection, Row, T
 from pointsman.store.postgres_pool import Link, Pool, unavailable
-from pointsman.store.store import Store
 
 Work = Callable[[Connection, int], Any]
 _NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"
@@ -100,6 +98,8 @@ class Postgres:
         self._reads: list[tuple[Work, asyncio.Future[Any]]] = []
         self._readers: set[asyncio.Task[None]] = set()
         self._outdated = ""
+        self._news = asyncio.Event()
+        self._stop_hearing: Callable[[], object] | None = None
 
     async def transact(self, work: Callable[[Connection, int], T], lock: str | None) -> T:
         if self._outdated:
@@ -159,18 +159,12 @@ class Postgres:
                 if not done.done():
                     done.set_exception(failure) if failure else done.set_result(result)
 
-    async def follow(self, store: Store) -> None:
-        """Wake whatever waits when another process writes. News can be lost, so polling must go on too."""
-        news, loop = asyncio.Event(), asyncio.get_running_loop()
-        leave = self._pool.hear(store.tenant, lambda: loop.call_soon_threadsafe(news.set))
-        try:
-            while await news.wait():
-                news.clear()
-                if store.watched:
-                    with suppress(PointsmanError):
-                        await store.read(lambda _: None)
-        finally:
-            leave()
+    async def news(self, tenant: str, every_s: float) -> None:
+        if self._stop_hearing is None:
+            tell = partial(asyncio.get_running_loop().call_soon_threadsafe, self._news.set)
+            self._stop_hearing = self._pool.hear(tenant, tell)
+        await self._news.wait()
+        self._news.clear()
 
     async def hazards(self) -> list[tuple[str, str]]:
         """A code and advice for each way in which this server could lose a commit, or show one."""
@@ -185,6 +179,9 @@ class Postgres:
         return isinstance(error, psycopg.OperationalError | psycopg.InternalError)
 
     async def close(self) -> None:
+        if self._stop_hearing:
+            self._stop_hearing()
+            self._stop_hearing = None
         await asyncio.gather(*self._readers)
         await self._pool.leave()
 

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class Sqlite:
             self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"The store {path} cannot be opened: {error}. Check `store:`.") from None
-        self._configured = False
+        self._configured, self._version = False, -1
 
     def rows(self, statement: str, *parameters: Any) -> list[Row]:
         return self._db.execute(statement, parameters).fetchall()
@@ -77,6 +78,14 @@ class Sqlite:
         finally:
             if db.in_transaction:
                 db.execute("ROLLBACK")
+
+    async def news(self, tenant: str, every_s: float) -> None:
+        """Asking reads shared memory only, and costs far less than a transaction."""
+        known = self._version
+        while self._version == known:
+            await asyncio.sleep(every_s)
+            with suppress(sqlite3.Error):
+                self._version = self.rows("PRAGMA data_version")[0][0]
 
     async def purge(self) -> bool:
         try:

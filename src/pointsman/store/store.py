@@ -57,6 +57,7 @@ class Store:
         self._queue: list[_Write] = []
         self._writer: asyncio.Task[None] | None = None
         self._watchers: list[asyncio.Future[None]] = []
+        self._stirred: asyncio.Future[None] | None = None
 
     @classmethod
     async def open(
@@ -113,6 +114,7 @@ class Store:
             self.governance = tx.governance
         if tx.size > self.size:
             self.size = tx.size
+            self._stir()
             for watcher in self._watchers:
                 if not watcher.done():
                     watcher.set_result(None)
@@ -193,6 +195,7 @@ class Store:
             except _Spoiled as spoiled:
                 batch = [write for write in batch if write is not spoiled.args[0]]
         self._learn(tx)
+        self._stir()
         self._erased |= tx.has_erased
         for hook in tx.after_commit:
             hook()
@@ -211,12 +214,28 @@ class Store:
         """Return once this process has seen more entries than that, or the time is up."""
         if self.size > beyond:
             return
+        if not self._watchers:
+            self._stir()  # so that news is asked for more often
         watcher: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._watchers.append(watcher)
         try:
             await asyncio.wait([watcher], timeout=timeout)
         finally:
             self._watchers.remove(watcher)
+
+    async def changes(self, timeout: float, every_s: float) -> None:
+        """Return once this process or another may have written, or the time is up."""
+        news = asyncio.ensure_future(self.database.news(self.tenant, every_s))
+        self._stirred = asyncio.get_running_loop().create_future()
+        try:
+            await asyncio.wait([news, self._stirred], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._stirred = None
+            news.cancel()
+
+    def _stir(self) -> None:
+        if self._stirred and not self._stirred.done():
+            self._stirred.set_result(None)
 
     @property
     def watched(self) -> bool:

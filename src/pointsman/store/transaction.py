@@ -247,6 +247,12 @@ class Transaction:
     def due(self) -> list[Subject]:
         return self.select("due <= ? ORDER BY due", self.now)
 
+    def next_due(self) -> int | None:
+        rows = self.query(
+            "SELECT due FROM subjects WHERE tenant = ? AND due > ? ORDER BY due LIMIT 1", self.now
+        )
+        return rows[0][0] if rows else None
+
     def open_work(self) -> list[Subject]:
         return self.select("due IS NOT NULL ORDER BY due")
 
