@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pointsman.action import Action, Conflict, Task
+    from pointsman.case import Case
     from pointsman.client import Client
     from pointsman.core.errors import PointsmanError
     from pointsman.doors.adapters.guard import guard
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Action",
+    "Case",
     "Client",
     "Conflict",
     "Gateway",
@@ -30,6 +32,7 @@ __all__ = [
 # Loaded on first use, so that the command line and the verifier start without the engine.
 _HOMES = {
     "Action": "action",
+    "Case": "case",
     "Client": "client",
     "Conflict": "action",
     "Gateway": "gateway",

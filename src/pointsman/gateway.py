@@ -156,8 +156,9 @@ class Gateway:
         """Search the postmortems and lessons of earlier tasks."""
         return await recall(self._open().store, query, limit)
 
-    async def alive(self, agent: str) -> None:
+    async def alive(self, *, agent: str = "agent") -> None:
         """Show that an agent could take over a stalled plan."""
+        check_name(agent, "an agent")
         await self._site.engine.alive(agent)
 
     def _open(self) -> Context:

@@ -71,7 +71,7 @@ def open_postgres(url: str) -> Database:
         from pointsman.store.postgres import Postgres
     except ImportError:
         raise BadInput(
-            "A PostgreSQL store needs the `postgres` extra: install pointsman[postgres]."
+            "A PostgreSQL store needs the `postgres` extra: in a checkout, pip install '.[postgres]'."
         ) from None
     return Postgres(url)
 

@@ -24,7 +24,7 @@ IN_DOCS = {
     "console-review": ("review", DESKTOP, "light", "en"),
     "console-task": ("task", DESKTOP, "dark", "en"),
     "console-overview": ("overview", DESKTOP, "light", "en"),
-    "console-phone": ("inbox", PHONE, "dark", "zh"),
+    "console-review-zh": ("review", DESKTOP, "light", "zh"),
 }
 
 

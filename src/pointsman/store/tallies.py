@@ -5,6 +5,8 @@ from decimal import Decimal
 from pointsman.core.spending import exact_sum
 from pointsman.store.database import Connection
 
+_ONE_CHARGE = "charges WHERE tenant = ? AND bucket = ? AND subject = ?"
+
 
 class Tallies:
     """A bucket's total counts its unsettled charges, and those settled after `since`."""
@@ -29,10 +31,8 @@ class Tallies:
         """Set what one subject has spent."""
         total, since = self._load(bucket)
         where = (self._tenant, bucket, subject)
-        for earlier, was_settled in self._rows(
-            "DELETE FROM charges WHERE tenant = ? AND bucket = ? AND subject = ? RETURNING amount, settled",
-            *where,
-        ):
+        for earlier, was_settled in self._rows(f"SELECT amount, settled FROM {_ONE_CHARGE}", *where):
+            self._rows(f"DELETE FROM {_ONE_CHARGE}", *where)
             if was_settled is None or was_settled > since:
                 total = exact_sum((total, Decimal(earlier).copy_negate()))
         if amount:

@@ -1,0 +1,98 @@
+"""What each release stored opens whole in this one, and work goes on from where it stood."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pointsman import Conflict, Gateway
+from pointsman.store import schema
+from tests.releases.keys import grow_keys
+from tests.support.project import Project
+from tests.support.shop import Shop
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/subjects.json"))
+KEYED = {"order_id": "K1", "amount": 40, "note": "退款 ½", "card": {"number": "4242"}}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def old(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(request.param, tmp_path / "old")
+    (folder / "private").rename(folder / ".pointsman")
+    grow_keys(folder)
+    monkeypatch.setenv("POINTSMAN_HOME", str(folder / "home"))
+    project = Project(folder)
+    project.subjects = json.loads((folder / "subjects.json").read_text("utf-8"))
+    return project
+
+
+def failed(report):
+    return [check["name"] for check in report["checks"] if check["status"] == "failed"]
+
+
+def test_the_first_release_is_among_them():
+    assert RELEASES[0].name == "0.1.0"
+
+
+@pytest.mark.parametrize("proof", ["whole.jsonl", "excerpt.jsonl", "receipt.jsonl"])
+def test_its_proofs_verify_and_an_altered_one_does_not(old, proof):
+    verify = ("verify", proof, "--trust", "trust.json", "--checkpoint", "checkpoint.txt")
+    assert failed(old.json(*verify)) == []
+    path = old.folder / proof
+    path.write_bytes(path.read_bytes().replace(b"succeeded", b"failed"))
+    assert failed(old.json(*verify, status=1))
+
+
+async def test_its_store_verifies_and_its_work_goes_on(old, store_location):
+    if store_location.startswith("postgresql"):
+        old.run("store", "copy", store_location)
+        old.write(old.config.read_text("utf-8").replace(".pointsman/store.db", store_location))
+    assert failed(old.json("verify")) == []
+    ids, shop = {what: subject["id"] for what, subject in old.subjects.items()}, Shop()
+    assert {ids["held"], ids["unknown"]} <= {each["id"] for each in old.json("pending")}
+    old.run("approve", ids["held"], "--yes")
+
+    async with Gateway.open(old.config) as gateway:
+        shop.register(gateway)
+        for what, subject in old.subjects.items():
+            look = gateway.task if subject["id"].startswith("t") else gateway.wait
+            assert what == "held" or (await look(subject["id"], wait=0)).state == subject["state"], what
+        assert (await gateway.wait(ids["held"])).state == "succeeded"
+        again = await gateway.call("refund", KEYED, key="first")
+        assert (again.id, again.replayed, again.result["note"]) == (ids["keyed"], True, KEYED["note"])
+        with pytest.raises(Conflict, match=ids["two reviewers"]):
+            await gateway.call("refund", {"order_id": "M1", "amount": 1})
+        assert (await gateway.call("refund", {"order_id": "N1", "amount": 1000})).code == "budget"
+        (hypothesis,) = (await gateway.case(ids["open task"]).contents())["hypotheses"]
+        assert hypothesis["text"] == "It was charged twice."
+        assert ids["resolved plan"] in json.dumps(await gateway.recall("read the order"))
+    assert [refund["order_id"] for refund in shop.refunds] == ["H1"]
+
+    (old.folder / "new.jsonl").write_bytes(old.run("proof", "--all").stdout.encode())
+    assert (
+        failed(old.json("verify", "new.jsonl", "--trust", "trust.json", "--checkpoint", "checkpoint.txt"))
+        == []
+    )
+
+
+def test_its_backup_is_restored(old):
+    old.write(old.config.read_text("utf-8").replace("store.db", "restored.db"))
+    assert old.json("store", "restore", "backup.db")["verified"]
+    assert old.json("show", old.subjects["keyed"]["id"])["args"]["amount"] == 40
+
+
+def test_the_migrations_that_it_ran_are_unchanged(old):
+    """So a PostgreSQL store, which the same statements made, is also what later steps expect."""
+    tables = "SELECT sql FROM sqlite_master WHERE name NOT LIKE 'pointsman%' AND sql NOT NULL ORDER BY name"
+    with closing(sqlite3.connect(old.folder / ".pointsman/store.db")) as then:
+        ((version,),), made_then = (
+            then.execute("SELECT max(version) FROM pointsman_format"),
+            list(then.execute(tables)),
+        )
+    with closing(sqlite3.connect(":memory:")) as now:
+        for statement in (statement for step in schema.MIGRATIONS[:version] for statement in step):
+            now.execute(statement)
+        assert list(now.execute(tables)) == made_then
