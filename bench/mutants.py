@@ -78,6 +78,8 @@ def faults_in(node, field):
             yield ast.Constant(f"not_{value}")
         case ast.Return(value) if value and getattr(value, "value", True) not in (None, False):
             yield ast.Return(None)
+        case ast.Expr() if "super()" in ast.unparse(node):
+            pass  # code without it has another closure, and cannot be swapped in
         case ast.Expr(ast.Call() | ast.Yield() | ast.YieldFrom()) | ast.AugAssign() | ast.Raise():
             yield ast.Pass()
         case ast.Assign([target]) if not isinstance(target, ast.Name | ast.Tuple):

@@ -298,7 +298,8 @@ class Tasks {
           replay.fail("plans", `${id} is requested after its plan's approval expired.`);
         const { steps, context = {} } = frozen(task).plan;
         const step = steps.find((each) => each.id === call.step);
-        const results = Object.fromEntries(steps.map((each) => [each.id, this.step(task, each.id)?.result]));
+        const resultOf = (done) => (done?.state === "succeeded" ? done.result : undefined);
+        const results = Object.fromEntries(steps.map((each) => [each.id, resultOf(this.step(task, each.id))]));
         compare("args", { ...step.args, ...evaluate(step.bind ?? {}, { steps: results, context }) });
         compare("context", context);
       }

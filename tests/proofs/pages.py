@@ -105,7 +105,9 @@ async def lab_run(grade, votes, fault):
         for tampering in CHOICES["tampering"]["options"]:
             forger = await Forger.of(world)
             if _tamper(forger, tampering, action, grade):
-                found = check(forger.proof(), trust, outside if tampering == "rewrite" else ()).failures()
+                found = check(
+                    forger.whole().proof, trust, outside if tampering == "rewrite" else ()
+                ).failures()
                 failures[tampering] = [_plain(finding) for finding in found]
             else:
                 failures[tampering] = None
@@ -128,11 +130,11 @@ def _tamper(forger, tampering, action, grade):
             return False
         forger.cut(action.values_at + 1)
         vote = Vote(action.review.id, action.review.digest, "olga", "owner", "pass")
-        forger.add(e.Voted(subject=action.id, vote=Key().signed(vote, forger.entries[0].origin)))
+        forger.add(e.Voted(subject=action.id, vote=Key().signed(vote, forger.origin)))
     elif tampering == "send":
         if action.state == "held":
-            forger.add(e.Moved(subject=action.id, state="ready"))
-        forger.dispatch(action.id, grade, len(action.attempts) + 1)
+            forger.move(action.id, "ready")
+        forger.dispatch(action.id, grade)
     elif tampering == "rewrite":
         forger.cut(action.values_at)
     return True

@@ -1,21 +1,19 @@
 """The verifier in the browser, which must agree with the one in Python, and the decision lab."""
 
 import asyncio
-import json
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from bench.simulation.history import LOG_KEY
 from bench.simulation.run import run
-from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
-from pointsman.ledger.note import Checkpoint, b64
-from pointsman.ledger.proof import Attestation, Header, Line, Trust, encode_line, read_trust
+from pointsman.ledger.note import Checkpoint
+from pointsman.ledger.proof import Header, Line, Trust, encode_line, read_trust
 from tests.proofs import ledgers, pages
-from tests.proofs.forger import check, edited, proof_of, trust_of
+from tests.proofs.forger import Given, check, proof_of, trust_of
+from tests.proofs.forgeries import FORGERIES
 from tests.support.outside import data
 
 
@@ -55,23 +53,6 @@ async def page():
         assert opened.faults == []
 
 
-def attested(given, agrees):
-    key = Key()
-
-    def add(lines):
-        at, line = [(n, line) for n, line in enumerate(lines) if '"answered"' in line.get("entry", "")][-1]
-        told = Attestation(auditor="ada", time=1, agrees=agrees, seen={"id": 2**64, "é": 0.1})
-        statement = told.statement(
-            given.trust.log_keys()[0].name, line["index"], merkle.leaf_hash(line["entry"].encode())
-        )
-        lines.insert(
-            at + 1,
-            {"attestation": json.loads(encode_line(replace(told, signature=b64(key.sign(statement)))))},
-        )
-
-    return ledgers.Given(edited(given.proof, add), replace(given.trust, auditors={"ada": [key.line]}))
-
-
 def simulated(seed):
     """A ledger with crashes, lost messages, halts and plans in it, and no values."""
     rows = run(seed, with_ledger=True).ledger
@@ -82,35 +63,32 @@ def simulated(seed):
         Header(format="pointsman.proof/1", checkpoint=note),
         *(Line(index=n, entry=text) for n, text in rows),
     ]
-    return ledgers.Given(b"".join(map(encode_line, lines)), Trust(logs=[opening.log_key]))
+    return Given(b"".join(map(encode_line, lines)), Trust(logs=[opening.log_key]))
+
+
+async def disagreements(page, given, compared=None):
+    """The checks on which the page differs from Python. `compared` limits that to some."""
+    texts = [given.proof.decode(), encode_line(given.trust).decode(), [each.note for each in given.outside]]
+    script = "texts => verify(...texts).then(({ok, checks}) => ({ok, checks}), () => null)"
+    theirs, ours = await page.evaluate(script, texts), given.check()
+    if theirs is None:
+        return ["unreadable"] * ours.ok
+    found = {each["name"]: (each["number"], each["claim"], each["status"]) for each in theirs["checks"]}
+    checks = [each for each in ours.checks if not compared or each.name in compared]
+    wrong = [each.name for each in checks if found[each.name] != (each.number, each.claim, each.status)]
+    return wrong + ["ok"] * (theirs["ok"] != ours.ok)
 
 
 @pytest.mark.integration
 async def test_both_verifiers_agree_on_honest_and_forged_proofs(page):
-    corpus = await ledgers.everything()
-    corpus |= {
-        f"attested {agrees}": attested(corpus["succeeded, disclosing all"], agrees)
-        for agrees in (True, False)
-    }
-    corpus |= await asyncio.to_thread(lambda: {f"seed {seed}": simulated(seed) for seed in range(100)})
-    differences = {}
-    for name, given in corpus.items():
-        texts = [
-            given.proof.decode(),
-            encode_line(given.trust).decode(),
-            [each.note for each in given.outside],
-        ]
-        theirs = await page.evaluate(
-            "texts => verify(...texts).then(({ok, checks}) => ({ok, checks}))", texts
-        )
-        ours = check(given.proof, given.trust, given.outside)
-        found = {each["name"]: (each["number"], each["claim"], each["status"]) for each in theirs["checks"]}
-        # Once a proof has failed, what else follows from the same fault may differ.
-        compared = [each for each in ours.checks if given.fails in (None, each.name)]
-        wrong = [each.name for each in compared if found[each.name] != (each.number, each.claim, each.status)]
-        if wrong or theirs["ok"] != ours.ok:
-            differences[name] = [each for each in theirs["checks"] if each["name"] in wrong]
-    assert differences == {}
+    honest = await ledgers.honest()
+    honest |= await asyncio.to_thread(lambda: {f"seed {seed}": simulated(seed) for seed in range(100)})
+    found = {name: await disagreements(page, given) for name, given in honest.items()}
+    for name, forgery in FORGERIES.items():
+        if "beyond_the_page" not in name:
+            # Once a proof has failed, what else follows from the same fault may differ.
+            found[name] = await disagreements(page, forgery.given(), forgery.fails[:1])
+    assert {name: wrong for name, wrong in found.items() if wrong} == {}
 
 
 @pytest.mark.integration

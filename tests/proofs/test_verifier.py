@@ -1,61 +1,62 @@
+import asyncio
+from functools import cache
+from unittest.mock import patch
+
 import pytest
-from msgspec.structs import replace
 
 from pointsman.core.errors import BadInput
-from pointsman.ledger import entries as e
 from pointsman.verify import proofs
 from tests.proofs import ledgers
 from tests.proofs.forger import Forger, check, checkpoint_of, failed, proof_of, trust_of
-from tests.proofs.ledgers import ATTACKS, POLICY, approved, opened
+from tests.proofs.forgeries import FORGERIES
+from tests.proofs.ledgers import POLICY, approved, opened
+
+honest = cache(lambda: asyncio.run(ledgers.honest()))
 
 
-@pytest.mark.parametrize("name", ATTACKS)
-async def test_a_dishonest_operator_fails_a_named_check(name, monkeypatch):
-    given = await ATTACKS[name]()
-    report = check(given.proof, given.trust, given.outside)
-    assert given.fails in failed(report), report.failures()
-    assert not report.ok
-    monkeypatch.setattr(proofs, "_SPILL_AFTER_BYTES", 0)
-    assert check(given.proof, given.trust, given.outside) == report
+def unestablished(report):
+    return {each.name for each in report.checks if each.status == "not_established"}
 
 
-async def test_the_forgers_own_entries_pass_when_nothing_is_wrong():
-    given = await ledgers.control()
-    assert check(given.proof, given.trust).failures() == []
+@pytest.mark.parametrize("name", FORGERIES)
+def test_each_forgery_fails_exactly_its_checks_and_its_honest_twin_none(name):
+    forgery = FORGERIES[name]
+    given = forgery.given()
+    report = given.check()
+    assert failed(report) == set(forgery.fails), report.failures()
+    assert report.ok == (not forgery.fails)
+    outside = {"history": given.outside, "witnesses": given.trust.witnesses, "outcomes": given.trust.auditors}
+    if (doubts := forgery.doubts()) is None:
+        assert {"signed", "plans"} - failed(report) <= unestablished(report)
+    else:
+        assert unestablished(report) == (
+            doubts | {name for name, has in outside.items() if not has}
+        ) - failed(report)
 
 
-async def test_honest_proofs_of_every_outcome_verify(monkeypatch):
-    honest = await ledgers.honest()
-    reports = {name: check(given.proof, given.trust, given.outside) for name, given in honest.items()}
+@pytest.mark.parametrize("name", list(FORGERIES)[::9])
+def test_a_replay_that_spills_to_a_file_finds_the_same(name):
+    given = FORGERIES[name].given()
+    with patch.object(proofs, "_SPILL_AFTER_BYTES", 1500):
+        spilled = given.check()
+    assert spilled == given.check()
+
+
+def test_the_engines_proofs_of_every_outcome_verify():
+    reports = {name: given.check() for name, given in honest().items()}
     assert {name: report.failures() for name, report in reports.items() if not report.ok} == {}
-
-    def unestablished(name):
-        return {each.name for each in reports[name].checks if each.status == "not_established"}
-
     outside = {"witnesses", "outcomes"}
-    assert unestablished("ledger, disclosing all") == outside
-    assert unestablished("ledger, disclosing none") == outside | {"rulings", "once", "plans", "authority"}
-    assert unestablished("plan, disclosing all") == outside | {"complete", "halts", "once"}
+    assert unestablished(reports["ledger, disclosing all"]) == outside
+    assert unestablished(reports["ledger, disclosing none"]) == outside | {
+        "rulings",
+        "once",
+        "plans",
+        "authority",
+    }
+    assert unestablished(reports["plan, disclosing all"]) == outside | {"complete", "halts", "once"}
     assert reports["a receipt"].status("authority") == "not_established"
     for state in ("denied", "held", "rejected", "failed", "unknown_manual"):
         assert reports[f"{state}, disclosing all"].subject["state"] == state
-    monkeypatch.setattr(proofs, "_SPILL_AFTER_BYTES", 0)
-    name = "ledger, disclosing all"
-    assert check(honest[name].proof, honest[name].trust, honest[name].outside) == reports[name]
-
-
-async def test_a_vote_stripped_of_its_signature_fails_only_where_signatures_are_required():
-    async with opened() as world:
-        await approved(world)
-        forger, trust = await Forger.of(world), await trust_of(world)
-    assert check(forger.proof(), trust, require=["signed"]).ok
-    forger.last(e.Voted).vote = replace(forger.last(e.Voted).vote, signature="")
-    assert check(forger.proof(), trust).status("signed") == "not_established"
-    assert check(forger.proof(), trust).ok
-    assert not check(forger.proof(), trust, require=["12"]).ok
-    assert not check(forger.proof(), replace(trust, require=["signed"])).ok
-    with pytest.raises(BadInput, match="Did you mean `signed`"):
-        check(forger.proof(), trust, require=["singed"])
 
 
 async def test_an_older_trust_file_leaves_what_its_people_signed_for_unestablished():

@@ -1,0 +1,155 @@
+"""Check 18: steps and undos."""
+
+from pointsman.ledger import entries as e
+from tests.proofs.forger import HOUR, Forger
+from tests.proofs.forgeries import EXCERPT, finds
+
+PAY, CLOSE, CANCEL = {"order": "A1", "amount": 10}, {"ticket": "T7", "refund": "R1"}, {"refund": "R1"}
+UNDO = {"tool": "cancel", "args": {"refund": "result.id"}}
+PLAN = {
+    "steps": [
+        {"id": "pay", "tool": "refund", "args": PAY, "undo": UNDO},
+        {"id": "close", "tool": "close", "args": {"ticket": "T7"}, "bind": {"refund": "steps.pay.id"}},
+    ],
+    "expect": [{"tool": "get_order", "that": "true"}],
+}
+WITHHELD = "plans? authority?"
+
+
+def approved(forger=None, **plan):
+    forger = forger or Forger.begin()
+    return forger, forger.pass_stop(forger.submit(forger.open_task(), plan=PLAN | plan))
+
+
+def pay(forger, task, args=PAY, **options):
+    return forger.run(args=args, **forger.as_step(task, "pay") | options)
+
+
+def close(forger, task, args=CLOSE, **options):
+    return forger.run(name="close", args=args, **forger.as_step(task, "close") | options)
+
+
+def cancel(forger, task, original, args=CANCEL, **options):
+    return forger.run(name="cancel", args=args, undoes=original, **forger.as_step(task, "pay") | options)
+
+
+@finds("", CLOSE)
+@finds("plans", CLOSE | {"ticket": "T8"})
+@finds("plans", CLOSE | {"refund": "R2"})
+@finds("plans", CLOSE | {"more": 1})
+@finds("plans", CLOSE, context={"a": 1})
+@finds("plans", CLOSE, plan="")
+@finds("authority", CLOSE, agent="another")
+@finds(WITHHELD, CLOSE | {"ticket": "[secret]"})
+@finds(WITHHELD, CLOSE, withheld="plan")
+@finds(WITHHELD, CLOSE, withheld="result")
+@finds(f"{WITHHELD} rulings?", CLOSE, withheld="args")
+def a_steps_call(args, withheld=None, **call):
+    forger, task = approved()
+    pay(forger, task)
+    close(forger, task, args, **call)
+    return forger.withholding(withheld) if withheld else forger
+
+
+@finds("", {"a": 1})
+@finds("plans", {"a": 2})
+@finds("plans", None)
+@finds(WITHHELD, {"a": 1}, planned={"a": "[secret]"})
+def a_steps_context(context, planned=None):
+    forger, task = approved(context=planned or {"a": 1})
+    pay(forger, task, context=context)
+    return forger
+
+
+@finds("")
+def a_step_that_people_reviewed_with_other_arguments():
+    forger, task = approved()
+    pay(forger, task, PAY | {"amount": 500}, grade="medium")
+    return forger
+
+
+@finds("plans", None)
+@finds("plans", "refused")
+def a_step_bound_to_no_result_is_beyond_the_page(outcome):
+    forger, task = approved()
+    if outcome:
+        pay(forger, task, outcome=outcome)
+    close(forger, task)
+    return forger
+
+
+@finds(f"{WITHHELD} {EXCERPT}")
+def a_step_bound_to_a_step_that_is_not_shown():
+    forger, task = approved()
+    paid = pay(forger, task)
+    return forger.excerpt(close(forger, task), [paid])
+
+
+@finds("once")
+def a_step_taken_twice():
+    forger, task = approved()
+    pay(forger, task)
+    pay(forger, task)
+    return forger
+
+
+@finds("", "agent", HOUR - 1)
+@finds("plans", "agent", HOUR)
+@finds("", "gateway", HOUR)
+def a_step_that_is_requested_late(drive, later):
+    forger, task = approved(drive=drive)
+    forger.now += later
+    pay(forger, task)
+    return forger
+
+
+@finds("", True)
+@finds("plans", False)
+def a_tool_that_is_only_for_plans(planned):
+    forger, task = approved(Forger.begin({"plan": {"recheck": True}}))
+    pay(forger, task) if planned else forger.run()
+    return forger
+
+
+@finds("")
+@finds("plans", args={"refund": "R2"})
+@finds("plans", plan="")
+@finds("plans", outcome="lost")
+@finds("plans", original="a2-abcd")
+@finds("plans", original="another")
+@finds(WITHHELD, withheld="result")
+@finds("plans authority?", plan="", withheld="plan")
+def a_plans_undo(outcome="ok", original=None, withheld=None, **call):
+    forger, task = approved()
+    originals = {None: pay(forger, task, outcome=outcome), "another": forger.run()}
+    forger.progress(task, "undoing")
+    cancel(forger, task, originals.get(original, original), **call)
+    return forger.withholding(withheld) if withheld else forger
+
+
+@finds("", 1)
+@finds("once", 2)
+@finds("once plans", 2, recorded=True)
+def an_ordered_undo(times, recorded=False):
+    forger = Forger.begin()
+    original = forger.run()
+    for _ in range(times):
+        undo = forger.run(500, grade="medium", undoes=original, ordered_by="olga")
+        if recorded:
+            forger.add(e.Undone(subject=original, state="succeeded", by=undo))
+            recorded = False
+    return forger
+
+
+@finds("", "ok", True)
+@finds("plans", "lost", True)
+@finds("plans", "ok", False)
+@finds("plans", None, True)
+def what_an_action_is_undone_by(outcome, is_its_undo):
+    forger = Forger.begin()
+    original, other = forger.run(), forger.run()
+    undo = outcome and forger.run(
+        500, grade="medium", undoes=original if is_its_undo else other, outcome=outcome
+    )
+    forger.add(e.Undone(subject=original, state="succeeded", by=undo or "a2-abcd"))
+    return forger
