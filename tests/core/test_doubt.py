@@ -12,7 +12,7 @@ from tests.core.makers import action, attempt
 NOTHING = Variables({})
 LOOKUP = {"lookup": Lookup(tool="find", found="result.found")}
 BOUND = LOOKUP | {"settles_within": "1s"}  # so absence is proof from 1,100 on
-KEYED = {"key_arg": "key", "key_lifetime": "1m", "timeout": "10s"}
+KEYED = {"key_arg": "key", "key_lifetime": "1m", "own_timeout": "10s"}
 PENDING, FAILS = {"pending_when": "result.pending"}, {"failed_when": "result.failed"}
 
 

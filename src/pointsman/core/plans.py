@@ -9,12 +9,12 @@ from pointsman.core.actions import Frozen
 from pointsman.core.errors import Mistake, Path
 from pointsman.core.expressions import Source, expression, sources_in
 from pointsman.core.limits import LIMITS
-from pointsman.core.spec import Check, Duration, Name, Ruling, Section, ToolUse, about
+from pointsman.core.spec import STEP_ID, Check, Duration, Name, Ruling, Section, ToolUse, about
 from pointsman.core.text import suggestion
 from pointsman.core.tools import ToolName
 from pointsman.core.validation import check_expressions
 
-StepId = Annotated[str, Meta(pattern=r"^\w[\w-]*$", max_length=64)]
+StepId = Annotated[str, Meta(pattern=STEP_ID, max_length=64)]
 
 
 class Step(Section, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import inspect
 
 from pointsman.core.errors import Mistake, Path
-from pointsman.core.spec import NAME
+from pointsman.core.spec import NAME, STEP_ID
 from pointsman.core.text import DURATION, shorten, suggestion, visible
 
 T = TypeVar("T")
@@ -15,6 +15,7 @@ T = TypeVar("T")
 _PATTERNS = {
     DURATION: "a duration with its unit, like 500ms, 30s, 10m, 1h or 7d",
     NAME: "a name of letters, digits and . @ + - _",
+    STEP_ID: "a name of letters, digits, - and _",
 }
 _KINDS: list[tuple[type[inspect.Type], tuple[type, ...], str]] = [
     (inspect.StructType, (dict,), "a mapping"),
@@ -97,7 +98,7 @@ def _words(shape: inspect.Type) -> str:
     if isinstance(shape, inspect.LiteralType):
         return "one of " + ", ".join(map(str, shape.values))
     if isinstance(shape, inspect.StrType) and shape.pattern:
-        return _PATTERNS.get(shape.pattern, "a name of letters, digits, - and _")
+        return _PATTERNS.get(shape.pattern, f"text that matches {shape.pattern}")
     return next((words for kind, _, words in _KINDS if isinstance(shape, kind)), "")
 
 

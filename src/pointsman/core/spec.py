@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from pointsman.core.expressions import Source
 from pointsman.core.text import DURATION
@@ -13,6 +13,7 @@ STRICTNESS: dict[Ruling, int] = {"allow": 0, "gentle": 1, "medium": 2, "steep": 
 
 Duration = Annotated[str, Meta(pattern=DURATION)]
 NAME = r"^\w[\w.@+-]*$"
+STEP_ID = r"^\w[\w-]*$"
 Name = Annotated[str, Meta(pattern=NAME, max_length=64)]
 Tools = Annotated[
     str | Annotated[list[str], Meta(min_length=1)], Meta(description="A name, a glob or a list of them.")
@@ -68,7 +69,9 @@ class Contract(Section, frozen=True, kw_only=True):
         str | None, about("The argument in which the upstream gets the signed passport.")
     ] = None
     idempotent: Annotated[bool, about("Running it twice does what running it once does.")] = False
-    timeout: Duration = "30s"
+    own_timeout: Annotated[
+        Duration | None, about("Default: 30s; a read that passes straight through has none.")
+    ] = field(default=None, name="timeout")
     failed_when: Annotated[Source | None, about("True for a reply that proves there was no effect.")] = None
     pending_when: Annotated[Source | None, about("True for a result that is accepted, not finished.")] = None
     lookup: Annotated[Lookup | None, about("A read that finds out whether the effect happened.")] = None
@@ -80,6 +83,10 @@ class Contract(Section, frozen=True, kw_only=True):
     disclose: Annotated[list[str], about("Arguments written in clear in the ledger.")] = []
     secrets: Annotated[list[str], about("Fields, at any depth, that are masked everywhere.")] = []
     keep_values: Annotated[bool, about("False erases arguments and result once settled.")] = True
+
+    @property
+    def timeout(self) -> str:
+        return self.own_timeout or "30s"
 
     @property
     def filled(self) -> tuple[str, ...]:
