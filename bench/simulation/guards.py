@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from pointsman.core import authority, doubt, reviews, spending
-from pointsman.engine import budgets, dispatch, recognition, reconcile, undo
+from pointsman.engine import authorising, budgets, dispatch, recognition, reconcile, undo
 from pointsman.ledger import fold
 
 
@@ -117,9 +117,11 @@ GUARDS = {
             '"review": replace(entry.review, votes=action.review.votes) if entry.edited_by else entry.review',
         )
     ],
-    "the watched value at dispatch": [Rewrite(dispatch.authorise, "action, watch)", "action)")],
+    "the watched value at dispatch": [Rewrite(authorising.authorise, "action, watch)", "action)")],
     "budgets": [_gone(budgets.enforced)],
-    "budgets again at dispatch": [Rewrite(dispatch.authorise, "overspent and budgets.enforced(tx)", "False")],
+    "budgets again at dispatch": [
+        Rewrite(authorising.authorise, "overspent and budgets.enforced(tx)", "False")
+    ],
     "an unknown outcome keeps its share of a budget": [
         Rewrite(spending.spent_by, '== "failed"', 'in ("failed", "in_doubt", "unknown_manual")')
     ],

@@ -7,24 +7,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from pointsman.core.actions import ActionRecord, Charge, Outcome, Passport
-from pointsman.core.authority import Lack, lack_of_authority
+from pointsman.core.actions import ActionRecord, Outcome
 from pointsman.core.doubt import outcome_of, state_after
 from pointsman.core.errors import NotFound, PointsmanError, Refused, StoreUnavailable
 from pointsman.core.expressions import ExpressionError
-from pointsman.core.limits import LIMITS
-from pointsman.core.spec import Ruling
 from pointsman.core.text import millis
 from pointsman.core.tools import Reply
-from pointsman.engine import budgets
-from pointsman.engine.catalog import Listed, changed_words
+from pointsman.engine.authorising import Authorised, authorise, passport_for
+from pointsman.engine.catalog import Listed
 from pointsman.engine.context import Context, complain
-from pointsman.engine.drafts import Draft, decide, recorded_draft
+from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.results import seal_reply
-from pointsman.engine.revision import reconsider
 from pointsman.engine.sending import Sending
-from pointsman.engine.settling import attend_at, contract_of, move, record
+from pointsman.engine.settling import attend_at, contract_of, record
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Needs, Transaction
 
@@ -39,12 +35,6 @@ _REASONS: dict[Outcome, str] = {
 }
 
 
-def obstacle(tx: Transaction, action: ActionRecord, listed: Listed, ruling: Ruling) -> Lack | None:
-    if listed.digest != action.call.definition:
-        return Lack("tool_changed", changed_words(listed.name))
-    return lack_of_authority(action, ruling, tx.governance, tx.now, tx.task_named(action.call.task))
-
-
 class Caller(Struct, frozen=True, gc=False):
     """What an attempt carries on from a caller that is still there."""
 
@@ -54,13 +44,6 @@ class Caller(Struct, frozen=True, gc=False):
 
 
 _NOBODY = Caller()
-
-
-class Authorised(Struct, frozen=True, gc=False):
-    action: ActionRecord
-    draft: Draft
-    ruling: Ruling
-    charges: tuple[Charge, ...]
 
 
 class Flight:
@@ -245,45 +228,6 @@ def note_own_silence(ctx: Context, tx: Transaction, action: ActionRecord) -> Act
         if attempt.sender == ctx.sender and attempt.ended is None and not under_way:
             action = record_answer(tx, action, number, "lost" if name in ctx.abandoned else "unsent", True)
     return action
-
-
-def passport_for(
-    tx: Transaction, action: ActionRecord, ruling: Ruling, charges: tuple[Charge, ...]
-) -> Passport:
-    call = action.call
-    return Passport(
-        tenant=tx.tenant,
-        agent=call.agent,
-        tool=str(call.tool),
-        resource=call.resource,
-        args=call.args,
-        context=call.context,
-        policy=tx.governance.policy.digest,
-        ruling=ruling,
-        plan=call.plan,
-        approval=action.review.digest if action.review else "",
-        governed=tx.governance.at,
-        budget=charges,
-        uses=1,
-        expires=tx.now + LIMITS.passport_ms,
-        nonce=tx.random(12).hex(),
-    )
-
-
-def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any) -> Authorised | None:
-    """Check again all that a ready action's authority rests on. None once it is recorded why it has none."""
-    if (action := reconsider(tx, action, watch)).state != "ready":
-        return None
-    draft = recorded_draft(tx, action)
-    ruling = decide(tx, draft).ruling
-    charges, overspent = budgets.charges_for(tx, draft)
-    if lack := obstacle(tx, action, listed, ruling):
-        move(tx, action, "denied", lack.reason, "denied" if lack.code == "unapproved" else lack.code)
-    elif overspent and budgets.enforced(tx):
-        move(tx, action, "denied", overspent, "budget")
-    else:
-        return Authorised(action, draft, ruling, charges)
-    return None
 
 
 async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:

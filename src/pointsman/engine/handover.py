@@ -11,8 +11,8 @@ from pointsman.core.errors import Refused
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.tools import Reply, ToolName
 from pointsman.engine import calls
+from pointsman.engine.authorising import Authorised, authorise, passport_for
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Authorised, authorise, passport_for
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.requests import Answer, check_name

@@ -12,9 +12,10 @@ from pointsman.core.policy import Decision, strictest
 from pointsman.core.sealed import seal
 from pointsman.core.spec import Contract, Ruling
 from pointsman.engine import budgets, recognition
+from pointsman.engine.authorising import Authorised, obstacle
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Authorised, Caller, Flight, obstacle
+from pointsman.engine.dispatch import Caller, Flight
 from pointsman.engine.drafts import Draft, decide, describe, new_review
 from pointsman.engine.halts import count_towards_halt
 from pointsman.engine.plans.coverage import Cover, find_cover

@@ -10,8 +10,9 @@ from pointsman.core.expressions import ExpressionError
 from pointsman.core.spec import Contract
 from pointsman.core.text import millis
 from pointsman.core.tools import Reply
+from pointsman.engine.authorising import Authorised, obstacle
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Authorised, Flight, note_own_silence, obstacle, record_answer
+from pointsman.engine.dispatch import Flight, note_own_silence, record_answer
 from pointsman.engine.drafts import Draft, decide, recorded_draft
 from pointsman.engine.halts import count_towards_halt
 from pointsman.engine.reading import can_read, read_watch, use

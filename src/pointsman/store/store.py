@@ -1,7 +1,6 @@
 """A tenant's store. Writes that arrive together share one commit."""
 
 import asyncio
-import io
 import os
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,8 @@ from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
 from pointsman.store.database import Connection, Database, T
 from pointsman.store.schema import migrate
-from pointsman.store.transaction import Keyed, Needs, Random, Transaction
+from pointsman.store.secrets import Keyed, Random, random_in_blocks
+from pointsman.store.transaction import Needs, Transaction
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
@@ -32,22 +32,8 @@ class _Spoiled(Exception):
     """A write failed after it had changed something, so its batch must run again without it."""
 
 
-def _in_blocks(source: Random) -> Random:
-    """One system call serves many small draws. A block lives only as long as its transaction."""
-    block = io.BytesIO()
-
-    def draw(count: int) -> bytes:
-        nonlocal block
-        if len(drawn := block.read(count)) < count:
-            block = io.BytesIO(source(max(count, 512)))
-            drawn = block.read(count)
-        return drawn
-
-    return draw
-
-
 class Store:
-    def __init__(self, database: Database, tenant: str, secret: bytes, random: Random) -> None:
+    def __init__(self, database: Database, tenant: str, secret: bytes, random: Random | None) -> None:
         self.database, self.tenant, self._random = database, tenant, random
         self.keyed = Keyed(secret).digest
         self.governance = Governance()  # as of the latest transaction
@@ -65,7 +51,7 @@ class Store:
         database: Database,
         new_signer: Callable[[], Signer] | None,
         tenant: str = DEFAULT_TENANT,
-        random: Random = os.urandom,
+        random: Random | None = None,
     ) -> "Store":
         """`new_signer` gives the log's key if the tenant must be made; without it the tenant must exist."""
 
@@ -78,9 +64,10 @@ class Store:
                 return secret
             if new_signer is None:
                 raise NotFound(f"The store has no tenant `{tenant}`.")
-            secret, origin = random(32).hex(), f"pointsman/{random(8).hex()}"
+            draw = random or os.urandom
+            secret, origin = draw(32).hex(), f"pointsman/{draw(8).hex()}"
             connection.rows("INSERT INTO tenants VALUES (?, ?)", tenant, secret)
-            tx = Transaction(connection, now, tenant, Keyed(b"").digest, Governance(), random)
+            tx = Transaction(connection, now, tenant, Keyed(b"").digest, Governance(), draw)
             tx.append(
                 Opened(tenant=tenant, origin=origin, log_key=str(VerifierKey(origin, new_signer().public)))
             )
@@ -98,7 +85,7 @@ class Store:
         governance, size = self.governance, self.size
 
         def begin(connection: Connection, now: int) -> Transaction:
-            random = _in_blocks(os.urandom) if self._random is os.urandom else self._random
+            random = self._random or random_in_blocks()
             tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size)
             if tx.size < size:  # a forgotten intent could be sent again
                 raise LedgerFault(

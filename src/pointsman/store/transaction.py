@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from hashlib import blake2b
 from typing import Any, cast
 
 import msgspec
@@ -20,10 +19,10 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
 from pointsman.store.database import Connection, Row
+from pointsman.store.secrets import Random
 from pointsman.store.tallies import Tallies
 
 Values = dict[str, Sealed]
-Random = Callable[[int], bytes]
 
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 _VALUES = msgspec.json.Decoder(Values)
@@ -45,18 +44,6 @@ class Needs(Struct, frozen=True, gc=False):
 
     subject: str = ""
     key: str = ""
-
-
-class Keyed:
-    """A digest that only one tenant's store can compute, so that guessing a key's value is no use."""
-
-    def __init__(self, secret: bytes) -> None:
-        self._keyed = blake2b(key=secret, digest_size=16)
-
-    def digest(self, *parts: Any) -> str:
-        hashed = self._keyed.copy()
-        hashed.update(canonical(list(parts)))
-        return hashed.hexdigest()
 
 
 class Transaction:

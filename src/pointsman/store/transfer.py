@@ -11,8 +11,9 @@ from pointsman.core.governance import EVERYTHING, Governance
 from pointsman.ledger.entries import Halted
 from pointsman.store.database import Connection, Database
 from pointsman.store.schema import MIGRATIONS, format_of, migrate
+from pointsman.store.secrets import Keyed
 from pointsman.store.sqlite import Sqlite
-from pointsman.store.transaction import Keyed, Transaction
+from pointsman.store.transaction import Transaction
 
 RESTORE = "restore"  # who halts a store that has gone back in time
 # Of the format; an index that is rebuilt on demand; sign-ins, which a restore must not bring back.
