@@ -27,7 +27,11 @@ def lab(tmp_path):
     (tmp_path / "inputs/labels.txt").write_text("truth")
 
     def make(code, **settings):
-        spec = {"inputs": "inputs", "commands": {"go": ["python3", "-c", code]}, "time": "100s"} | settings
+        spec = {
+            "inputs": "inputs",
+            "commands": {"go": ["python3", "-c", code]},
+            "time_limit": "100s",
+        } | settings
         return Lab(msgspec.convert(spec, SandboxSpec), tmp_path)
 
     return make
@@ -71,7 +75,7 @@ FORKS = "import subprocess; [subprocess.Popen(['sleep', '100']) for _ in range(1
 @pytest.mark.parametrize(
     ("code", "limit", "words"),
     [
-        ("import time; time.sleep(0.5)", {"time": "200ms"}, "limit of 0.2s"),
+        ("import time; time.sleep(0.5)", {"time_limit": "200ms"}, "limit of 0.2s"),
         ("bytearray(200 << 20)", {"memory_mib": 100}, "MemoryError"),
         (FORKS, {"processes": 4}, "temporarily unavailable"),
         ("print('x' * (2 << 20))", {"output_mib": 1}, "1 MiB of output"),

@@ -67,18 +67,18 @@ async def test_a_tenant_that_waits_for_its_lock_holds_no_other_up(open_store, st
 
 async def test_a_write_wakes_another_process_that_does_not_poll(open_store, store_location):
     writer, deaf, hearing = [await open_store(process=name) for name in ("writer", "deaf", "hearing")]
-    following = asyncio.create_task(hearing.database.follow(hearing))
     for _ in range(2):
+        woken = asyncio.create_task(hearing.changes(600, 600))
+        asleep = asyncio.create_task(deaf.grows(deaf.size, 600))
         await until(
             lambda: sql(store_location, f"SELECT 1 {OURS} AND query LIKE 'LISTEN%' AND state = 'idle'")
         )
-        woken, asleep = (asyncio.create_task(each.grows(each.size, 600)) for each in (hearing, deaf))
+        assert not woken.done()
         await append(writer)
         await woken
-        assert hearing.size == writer.size and not asleep.done()
+        assert not asleep.done()
         asleep.cancel()
         sql(store_location, f"SELECT pg_terminate_backend(pid, 60000) {OURS}")  # it must listen again
-    following.cancel()
 
 
 async def test_reads_that_share_a_snapshot_keep_their_own_results_and_errors(open_store):

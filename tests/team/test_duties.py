@@ -27,7 +27,7 @@ PLAN = {"title": "Pay", "steps": [{"id": "pay", "tool": "refund", "args": {"orde
 def team(tmp_path_factory):
     server = Server(
         tmp_path_factory.mktemp("team"),
-        f"wait: 4s\nteam: {{retired: [diagnose@1.0.0]}}\n{AGENT_ROLES}{STAGES}",
+        f"wait: 4s\nteam: {{retired_skills: [diagnose@1.0.0]}}\n{AGENT_ROLES}{STAGES}",
     )
     server.tokens = {name: server.token(name, "--for", "olga") for name in (*ROLES, "outsider")}
     with server.serving():
@@ -65,7 +65,7 @@ async def test_the_server_gives_a_role_only_its_skills_tools_and_reads(team, rol
             lambda: rest.passport("refund"),
             lambda: rest.plan(PLAN),
         ):
-            with pytest.raises(PointsmanError, match=r"no tool|the planner submits"):
+            with pytest.raises(PointsmanError, match=r"no tool|through its own tools"):
                 attempt()
     assert team.paid(role) == []
 
@@ -223,8 +223,8 @@ async def test_a_files_name_cannot_leave_the_workspace(world, tmp_path):
 @pytest.mark.parametrize("store_location", ["sqlite"], indirect=True)
 async def test_artifacts_go_to_minio_under_teamharnesss_id(world, tmp_path):
     with minio(tmp_path, "agentteams-storage") as (s3, endpoint):
-        evidence = json.dumps(KEYS | {"endpoint": endpoint, "region": "us-east-1"})
-        settings = f"evidence: {evidence}\nteam: {{workspace: 's3://agentteams-storage/teams/ops/shared'}}"
+        place = {"bucket": "agentteams-storage", "prefix": "teams/ops/shared", "endpoint": endpoint}
+        settings = f"team: {json.dumps({'s3': place | KEYS | {'region': 'us-east-1'}})}"
         use, task = await opened(world, settings, project_id="p-1", task_id="task-7")
         await use("lead", "team_request_review", task=task, files={"report.md": "text"})
         await world.approve(task)

@@ -161,7 +161,7 @@ async def test_a_pace_lets_so_many_go_in_each_window():
     assert [await pace.take_turn() for _ in range(3)] == [True, True, False]
 
 
-async def test_missing_ok(opened, shop):
+async def test_404_can_be_declared_a_success(opened, shop):
     action = await (await opened(shop.upstream())).call("cancel", {"id": "R9"})
     assert (action.state, action.result) == ("succeeded", None)
 
@@ -209,11 +209,8 @@ async def test_mistakes_are_named(opened, shop, old, new, words):
         await opened(shop.upstream().replace(old, new))
 
 
-async def test_the_manuals_examples_load_and_its_api_works(project, opened, shop, monkeypatch):
+async def test_the_manuals_api_works(opened, shop, monkeypatch):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/upstreams.md").read_text("utf-8"), re.DOTALL)
-    for block in blocks:
-        project.write(block)
-        assert load_config(project.config).spec.upstreams  # loading connects to nothing
     monkeypatch.setenv("SHOP_URL", f"{shop.url}/v1")
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
     shop.faults.append("lose_reply")

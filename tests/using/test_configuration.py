@@ -1,10 +1,12 @@
 """The file as people write it, and what `check` says of it."""
 
 import json
+from types import SimpleNamespace
 
 import jsonschema_rs
 import pytest
 
+from pointsman.config import programs
 from pointsman.config.load import load_config
 
 RULES = """\
@@ -63,6 +65,8 @@ def rule(when):
         ("rules:\n  - {tool: pay\xa0, then: deny}", 2, "no-break"),  # it would never match
         ("```yaml\ndefault: allow\n```", 1, "Remove the ```"),
         ("tests: &a [*a]", 1, "contains itself"),
+        ("notify:\n  - {on: [held]}", 2, "give one of `webhook`, `slack` and `command`"),
+        ("team:\n  folder: a\n  s3: {bucket: b}", 3, "not both"),
     ],
 )
 def test_a_mistake_is_one_message_with_its_line_and_nothing_is_made(cli, text, line, cause):
@@ -112,6 +116,26 @@ def test_a_server_gets_its_arguments_as_they_were_typed(cli, monkeypatch):
     upstream = load_config(cli.config).upstream("a")
     assert upstream.command == ["x", "1.10", "007", "null", "80", "${PORT}"]
     assert upstream.env == {"V": "3.10", "D": "True"}
+
+
+def test_a_sandbox_a_notifier_and_a_token_get_their_words_as_they_were_typed(cli):
+    cli.write("""
+upstreams: {lab: {sandbox: {inputs: in, commands: {go: [train, --rate, 1e-3, --model, 1.10]}}}}
+notify: [{command: [page, 007]}]
+keys: {log: {pkcs11: {module: m, token: t, label: l, pin: 0012}}}
+""")
+    spec = load_config(cli.config).spec
+    assert spec.upstreams["lab"].sandbox.commands["go"] == ["train", "--rate", "1e-3", "--model", "1.10"]
+    assert (spec.notify[0].command, spec.keys.log.pkcs11.pin) == (["page", "007"], "0012")
+
+
+def test_a_program_is_found_on_windows_as_a_shell_would_find_it(tmp_path, monkeypatch):
+    for name in ("node/npx", "node/npx.cmd", "server.exe"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.setattr(programs, "sys", SimpleNamespace(platform="win32"))
+    found = [programs.find_program(name, tmp_path, "none;node") for name in ("npx", "./server", "server")]
+    assert found == [str(tmp_path / "node/npx.cmd"), str(tmp_path / "server.exe"), "server"]
 
 
 async def test_a_deadline_meant_as_never_works(office, cli):

@@ -9,11 +9,13 @@ from pointsman.core.errors import Mistake
 from pointsman.core.spec import Name, Section, about
 
 Text = str | int | float | bool  # YAML reads `8080` and `true` as values
+Property = Annotated[str, Meta(pattern=r"^[\w-]+$")]
 Path = tuple[str | int, ...]
 
 KEY_ARG = "idempotency_key"
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_OBJECT = {"type", "properties", "additionalProperties"}  # the schema of one has some of these keys
 
 
 class HttpToolSpec(Section, frozen=True, kw_only=True):
@@ -25,7 +27,6 @@ class HttpToolSpec(Section, frozen=True, kw_only=True):
     idempotency_header: Annotated[str, about("The header on which the API deduplicates.")] = ""
     key_field: Annotated[str, about("A field that carries the action's key, for a lookup to find.")] = ""
     missing_ok: Annotated[bool, about("404 is a success whose result is null.")] = False
-    allow_slashes: Annotated[bool, about("An argument in the path may hold /, sent as %2F.")] = False
 
     @property
     def key_arg(self) -> str:
@@ -41,19 +42,13 @@ class HttpSpec(Section, frozen=True, kw_only=True):
 class StripeSpec(Section, frozen=True, kw_only=True):
     api_key: Annotated[str, about("A secret or restricted key. Write ${NAME}.")]
     live: Annotated[bool, about("Allow a key that moves real money.")] = False
-    account: Annotated[str, about("A connected account to act for.")] = ""
     url: str = "https://api.stripe.com"
 
 
 class HubSpotSpec(Section, frozen=True, kw_only=True):
     token: Annotated[str, about("An access token with the `tickets` scope. Write ${NAME}.")]
-    properties: Annotated[
-        list[Annotated[str, Meta(pattern=r"^[\w-]+$")]],
-        Meta(min_length=1, description="The only ticket properties that agents read or write."),
-    ]
-    marker: Annotated[
-        str, Meta(pattern=r"^[\w-]+$", description="A ticket property that requires unique values.")
-    ] = "pointsman_key"
+    properties: Annotated[list[Property], Meta(min_length=1), about("All that agents may read or write.")]
+    marker: Annotated[Property, about("A ticket property that requires unique values.")] = "pointsman_key"
     requests_per_10s: Annotated[int, Meta(ge=1, description="This process's share of the limit.")] = 100
     url: str = "https://api.hubapi.com"
 
@@ -79,9 +74,6 @@ def _check_tool(path: Path, tool: HttpToolSpec) -> None:
             raise Mistake((*path, "schema", key), f"expected {words}.")
     if tool.idempotency_header:
         _check_header((*path, "idempotency_header"), tool.idempotency_header)
-
-
-_OBJECT = {"type", "properties", "additionalProperties"}
 
 
 def _check_header(path: Path, name: str) -> None:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import fields, replace
 
 from pointsman.config.files import YamlFile, read_text
 from pointsman.config.ready_contracts import with_ready_contracts
+from pointsman.config.server import check_notify
 from pointsman.config.spec import FileSpec
 from pointsman.config.upstreams import UpstreamSpec, check_upstream
 from pointsman.core.errors import BadInput, Mistake
@@ -23,7 +25,12 @@ FILE_NAME = "pointsman.yaml"
 PRIVATE_FOLDER = ".pointsman"
 SECRETS_FILE = "secrets.json"
 PYTHON_UPSTREAM = "python"  # of functions that a program registers
-_GIVEN_TO_SERVERS = ("upstreams.*.command.*", "upstreams.*.env.*", "upstreams.*.headers.*")
+# What goes to another program stays as it was typed: YAML would read 1.10 as 1.1, and 007 as 7.
+_AS_TYPED = (
+    *(f"upstreams.*.{key}.*" for key in ("command", "env", "headers", "http.headers")),
+    *(f"upstreams.*.sandbox.{key}.*" for key in ("commands.*", "score", "ready")),
+    *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
+)
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 _BLANK_WORDS = "this has no value. Give one, or remove the line."
 _COMMA_WORDS = "this has no value. Put a space after a key's colon, and quote text that holds a comma."
@@ -43,19 +50,28 @@ class Config:
     def private_folder(self) -> Path:
         return self.folder / PRIVATE_FOLDER
 
-    def expanded(self, *path: str) -> Any:
-        """A part of the file, with each ${NAME} read from the environment.
+    @property
+    def public_url(self) -> str:
+        return (self.expanded("public_url") or "").rstrip("/")
+
+    def path(self, *keys: str) -> Path:
+        """The file or folder that a setting names."""
+        return self.folder / Path(self.expanded(*keys)).expanduser()
+
+    def expanded(self, *keys: str) -> Any:
+        """A part of `spec`, with each ${NAME} read from the environment.
 
         Done only when the part is used, so that a reviewer needs none of an upstream's credentials.
         """
         value: Any = self.spec
-        for part in path:
-            value = value[part] if isinstance(value, dict) else getattr(value, part)
+        for key in keys:
+            value = value[key] if isinstance(value, dict) else getattr(value, key)
         with self.file.located():
-            return expand(msgspec.to_builtins(value), path, kept_secrets(self.folder) | dict(os.environ))
+            return expand(value, keys, kept_secrets(self.folder) | dict(os.environ))
 
     def upstream(self, name: str) -> UpstreamSpec:
-        return msgspec.convert(self.expanded("upstreams", name), UpstreamSpec)
+        spec: UpstreamSpec = self.expanded("upstreams", name)
+        return spec
 
 
 def kept_secrets(folder: Path) -> dict[str, str]:
@@ -75,16 +91,15 @@ def _open(given: str | os.PathLike[str] | None) -> YamlFile:
     path = config_path(given)
     if not path.exists():
         raise BadInput(f"There is no {path}. Write one with `pointsman init`, or name one with --config.")
-    return YamlFile(path, as_typed=_GIVEN_TO_SERVERS)
+    return YamlFile(path, as_typed=_AS_TYPED)
 
 
 def load_store_only(given: str | os.PathLike[str] | None = None) -> Config:
     """Only `store:`, for what must work although the rest of the file is being edited."""
     file = _open(given)
+    document = {key: value for key, value in file.document.items() if key == "store"}
     with file.located():
-        return Config(
-            file, convert({k: v for k, v in file.document.items() if k == "store"}, FileSpec), Policy({})
-        )
+        return Config(file, convert(document, FileSpec), Policy({}))
 
 
 def load_config(given: str | os.PathLike[str] | None = None) -> Config:
@@ -93,11 +108,15 @@ def load_config(given: str | os.PathLike[str] | None = None) -> Config:
     document = {k: v for k, v in file.document.items() if v is not None or not _is_section(k)}
     if isinstance(tools := document.get("tools"), dict):
         document["tools"] = {name: {} if contract is None else contract for name, contract in tools.items()}
+    document = {"requests_per_second" if k == "rate_limit" else k: v for k, v in document.items()}
+    if isinstance(document.get("telemetry"), dict) and "arguments" in document["telemetry"]:
+        document["telemetry"]["include_args"] = document["telemetry"].pop("arguments")
     with file.located():
         _refuse_blanks(document, ())
         spec = convert(with_ready_contracts(document), FileSpec)
         check_policy(spec)
         _check_settings(spec)
+        _check_one_place(document)
     policy = PolicySpec(**{name: getattr(spec, name) for name in PolicySpec.__struct_fields__})
     return Config(file, spec, Policy(msgspec.json.decode(msgspec.json.encode(policy))))
 
@@ -121,6 +140,13 @@ def _check_settings(spec: FileSpec) -> None:
         raise Mistake(("lease",), "it must be at least 100ms.")
     for name, upstream in spec.upstreams.items():
         check_upstream(name, upstream)
+    check_notify(spec.notify)
+
+
+def _check_one_place(document: dict[str, Any]) -> None:
+    for section in ("evidence", "team"):
+        if {"folder", "s3"} <= document.get(section, {}).keys():
+            raise Mistake((section, "s3"), "give `folder` or `s3`, not both.")
 
 
 def expand(value: Any, path: tuple[str | int, ...], known: dict[str, str]) -> Any:
@@ -131,6 +157,9 @@ def expand(value: Any, path: tuple[str | int, ...], known: dict[str, str]) -> An
             raise Mistake(path, f"the environment variable {match[1]} is not set. Set it.")
         return known[match[1]]
 
+    if isinstance(value, msgspec.Struct):
+        parts = {f.name: expand(getattr(value, f.name), (*path, f.encode_name), known) for f in fields(value)}
+        return replace(value, **parts)
     if isinstance(value, dict):
         return {key: expand(item, (*path, key), known) for key, item in value.items()}
     if isinstance(value, list):

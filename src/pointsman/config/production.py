@@ -2,7 +2,17 @@
 
 from typing import Annotated
 
+from msgspec import field
+
 from pointsman.core.spec import Section, about
+
+_KUBERNETES_ITSELF = (
+    "system:apiserver",
+    "system:kube-controller-manager",
+    "system:kube-scheduler",
+    "system:node:*",
+    "system:serviceaccount:kube-system:*",
+)
 
 
 class TlsSpec(Section, frozen=True, kw_only=True):
@@ -14,10 +24,6 @@ class TlsSpec(Section, frozen=True, kw_only=True):
 class AdmissionSpec(Section, frozen=True, kw_only=True):
     tls: TlsSpec
     secret: Annotated[str | None, about("Ends the webhook's path, where there is no `client_ca`.")] = None
-    exempt: Annotated[tuple[str, ...], about("Globs of the users whose changes need no passport.")] = (
-        "system:apiserver",
-        "system:kube-controller-manager",
-        "system:kube-scheduler",
-        "system:node:*",
-        "system:serviceaccount:kube-system:*",
+    exempt: Annotated[list[str], about("Globs of the users whose changes need no passport.")] = field(
+        default_factory=lambda: list(_KUBERNETES_ITSELF)
     )

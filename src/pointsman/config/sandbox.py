@@ -4,9 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from pointsman.config.apis import Text
 from pointsman.core.spec import Duration, Name, Section, about
 
-Command = Annotated[list[str | int | float], Meta(min_length=1)]
+Command = Annotated[list[Text], Meta(min_length=1)]
 Positive = Annotated[int, Meta(ge=1)]
 
 
@@ -19,7 +20,7 @@ class SandboxSpec(Section, frozen=True, kw_only=True):
     ready: Annotated[Command | None, about("Succeeds when the commands have all that they need.")] = None
     runs: Annotated[str, about("The folder in which each run leaves its files.")] = "runs"
     mounts: Annotated[list[str], about("Folders to see read-only, beside the system's programs.")] = []
-    time: Duration = "20s"
+    time_limit: Annotated[Duration, about("Keep it below the tools' `timeout`.")] = "20s"
     memory_mib: Annotated[Positive, about("For each process.")] = 1024
     processes: Positive = 64
     output_mib: Annotated[Positive, about("For all that a run writes.")] = 64

@@ -9,6 +9,7 @@ from pointsman.core.errors import Mistake
 from pointsman.core.spec import Section, about
 
 Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
+Words = Annotated[list[str], Meta(min_length=1)]
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -29,16 +30,14 @@ class NotifySpec(Section, frozen=True, kw_only=True):
     webhook: Annotated[str | None, about("A URL. Needs `secret`.")] = None
     secret: Annotated[str | None, about("Signs each webhook.")] = None
     slack: Annotated[str | None, about("The URL of an incoming webhook.")] = None
-    command: Annotated[Annotated[list[str], Meta(min_length=1)] | None, about("Reads the event as JSON.")] = (
-        None
-    )
+    command: Annotated[Words | None, about("Reads the event as JSON.")] = None
 
 
 class TelemetrySpec(Section, frozen=True, kw_only=True):
     otlp: Annotated[str | None, about("The base URL of a collector that takes OTLP over HTTP.")] = None
     headers: dict[str, str] = {}
     file: Annotated[str | None, about("A JSON Lines file.")] = None
-    arguments: Annotated[bool, about("Put arguments on spans, with secrets masked.")] = False
+    include_args: Annotated[bool, about("Put arguments on spans, with secrets masked.")] = False
 
 
 def check_url(path: tuple[str | int, ...], url: str, secure: bool = False) -> None:

@@ -38,11 +38,13 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
     telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None
     public_url: Annotated[str | None, about("The address by which people and agents reach `serve`.")] = None
-    rate_limit: Annotated[int, Meta(ge=1), about("Requests a second, for each agent or person.")] = 1000
+    requests_per_second: Annotated[int, Meta(ge=1), about("The limit for each agent or person.")] = 1000
     oidc: Annotated[OidcSpec | None, about("The issuer whose tokens `serve` takes.")] = None
     tls: Annotated[TlsSpec | None, about("With it, `serve` speaks HTTPS itself.")] = None
     keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
     admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
-    tests: Annotated[
-        list[PolicyTest], about("Calls, and what the policy must decide. `check` runs them.")
-    ] = []
+    tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []
+
+    @property
+    def rate_limit(self) -> int:
+        return self.requests_per_second

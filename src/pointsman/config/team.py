@@ -4,14 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from pointsman.core.places import BucketSpec
 from pointsman.core.spec import Duration, Section, about
+
+SkillVersion = Annotated[str, Meta(pattern=r"^[a-z0-9-]+@\d+\.\d+\.\d+$")]
 
 
 class TeamSpec(Section, frozen=True, kw_only=True):
-    workspace: Annotated[str, about("For tasks' artifacts: a folder, or s3://BUCKET/teams/TEAM/shared.")] = (
-        "shared"
-    )
+    folder: Annotated[str, about("Where tasks' artifacts are kept.")] = "shared"
+    s3: Annotated[BucketSpec | None, about("In place of `folder`.")] = None
     stalls_after: Annotated[Duration, about("Silence after which an executor is replaced.")] = "10m"
-    retired: Annotated[
-        list[Annotated[str, Meta(pattern=r"^[a-z0-9-]+@\d+\.\d+\.\d+$")]], about("Each is SKILL@VERSION.")
-    ] = []
+    retired_skills: Annotated[list[SkillVersion], about("Each is SKILL@VERSION.")] = []

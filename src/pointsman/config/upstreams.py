@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from pointsman.config.apis import HttpSpec, HubSpotSpec, StripeSpec, Text, check_http, check_hubspot
-from pointsman.config.sandbox import SandboxSpec
+from pointsman.config.sandbox import Command, SandboxSpec
 from pointsman.core.errors import Mistake
 from pointsman.core.spec import Section, about
 
@@ -16,9 +16,7 @@ _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings":
 
 
 class UpstreamSpec(Section, frozen=True, kw_only=True):
-    command: Annotated[Annotated[list[Text], Meta(min_length=1)] | None, about("An MCP server on stdio.")] = (
-        None
-    )
+    command: Annotated[Command | None, about("An MCP server on stdio.")] = None
     env: Annotated[dict[str, Text], about("For `command`, which inherits little else.")] = {}
     cwd: Annotated[str, about("Where `command` starts, from this file's folder.")] = "."
     url: Annotated[str | None, about("An MCP server on streamable HTTP.")] = None
@@ -29,7 +27,7 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     python: Annotated[Filled | None, about("A module, or a .py file, whose functions are the tools.")] = None
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
     settings: Annotated[dict[str, Any], about("For `plugin`.")] = {}
-    sandbox: SandboxSpec | None = None
+    sandbox: Annotated[SandboxSpec | None, about("Listed commands, run in isolation. Needs Linux.")] = None
     prefix: Annotated[str, about("Put before each tool's name, to part equal names.")] = ""
 
     @property

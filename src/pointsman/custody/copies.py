@@ -1,71 +1,90 @@
-"""Putting a checkpoint in a folder or a locked bucket. Neither ever replaces one."""
+"""Copies of checkpoints, in a folder or a locked bucket. Neither ever replaces one."""
 
-import time
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+import re
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from pointsman.config.ledger import BucketSpec
+from pointsman.config.load import Config
 from pointsman.core.errors import BadInput, StoreUnavailable
 from pointsman.core.text import millis
 from pointsman.identity.private_files import create_private
 from pointsman.ledger.note import Checkpoint
 
+if TYPE_CHECKING:
+    from pointsman.evidence.bucket import Bucket
 
-def name_of(checkpoint: Checkpoint) -> str:
+_NAME = re.compile(r"(\d{12})-([0-9a-f]{8})\.checkpoint")
+_LONGEST_LOCK_MS = millis("36500d")  # S3's own limit
+
+
+class Sighting(NamedTuple):
+    size: int
+    root: str = ""  # how it begins, in hexadecimal
+    time: int | None = None  # of its publication; a witness tells only its size
+
+
+def _folder_of(origin: str) -> str:
+    return quote(origin.replace("/", "-"), safe="")
+
+
+def _name_of(checkpoint: Checkpoint) -> str:
     """With the root in it, so that both sides of a fork are kept."""
-    ledger = quote(checkpoint.origin.replace("/", "-"), safe="")
-    return f"{ledger}/{checkpoint.size:012}-{checkpoint.root[:4].hex()}.checkpoint"
+    return f"{_folder_of(checkpoint.origin)}/{checkpoint.size:012}-{checkpoint.root[:4].hex()}.checkpoint"
 
 
-def to_folder(folder: Path, checkpoint: Checkpoint) -> None:
-    path = folder / name_of(checkpoint)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if create_private(path, checkpoint.note.encode()):
-            path.chmod(0o444)
-    except (OSError, BadInput) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise StoreUnavailable(f"No checkpoint was put in {folder}: {cause}. Check `ledger:`.") from None
+def _sightings(times: dict[str, float]) -> list[Sighting]:
+    names = filter(None, map(_NAME.fullmatch, times))
+    return [Sighting(int(name[1]), name[2], int(times[name[0]] * 1000)) for name in names]
 
 
-def bucket_client(spec: BucketSpec) -> Any:
-    try:
-        import boto3
-        from botocore.config import Config
-    except ImportError:
-        raise BadInput("Checkpoints in S3 need the `s3` extra: install pointsman[s3].") from None
-    style = {"addressing_style": "path" if spec.endpoint else "auto"}
-    try:
-        return boto3.session.Session().client(
-            "s3",
-            endpoint_url=spec.endpoint,
-            region_name=spec.region,
-            aws_access_key_id=spec.access_key,
-            aws_secret_access_key=spec.secret_key,
-            config=Config(s3=style, connect_timeout=5, read_timeout=10, retries={"max_attempts": 1}),
-        )
-    except Exception as error:
-        raise BadInput(f"`ledger.s3` cannot be used ({type(error).__name__}). Check its settings.") from None
+class InFolder:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def put(self, checkpoint: Checkpoint) -> None:
+        folder = self._config.path("ledger", "folder")
+        path = folder / _name_of(checkpoint)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if create_private(path, checkpoint.note.encode()):
+                path.chmod(0o444)
+        except (OSError, BadInput) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise StoreUnavailable(f"No checkpoint was put in {folder}: {cause}. Check `ledger:`.") from None
+
+    def sightings(self, origin: str, smallest: int) -> list[Sighting]:
+        folder = self._config.path("ledger", "folder")
+        try:
+            paths = [path for path in (folder / _folder_of(origin)).iterdir() if _NAME.fullmatch(path.name)]
+            return _sightings({p.name: p.stat().st_mtime for p in paths if p.name >= f"{smallest:012}"})
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and folder.is_dir():
+                return []
+            raise StoreUnavailable(f"{folder} cannot be read: {error.strerror}. Check `ledger:`.") from None
 
 
-def to_bucket(spec: BucketSpec, checkpoint: Checkpoint) -> None:
-    client = bucket_client(spec)
-    from botocore.exceptions import BotoCoreError, ClientError
+class InBucket:
+    def __init__(self, config: Config, lock_for: str) -> None:
+        self._config, self._lock_for = config, timedelta(milliseconds=min(millis(lock_for), _LONGEST_LOCK_MS))
 
-    try:
-        client.put_object(
-            Bucket=spec.bucket,
-            Key=f"{spec.prefix.strip('/')}/{name_of(checkpoint)}".lstrip("/"),
-            Body=checkpoint.note.encode(),
-            IfNoneMatch="*",
-            ObjectLockMode="COMPLIANCE",
-            ObjectLockRetainUntilDate=datetime.fromtimestamp(time.time() + millis(spec.lock_for) / 1000, UTC),
-        )
-    except (ClientError, BotoCoreError, ValueError) as error:
-        # Only the kind of error is told: the library's messages quote URLs and keys.
-        cause = error.response["Error"]["Code"] if isinstance(error, ClientError) else type(error).__name__
-        if cause != "PreconditionFailed":  # it is there already
-            advice = "Check `ledger:`, and that the bucket has object lock."
-            raise StoreUnavailable(f"No checkpoint was put in {spec.bucket} ({cause}). {advice}") from None
+    @cached_property
+    def _bucket(self) -> "Bucket":
+        from pointsman.evidence.bucket import Bucket
+
+        return Bucket(self._config.expanded("ledger", "s3"), "Check `ledger:`, and that it has object lock.")
+
+    def put(self, checkpoint: Checkpoint) -> None:
+        until = datetime.now(UTC) + self._lock_for
+        self._bucket.put_locked(_name_of(checkpoint), checkpoint.note.encode(), until)
+
+    def sightings(self, origin: str, smallest: int) -> list[Sighting]:
+        return _sightings(self._bucket.listing(_folder_of(origin), f"{smallest:012}"))
+
+
+def places_of(config: Config) -> list[InFolder | InBucket]:
+    """Each reads its settings only when it is used, and then blocks."""
+    spec = config.spec.ledger
+    places: list[InFolder | InBucket] = [InFolder(config)] if spec.folder else []
+    return [*places, InBucket(config, spec.s3.lock_for)] if spec.s3 else places

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
-from pointsman.config.ledger import BucketSpec, LedgerSpec, WitnessSpec
+from pointsman.config.ledger import LedgerSpec
 from pointsman.config.load import Config
 from pointsman.core.errors import PointsmanError
 from pointsman.core.text import millis
-from pointsman.custody import copies
+from pointsman.custody.copies import places_of
 from pointsman.custody.local import Memory
-from pointsman.custody.witnesses import Overtaken, Witness
+from pointsman.custody.witnesses import Overtaken, Witness, witnesses_of
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.proofs import erasure
@@ -26,7 +25,7 @@ class Custodian:
         self._config, self._spec = config, spec
         self._ctx, self._checkpoints = ctx, checkpoints
         self._memory = Memory(config.private_folder, config.expanded("store"), ctx.store.tenant)
-        self._witnesses: list[Witness] = []
+        self._places = places_of(config)
         self._published: Checkpoint | None = None
         self._started = False
         if self._memory.store_exists:  # or else this is a stand-in for it, whose ledger is thrown away
@@ -42,16 +41,16 @@ class Custodian:
     def memory_file(self) -> Path:
         return self._memory.path
 
-    @property
-    def publishes(self) -> bool:
-        return bool(self._spec.folder or self._spec.s3 or self._spec.witnesses)
+    @cached_property
+    def _witnesses(self) -> list[Witness]:
+        return witnesses_of(self._config, self._ctx.store)
 
     def start(self) -> None:
         if self._started:
             return
         self._started = True
-        if self.publishes:
-            self._load_witnesses()
+        if self._spec.publishes:
+            self._witnesses = witnesses_of(self._config, self._ctx.store)  # so that a mistake shows at once
             self._ctx.spawn(_repeat(self._publish_news, millis(self._spec.publish_every) / 1000))
         if age := self._spec.erase_after:
             store, reason = self._ctx.store, f"Values are kept for {age}."
@@ -61,42 +60,24 @@ class Custodian:
     async def close(self) -> None:
         """What a gateway recorded last is not left unpublished."""
         try:
-            if self._started and self.publishes:
+            if self._started and self._spec.publishes:
                 await self._publish_news()
         except PointsmanError as error:
             log.warning("%s", error)
 
     async def _publish_news(self) -> None:
-        if await self._checkpoints.sign() != self._published:
-            await self.publish()
-
-    async def publish(self) -> Checkpoint | None:
-        """To every place, whatever becomes of the others. Raises the first failure."""
-        if (checkpoint := await self._checkpoints.sign()) is None:
-            return None
+        """To every place, whatever becomes of the others."""
+        if (checkpoint := await self._checkpoints.sign()) is None or checkpoint == self._published:
+            return
         cosigned, failures = await self._cosign(checkpoint)
-        for place in [self._to_folder] * bool(self._spec.folder) + [self._to_bucket] * bool(self._spec.s3):
+        for place in self._places:
             try:
-                await asyncio.to_thread(place, cosigned)
+                await asyncio.to_thread(place.put, cosigned)
             except PointsmanError as error:
                 failures.append(error)
         if failures:
             raise PointsmanError(" ".join(map(str, failures)), "unpublished")
         self._published = checkpoint
-        return cosigned
-
-    def _to_folder(self, checkpoint: Checkpoint) -> None:
-        folder = Path(self._config.expanded("ledger", "folder")).expanduser()
-        copies.to_folder(self._config.folder / folder, checkpoint)
-
-    def _to_bucket(self, checkpoint: Checkpoint) -> None:
-        copies.to_bucket(msgspec.convert(self._config.expanded("ledger", "s3"), BucketSpec), checkpoint)
-
-    def _load_witnesses(self) -> list[Witness]:
-        if self._spec.witnesses and not self._witnesses:
-            specs = msgspec.convert(self._config.expanded("ledger", "witnesses"), list[WitnessSpec])
-            self._witnesses = [Witness(spec, self._ctx.store) for spec in specs]
-        return self._witnesses
 
     async def cosigned(self, checkpoint: Checkpoint) -> Checkpoint:
         cosigned, failures = await self._cosign(checkpoint)
@@ -105,7 +86,7 @@ class Custodian:
         return cosigned
 
     async def _cosign(self, checkpoint: Checkpoint, tries: int = 3) -> tuple[Checkpoint, list[BaseException]]:
-        asked = (witness.cosignature(checkpoint) for witness in self._load_witnesses())
+        asked = (witness.cosignature(checkpoint) for witness in self._witnesses)
         replies = await asyncio.gather(*asked, return_exceptions=True)
         if any(isinstance(reply, Overtaken) for reply in replies):  # most likely by another process
             later = await self._checkpoints.sign()

@@ -59,7 +59,8 @@ class Memory:
             file = (project / Path(store).expanduser()).resolve()
             place = (file.relative_to(project) if file.is_relative_to(project) else file).as_posix()
             self.store_exists = file.exists()
-        self.path = folder / f"{tenant}-{sha256(place.encode())[:8]}.checkpoint"
+        # The tenant is in the digest too, since some disks take `Acme` and `acme` for one name.
+        self.path = folder / f"{tenant}-{sha256(f'{tenant} {place}'.encode())[:8]}.checkpoint"
 
     def recall(self) -> Checkpoint | None:
         try:

@@ -1,94 +1,32 @@
 """Noticing, from the checkpoints kept outside it, that a store has gone back in time."""
 
 import asyncio
-import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
-
-from pointsman.config.ledger import BucketSpec, WitnessSpec
 from pointsman.config.load import Config
-from pointsman.core.errors import PointsmanError, StoreUnavailable
+from pointsman.core.errors import PointsmanError
 from pointsman.core.governance import EVERYTHING
-from pointsman.custody import copies
-from pointsman.custody.witnesses import Witness
+from pointsman.custody.copies import Sighting, places_of
+from pointsman.custody.witnesses import witnesses_of
 from pointsman.engine.context import log
 from pointsman.ledger import entries as e
-from pointsman.ledger.note import Checkpoint
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 from pointsman.store.transfer import RESTORE
 from pointsman.store.tree import REPLACED, Tree
 
 _GROWN_UNCHECKED = 1000  # entries that commands may have added since, for they do not look outside
-_NAME = re.compile(r"(\d{12})-([0-9a-f]{8})\.checkpoint")
-
-
-class Sighting(NamedTuple):
-    size: int
-    root: str = ""  # how it begins, in hexadecimal
-    time: int | None = None  # of its publication; a witness tells only its size
-
-
-def _sighted(name: str, seconds: float) -> Iterator[Sighting]:
-    if parts := _NAME.fullmatch(name.rpartition("/")[2]):
-        yield Sighting(int(parts[1]), parts[2], int(seconds * 1000))
-
-
-def _in_folder(folder: Path, since: str) -> list[Sighting]:
-    ledger, first = since.split("/")
-    try:
-        paths = [path for path in (folder / ledger).iterdir() if path.name >= first]
-        return [each for path in paths for each in _sighted(path.name, path.stat().st_mtime)]
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and folder.is_dir():
-            return []
-        raise StoreUnavailable(f"{folder} cannot be read: {error.strerror}. Check `ledger:`.") from None
-
-
-def _in_bucket(spec: BucketSpec, since: str) -> list[Sighting]:
-    client, start = copies.bucket_client(spec), f"{spec.prefix.strip('/')}/{since}".lstrip("/")
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        pages = client.get_paginator("list_objects_v2").paginate(
-            Bucket=spec.bucket, Prefix=start[: start.rindex("/") + 1], StartAfter=start
-        )
-        listed = [item for page in pages for item in page.get("Contents", ())]
-    except (ClientError, BotoCoreError) as error:  # their messages quote URLs and keys
-        cause = type(error).__name__
-        raise StoreUnavailable(f"{spec.bucket} cannot be listed ({cause}). Check `ledger:`.") from None
-    return [each for item in listed for each in _sighted(item["Key"], item["LastModified"].timestamp())]
 
 
 async def look_outside(config: Config, store: Store) -> tuple[list[list[Sighting]], list[PointsmanError]]:
     """From each place that answers, its latest checkpoints."""
-    spec = config.spec.ledger
-    if not (spec.folder or spec.s3 or spec.witnesses):
+    if not config.spec.ledger.publishes:
         return [], []
     stored = await store.read(lambda tx: Tree(tx).checkpoint())
-    smallest = max((stored.size if stored else 0) - _GROWN_UNCHECKED, 0)
-    since = copies.name_of(Checkpoint(store.governance.origin, smallest, b"", "")).rpartition("-")[0]
-
-    async def folder() -> list[Sighting]:
-        path = config.folder / Path(config.expanded("ledger", "folder")).expanduser()
-        return await asyncio.to_thread(_in_folder, path, since)
-
-    async def bucket() -> list[Sighting]:
-        place = msgspec.convert(config.expanded("ledger", "s3"), BucketSpec)
-        return await asyncio.to_thread(_in_bucket, place, since)
-
-    async def witness(number: int) -> list[Sighting]:
-        place = msgspec.convert(config.expanded("ledger", "witnesses")[number], WitnessSpec)
-        return [Sighting(await Witness(place, store).size(stored))] if stored else []
-
-    looks = [look() for look, given in ((folder, spec.folder), (bucket, spec.s3)) if given]
+    origin, smallest = store.governance.origin, max((stored.size if stored else 0) - _GROWN_UNCHECKED, 0)
+    looks = [witness.sightings(stored) for witness in witnesses_of(config, store)]
+    looks += [asyncio.to_thread(place.sightings, origin, smallest) for place in places_of(config)]
     sightings, failures = [], []
-    for found in await asyncio.gather(
-        *looks, *map(witness, range(len(spec.witnesses))), return_exceptions=True
-    ):
+    for found in await asyncio.gather(*looks, return_exceptions=True):
         if isinstance(found, PointsmanError):
             failures.append(found)
         elif isinstance(found, BaseException):

@@ -4,8 +4,10 @@ import asyncio
 import re
 from functools import partial
 
-from pointsman.config.ledger import WitnessSpec
-from pointsman.core.errors import BadInput, StoreUnavailable
+from pointsman.config.load import Config
+from pointsman.config.server import check_url
+from pointsman.core.errors import BadInput, Mistake, StoreUnavailable
+from pointsman.custody.copies import Sighting
 from pointsman.ledger import merkle
 from pointsman.ledger.note import COSIGNATURE, Checkpoint, VerifierKey, b64
 from pointsman.store.store import Store
@@ -27,12 +29,8 @@ class Overtaken(StoreUnavailable):
 
 
 class Witness:
-    def __init__(self, spec: WitnessSpec, store: Store) -> None:
-        try:
-            self.key = VerifierKey.parse(spec.key, COSIGNATURE)
-        except BadInput as error:
-            raise BadInput(f"In `ledger.witnesses`, {error}. `pointsman witness` prints it.") from None
-        self._url, self._store = f"{spec.url.rstrip('/')}/add-checkpoint", store
+    def __init__(self, url: str, key: VerifierKey, store: Store) -> None:
+        self._url, self.key, self._store = f"{url.rstrip('/')}/add-checkpoint", key, store
         self._size = 0  # what the witness is thought to have seen
 
     async def cosignature(self, checkpoint: Checkpoint) -> str:
@@ -51,13 +49,15 @@ class Witness:
             self._size = size
         raise self._refusal(status)
 
-    async def size(self, checkpoint: Checkpoint) -> int:
-        """Of the latest checkpoint of this ledger that it has cosigned. Raises StoreUnavailable."""
-        status, reply = await self._post(f"old {checkpoint.size}\n\n{checkpoint.note}")
+    async def sightings(self, stored: Checkpoint | None) -> list[Sighting]:
+        """The latest checkpoint of this ledger that it has cosigned. Raises StoreUnavailable."""
+        if stored is None:
+            return []
+        status, reply = await self._post(f"old {stored.size}\n\n{stored.note}")
         if status == 200:
-            return checkpoint.size
+            return [Sighting(stored.size)]
         if status == 409 and _SIZE.fullmatch(reply):
-            return int(reply)
+            return [Sighting(int(reply))]
         raise self._refusal(status)
 
     def _refusal(self, status: int) -> StoreUnavailable:
@@ -81,6 +81,19 @@ class Witness:
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             cause = type(error).__name__
             raise StoreUnavailable(f"The witness {self.key.name} cannot be reached ({cause}).") from None
+
+
+def witnesses_of(config: Config, store: Store) -> list[Witness]:
+    witnesses = []
+    for number, spec in enumerate(config.expanded("ledger", "witnesses")):
+        path = ("ledger", "witnesses", number)
+        with config.file.located():
+            check_url((*path, "url"), spec.url)
+            try:
+                witnesses.append(Witness(spec.url, VerifierKey.parse(spec.key, COSIGNATURE), store))
+            except BadInput as error:
+                raise Mistake((*path, "key"), f"{error}. `pointsman witness` prints it.") from None
+    return witnesses
 
 
 def _path(old: int, size: int, tx: Transaction) -> list[str]:

@@ -1,7 +1,9 @@
 """Files that only their user may read, and that git ignores."""
 
 import os
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from pointsman.core.errors import BadInput
@@ -30,11 +32,23 @@ def create_private(path: Path, data: bytes) -> bool:
             os.link(draft, path)  # unlike a rename, it never replaces what another process wrote
         finally:
             os.unlink(draft)
+        _sync_names(path.parent)
     except FileExistsError:
         return False
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
     return True
+
+
+def _sync_names(folder: Path) -> None:
+    """Or a power cut could lose a key that the ledger names. Not every system can do it."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def replace_private(path: Path, data: bytes) -> None:

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from pointsman.config.load import Config
 from pointsman.config.server import TelemetrySpec, check_url
@@ -15,9 +14,9 @@ from pointsman.observers.telemetry import Telemetry
 
 @contextmanager
 def exporting(config: Config) -> Iterator[Telemetry]:
-    spec = msgspec.convert(config.expanded("telemetry") or {}, TelemetrySpec)
+    spec = config.expanded("telemetry") or TelemetrySpec()
     if spec.otlp is None and spec.file is None:
-        yield Telemetry(arguments=spec.arguments)
+        yield Telemetry(include_args=spec.include_args)
         return
     try:
         from opentelemetry.sdk import logs, metrics, resources, trace
@@ -29,7 +28,7 @@ def exporting(config: Config) -> Iterator[Telemetry]:
     with ExitStack() as stack:
         sinks = [
             *([_to_collector(config, spec)] if spec.otlp else []),
-            *([_to_file(config, spec, stack)] if spec.file else []),
+            *([_to_file(config.path("telemetry", "file"), stack)] if spec.file else []),
         ]
         resource = resources.Resource.create(
             {"service.name": os.environ.get("OTEL_SERVICE_NAME", "pointsman")}
@@ -41,7 +40,7 @@ def exporting(config: Config) -> Iterator[Telemetry]:
             loggers.add_log_record_processor(BatchLogRecordProcessor(records))
         for provider in (tracers, meters, loggers):
             stack.callback(provider.shutdown)
-        yield Telemetry(tracers, meters, loggers, spec.arguments)
+        yield Telemetry(tracers, meters, loggers, spec.include_args)
 
 
 def _to_collector(config: Config, spec: TelemetrySpec) -> tuple[Any, Any, Any]:
@@ -59,14 +58,13 @@ def _to_collector(config: Config, spec: TelemetrySpec) -> tuple[Any, Any, Any]:
     )
 
 
-def _to_file(config: Config, spec: TelemetrySpec, stack: ExitStack) -> tuple[Any, Any, Any]:
+def _to_file(path: Path, stack: ExitStack) -> tuple[Any, Any, Any]:
     from opentelemetry.sdk.logs.export import ConsoleLogRecordExporter
     from opentelemetry.sdk.metrics.export import ConsoleMetricExporter
     from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
-    path = config.folder / (spec.file or "")
     path.touch(0o600)
-    file = stack.enter_context(path.open("a", 1, "utf-8"))
+    file = stack.enter_context(path.open("a", buffering=1, encoding="utf-8", newline="\n"))
     options: dict[str, Any] = {"out": file, "formatter": lambda item: item.to_json(indent=None) + "\n"}
     return (
         ConsoleSpanExporter(**options),

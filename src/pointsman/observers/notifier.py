@@ -5,39 +5,16 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
-import msgspec
-
-from pointsman.config.load import Config
-from pointsman.config.server import NotifySpec, check_notify, check_url
-from pointsman.core.errors import Mistake, PointsmanError
+from pointsman.core.errors import PointsmanError
 from pointsman.engine.context import Context, log
 from pointsman.engine.events import events_from
-from pointsman.observers.targets import TIMEOUT_S, Undelivered, signing_key
+from pointsman.observers.targets import TIMEOUT_S, Undelivered
 from pointsman.store.store import DEFAULT_TENANT
 from pointsman.store.transaction import Transaction
 
 _LONGEST_PAUSE_MS = 60_000
 _LAST_CHANCES = 40
 _SAVE_EVERY = 5000  # entries with nothing to tell
-
-
-def targets_of(config: Config) -> list[NotifySpec]:
-    specs = msgspec.convert(config.expanded("notify"), list[NotifySpec])
-    with config.file.located():
-        check_notify(specs)
-        for number, spec in enumerate(specs):
-            if not spec.command:
-                check_url(
-                    ("notify", number, "slack" if spec.slack else "webhook"), spec.slack or spec.webhook or ""
-                )
-            try:
-                if spec.webhook and not signing_key(spec.secret or ""):
-                    raise ValueError
-            except ValueError:
-                raise Mistake(
-                    ("notify", number, "secret"), "it is empty, or not base64 after whsec_."
-                ) from None
-    return specs
 
 
 class Listener(Protocol):

@@ -5,6 +5,7 @@ import base64
 import hmac
 import html
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -12,7 +13,10 @@ from typing import Any
 
 import httpx2
 
-from pointsman.config.server import NotifySpec
+from pointsman.config.load import Config
+from pointsman.config.programs import find_program
+from pointsman.config.server import NotifySpec, check_url
+from pointsman.core.errors import Mistake
 from pointsman.core.text import shorten, visible
 from pointsman.ledger.note import b64
 
@@ -31,18 +35,20 @@ class Undelivered(Exception):
     """Its message never holds the URL, which is a secret."""
 
 
-def signing_key(secret: str) -> bytes:
-    return (
-        base64.b64decode(secret.removeprefix("whsec_"), validate=True)
-        if secret.startswith("whsec_")
-        else secret.encode()
-    )
+def _signing_key(secret: str) -> bytes:
+    """Empty for one that cannot be used."""
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        return b""
 
 
 def _signed_headers(secret: str, event: dict[str, Any], body: bytes) -> dict[str, str]:
     """As Standard Webhooks has them. The ID is the same on every retry."""
     message_id, sent = f"{event['ledger'].rpartition('/')[2]}-{event['index']}", str(int(time.time()))
-    signature = hmac.digest(signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
+    signature = hmac.digest(_signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
     return {"webhook-id": message_id, "webhook-timestamp": sent, "webhook-signature": f"v1,{b64(signature)}"}
 
 
@@ -70,7 +76,8 @@ class Target:
         self._http: httpx2.AsyncClient | None = None
 
     async def deliver(self, event: dict[str, Any]) -> None:
-        body = json.dumps(_slack_message(event) if self.spec.slack else event).encode()
+        message = _slack_message(event) if self.spec.slack else {"format": "pointsman.event/1"} | event
+        body = json.dumps(message).encode()
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 await (self._run(self.spec.command, body) if self.spec.command else self._post(event, body))
@@ -88,9 +95,10 @@ class Target:
                 raise Undelivered(f"status {reply.status_code}")
 
     async def _run(self, command: list[str], body: bytes) -> None:
+        program = find_program(command[0], self._folder, os.environ.get("PATH", ""))
         # Its output is dropped, because in a proxy standard output is the MCP connection.
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            program, *command[1:], cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
         )
         try:
             await process.communicate(body + b"\n")
@@ -103,3 +111,16 @@ class Target:
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
+
+
+def targets_of(config: Config) -> list[Target]:
+    specs: list[NotifySpec] = config.expanded("notify")
+    with config.file.located():
+        for number, spec in enumerate(specs):
+            if spec.slack is not None:
+                check_url(("notify", number, "slack"), spec.slack)
+            if spec.webhook is not None:
+                check_url(("notify", number, "webhook"), spec.webhook)
+                if not _signing_key(spec.secret or ""):
+                    raise Mistake(("notify", number, "secret"), "it is empty, or not base64 after whsec_.")
+    return [Target(spec, config.folder) for spec in specs]

@@ -18,17 +18,18 @@ from pointsman.engine.events import events_from
 from pointsman.engine.requests import Answer, Request
 
 _SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
+_LOGGED = ("id", "state", "agent", "tool", "tenant", "index")
 _ERRORS = {"failed": "tool_error", "in_doubt": "in_doubt", "unknown_manual": "unknown_manual"}
 
 
 class Telemetry:
     def __init__(
-        self, tracers: Any = None, meters: Any = None, loggers: Any = None, arguments: bool = False
+        self, tracers: Any = None, meters: Any = None, loggers: Any = None, include_args: bool = False
     ) -> None:
         """With no providers, it uses those of the program that it is in."""
         self._tracer = trace.get_tracer("pointsman", tracer_provider=tracers)
         self._logger = logs.get_logger("pointsman", logger_provider=loggers)
-        self._arguments = arguments
+        self._include_args = include_args
         meter = metrics.get_meter("pointsman", meter_provider=meters)
         self._durations = {
             is_mcp: meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_SECONDS)
@@ -61,7 +62,7 @@ class Telemetry:
                 labels |= _outcome(answer)
                 if answer.action:
                     span.set_attribute("gen_ai.tool.call.id", answer.action.id)
-                if self._arguments and listed and not (answer.action and answer.action.code):
+                if self._include_args and listed and not (answer.action and answer.action.code):
                     contract = ctx.store.governance.policy.contract(listed.name)
                     shown = (
                         scrub(request.args, request.args, contract.secrets) if contract.keep_values else None
@@ -112,9 +113,6 @@ class Telemetry:
                     },
                 )
         return start
-
-
-_LOGGED = ("id", "state", "agent", "tool", "tenant", "index")
 
 
 def _outcome(answer: Answer) -> dict[str, str]:

@@ -16,12 +16,11 @@ if TYPE_CHECKING:
 async def start_notifiers(config: Config, ctx: Context, stack: AsyncExitStack) -> None:
     if not config.spec.notify:
         return
-    from pointsman.observers.notifier import Notifier, targets_of
-    from pointsman.observers.targets import Target
+    from pointsman.observers.notifier import Notifier
+    from pointsman.observers.targets import targets_of
 
-    url = (config.expanded("public_url") or "").rstrip("/") or None
-    for number, spec in enumerate(targets_of(config)):
-        notifier = Notifier(ctx, f"notify[{number}]", Target(spec, config.folder), url)
+    for number, target in enumerate(targets_of(config)):
+        notifier = Notifier(ctx, f"notify[{number}]", target, config.public_url or None)
         await notifier.enlist()
         stack.push_async_callback(notifier.stop, asyncio.create_task(notifier.run()))
 

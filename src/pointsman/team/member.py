@@ -52,7 +52,7 @@ class Member:
         skill, args = self.skills[tool], snapshot(given, "arguments")
         if problem := Schema(skill.definition(tool)["inputSchema"]).problem(args):
             raise BadInput(problem, "invalid_arguments")
-        skill.check_version(version := args.pop("skill_version", skill.version), self._spec.retired)
+        skill.check_version(version := args.pop("skill_version", skill.version), self._spec.retired_skills)
 
         def record(tx: Transaction, task: str) -> None:
             subject = tx.task(task).id

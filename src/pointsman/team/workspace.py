@@ -4,12 +4,11 @@ import asyncio
 import re
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from pointsman.config.load import Config
+from pointsman.config.team import TeamSpec
 from pointsman.core.errors import BadInput
-from pointsman.core.evidence import EvidenceSpec
 from pointsman.evidence.locker import FolderShelf, Shelf
 
 _FILE_NAME = re.compile(r"\w([\w.-]{0,98}\w)?")
@@ -23,13 +22,12 @@ def check_file_name(name: str) -> None:
 
 
 def _shelf(config: Config, folder: str) -> Shelf:
-    root = config.spec.team.workspace if config.spec.team else ""
-    if not root.startswith("s3://"):
-        return FolderShelf(config.folder / Path(root).expanduser() / folder)
-    from pointsman.evidence.s3 import S3Shelf
+    spec: TeamSpec = config.expanded("team") or TeamSpec()
+    if (bucket := spec.s3) is None:
+        return FolderShelf(config.folder / Path(spec.folder).expanduser() / folder)
+    from pointsman.evidence.bucket import Bucket
 
-    access = msgspec.convert(config.expanded("evidence") or {}, EvidenceSpec)
-    return S3Shelf(replace(access, store=f"{root.rstrip('/')}/{folder}"))
+    return Bucket(replace(bucket, prefix=f"{bucket.prefix.rstrip('/')}/{folder}"), "Check `team:`.")
 
 
 async def keep(config: Config, name: str, path: str, content: bytes) -> str:

@@ -5,10 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from pointsman.config.apis import KEY_ARG
-from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply, ToolName
 from pointsman.engine.catalog import Schema
-from pointsman.upstreams.registry import Offer
 from pointsman.upstreams.wire import Failure, Wire, unsent
 
 Run = Callable[[dict[str, Any]], Awaitable[Any]]
@@ -69,26 +67,3 @@ class ApiTool:
             return failure.reply
         except Exception as error:
             return Reply("lost", error=f"The reply could not be read ({type(error).__name__}).")
-
-
-class ApiUpstream:
-    """Starting sends nothing, so `check` and `init` work offline."""
-
-    def __init__(self, name: str, prefix: str, offer: Offer, make: Callable[[], Api]) -> None:
-        self._name, self._prefix, self._offer, self._make = name, prefix, offer, make
-        self._api: Api | None = None
-
-    async def start(self) -> None:
-        try:
-            api = self._api = self._make()
-            tools = [
-                ApiTool(ToolName.of(self._name, each.definition["name"], self._prefix), each, api.wire)
-                for each in api.operations()
-            ]
-        except BadInput as error:
-            raise BadInput(f"The upstream `{self._name}` did not start: {error}", "upstream_failed") from None
-        await self._offer(self._name, tools)
-
-    async def close(self) -> None:
-        if self._api:
-            await self._api.wire.close()

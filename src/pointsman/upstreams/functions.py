@@ -4,48 +4,34 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, redirect_stdout
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput
-from pointsman.core.text import shorten, suggestion
-from pointsman.core.tools import ToolName
-from pointsman.upstreams.python import PythonTool
-from pointsman.upstreams.registry import Offer
+from pointsman.core.text import suggestion
 
 ENTRY_POINTS = "pointsman.upstreams"
 Functions = Mapping[str, Callable[..., Any]]
 
 
-class FunctionsUpstream:
-    def __init__(
-        self, name: str, prefix: str, offer: Offer, source: AbstractAsyncContextManager[Functions]
-    ) -> None:
-        self._name, self._prefix, self._offer, self._source = name, prefix, offer, source
-        self._stack = AsyncExitStack()
-
-    async def start(self) -> None:
-        try:
-            functions = await self._stack.enter_async_context(self._source)
-            tools = [PythonTool(ToolName.of(self._name, n, self._prefix), f) for n, f in functions.items()]
-        except (Exception, SystemExit) as error:
-            cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
-            raise BadInput(
-                f"The upstream `{self._name}` did not start: {shorten(str(cause), 400)}", "upstream_failed"
-            ) from error
-        await self._offer(self._name, tools)
-
-    async def close(self) -> None:
-        await self._stack.aclose()
+async def functions_of(spec: UpstreamSpec, folder: Path, stack: AsyncExitStack) -> Functions:
+    if spec.python:
+        return _of_module(spec.python, folder)
+    installed, plugin = entry_points(group=ENTRY_POINTS), spec.plugin or ""
+    if plugin not in installed.names:
+        others = suggestion(plugin, installed.names)
+        raise BadInput(f"no installed package has the plugin `{plugin}`. {others} Install its package.")
+    functions = await stack.enter_async_context(installed[plugin].load()(**spec.settings))
+    return {function.__name__: function for function in functions}
 
 
-@asynccontextmanager
-async def module_functions(location: str, folder: Path) -> AsyncIterator[Functions]:
+def _of_module(location: str, folder: Path) -> Functions:
     """Those named in `__all__`, or else the public ones that the module itself defines."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # last, so that a file called token.py hides nothing
@@ -58,7 +44,7 @@ async def module_functions(location: str, folder: Path) -> AsyncIterator[Functio
     functions = {name: members[name] for name in getattr(module, "__all__", own) if name in members}
     if not functions:
         raise BadInput(f"`{location}` has no public function. Define one, or name some in `__all__`.")
-    yield functions
+    return functions
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -69,13 +55,3 @@ def _run_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-@asynccontextmanager
-async def plugin_functions(plugin: str, settings: dict[str, Any]) -> AsyncIterator[Functions]:
-    installed = entry_points(group=ENTRY_POINTS)
-    if plugin not in installed.names:
-        others = suggestion(plugin, installed.names)
-        raise BadInput(f"no installed package has the plugin `{plugin}`. {others} Install its package.")
-    async with installed[plugin].load()(**settings) as functions:
-        yield {function.__name__: function for function in functions}

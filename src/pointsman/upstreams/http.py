@@ -73,10 +73,10 @@ def url_of(base: httpx2.URL, tool: HttpToolSpec, args: dict[str, Any], in_query:
     path, _, query = tool.path.partition("?")
     for name in PLACEHOLDER.findall(path):
         # Many servers decode %2F, and resolve dots, before they route.
-        parts = re.split(r"[/\\]", _text(name, args.get(name)))
-        if len(parts) > 1 and not tool.allow_slashes:
+        value = _text(name, args.get(name))
+        if "/" in value or "\\" in value:
             raise unsent(f"`{name}` goes into the path, so it cannot hold a slash.")
-        if any(part.partition(";")[0].strip() in ("", ".", "..") for part in parts):
+        if value.partition(";")[0].strip() in ("", ".", ".."):
             raise unsent(f"`{name}` goes into the path, so it cannot be empty, `.` or `..`.")
     fixed = [base.query.decode(), PLACEHOLDER.sub(fill, query)]
     for name, _ in parse_qsl("&".join(fixed), keep_blank_values=True):

@@ -1,13 +1,16 @@
 """From an entry under `upstreams:` to the thing that serves its tools."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.errors import BadInput
-from pointsman.core.tools import Tool
+from pointsman.core.text import shorten
+from pointsman.core.tools import Tool, ToolName
 
 if TYPE_CHECKING:
     from pointsman.upstreams.api import Api
@@ -25,25 +28,50 @@ class Upstream(Protocol):
 
 def make_upstream(name: str, spec: UpstreamSpec, folder: Path, offer: Offer, errors: TextIO) -> Upstream:
     """Each kind is imported only when a file uses it, because some take a second to import."""
-    if spec.http or spec.stripe or spec.hubspot:
-        from pointsman.upstreams.api import ApiUpstream
-
-        return ApiUpstream(name, spec.prefix, offer, lambda: _make_api(name, spec))
-    if spec.sandbox:
-        from pointsman.upstreams.sandbox.upstream import SandboxUpstream
-
-        return SandboxUpstream(name, spec.prefix, spec.sandbox, folder, offer)
-    if spec.python:
-        from pointsman.upstreams.functions import FunctionsUpstream, module_functions
-
-        return FunctionsUpstream(name, spec.prefix, offer, module_functions(spec.python, folder))
-    if spec.plugin:
-        from pointsman.upstreams.functions import FunctionsUpstream, plugin_functions
-
-        return FunctionsUpstream(name, spec.prefix, offer, plugin_functions(spec.plugin, spec.settings))
+    if not spec.speaks_mcp:
+        return _InProcess(name, spec, folder, offer)
     from pointsman.upstreams.mcp import McpUpstream
 
     return McpUpstream(name, spec, folder, offer, errors)
+
+
+class _InProcess:
+    """An upstream whose tools never change. Starting an API sends nothing, so `check` works offline."""
+
+    def __init__(self, name: str, spec: UpstreamSpec, folder: Path, offer: Offer) -> None:
+        self._name, self._spec, self._folder, self._offer = name, spec, folder, offer
+        self._stack = AsyncExitStack()
+
+    async def start(self) -> None:
+        try:
+            tools = await self._open()
+        except (Exception, SystemExit) as error:  # a user's module may do anything
+            cause = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+            words = f"The upstream `{self._name}` did not start: {shorten(cause, 400)}"
+            raise BadInput(words, "upstream_failed") from error
+        await self._offer(self._name, tools)
+
+    async def _open(self) -> Sequence[Tool]:
+        spec = self._spec
+        named = partial(ToolName.of, self._name, prefix=spec.prefix)
+        if spec.sandbox:
+            from pointsman.upstreams.sandbox.tools import lab_tools
+
+            return lab_tools(spec.sandbox, self._folder, named)
+        if spec.python or spec.plugin:
+            from pointsman.upstreams.functions import functions_of
+            from pointsman.upstreams.python import PythonTool
+
+            functions = await functions_of(spec, self._folder, self._stack)
+            return [PythonTool(named(name), function) for name, function in functions.items()]
+        from pointsman.upstreams.api import ApiTool
+
+        api = _make_api(self._name, spec)
+        self._stack.push_async_callback(api.wire.close)
+        return [ApiTool(named(each.definition["name"]), each, api.wire) for each in api.operations()]
+
+    async def close(self) -> None:
+        await self._stack.aclose()
 
 
 def _make_api(name: str, spec: UpstreamSpec) -> "Api":

@@ -71,14 +71,10 @@ class StripeApi:
         if not spec.live and not key.startswith(("sk_test_", "rk_test_")):
             raise BadInput("`api_key` is a live key, which moves real money. Add `live: true` to allow that.")
         address = str(base_url(spec.url)).rstrip("/")
-        account = header_value("`account`", spec.account) if spec.account else None
-        stripe.enable_telemetry = (
-            False  # it would write an ID into the user's home; there is only this switch
-        )
+        stripe.enable_telemetry = False  # it would write an ID into the user's home
         self.wire = Wire(name, [key], implied_pause_s=lambda response: 1 if response.status == 429 else 0)
         self._v1 = stripe.StripeClient(
             key,
-            stripe_account=account,
             base_addresses={"api": address},
             max_network_retries=0,
             http_client=_Transport(self.wire),

@@ -1,5 +1,8 @@
 """One command under bubblewrap, within limits. There is no other way to run one."""
 
+# `Jail.open` refuses on the systems whose `os` lacks what is used here.
+# mypy: disable-error-code="attr-defined"
+
 import asyncio
 import json
 import math

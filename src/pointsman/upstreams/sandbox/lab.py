@@ -63,7 +63,7 @@ def _keep(scratch: Path, folder: Path, result: dict[str, Any]) -> None:
 
 class Lab:
     def __init__(self, spec: SandboxSpec, folder: Path) -> None:
-        self._spec, self._seconds = spec, millis(spec.time) / 1000
+        self._spec, self._seconds = spec, millis(spec.time_limit) / 1000
         self._inputs, self._runs = (folder / spec.inputs).resolve(), (folder / spec.runs).resolve()
         if not self._inputs.is_dir():
             raise BadInput(f"there is no folder {self._inputs}. Check `inputs`.")
@@ -138,6 +138,7 @@ class Lab:
             ending = await jail.run(self._spec.commands[command], seconds)
             after = await asyncio.to_thread(_change_times, jail.folder / "work")
             result = {
+                "format": "pointsman.run/1",
                 "command": command,
                 "change": change,
                 "protected": protected,
