@@ -23,6 +23,36 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
+  # This job has never run on GitHub's machines, so it cannot fail a change yet.
+  # Remove `continue-on-error` once it has passed there.
+  portable:
+    continue-on-error: true
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+        python: ["3.11", "3.13"]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: python -m venv .venv
+      - run: echo '${{ github.workspace }}/.venv/${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}' >> "$GITHUB_PATH"
+      - run: python -m pip install --requirement requirements.lock --editable .
+      - run: pointsman demo
+      - run: >-
+          python -m pytest -n 2 -m "not integration" -k "not postgres"
+          tests/core tests/releases tests/upstreams tests/using/test_configuration.py
+          tests/test_{gateway,same_action,doubt,liveness,store,plans,tasks,claims}.py
+
   build:
     needs: test
     if: github.event_name == 'push'
