@@ -65,12 +65,14 @@ def rule(when):
         ("rules:\n  - {tool: pay\xa0, then: deny}", 2, "no-break"),  # it would never match
         ("```yaml\ndefault: allow\n```", 1, "Remove the ```"),
         ("tests: &a [*a]", 1, "contains itself"),
+        ('wait: 1s\nstore: "C:\\temp\\new.db"', 2, "a backslash in single quotes"),  # a tab, and a line break
+        ('wait: 1s\nstore: "C:\\Users\\olga.db"', 2, "a backslash in single quotes"),
         ("notify:\n  - {on: [held]}", 2, "give one of `webhook`, `slack` and `command`"),
         ("team:\n  folder: a\n  s3: {bucket: b}", 3, "not both"),
     ],
 )
 def test_a_mistake_is_one_message_with_its_line_and_nothing_is_made(cli, text, line, cause):
-    cli.write(text.replace("\n", "\r\n"))
+    cli.config.write_bytes(text.replace("\n", "\r\n").encode())
     done = cli.run("check", status=2)
     assert done.stderr.startswith(f"pointsman: pointsman.yaml, line {line}: ") and cause in done.stderr
     assert (done.stderr.count("\n"), done.stdout) == (1, "")
@@ -208,9 +210,9 @@ def test_the_files_own_tests_run_in_check_and_guard_apply(cli):
 
 def test_the_json_schema_takes_what_init_writes_and_not_a_slip(cli, tiny):
     cli.run("init", "--", *tiny.command)
-    named = cli.config.read_text().splitlines()[0].partition("$schema=")[2]
-    assert json.loads((cli.folder / named).read_text()) == json.loads(cli.run("schema").stdout)
-    editor = jsonschema_rs.validator_for((cli.folder / named).read_text())
+    named = cli.config.read_text("utf-8").splitlines()[0].partition("$schema=")[2]
+    assert json.loads((cli.folder / named).read_text("utf-8")) == json.loads(cli.run("schema").stdout)
+    editor = jsonschema_rs.validator_for((cli.folder / named).read_text("utf-8"))
     assert editor.is_valid(load_config(cli.config).file.document)
     for slip in ({"defualt": "allow"}, {"default": "alow"}, {"tools": {"a": {"timeout": "5"}}}):
         assert not editor.is_valid(slip)

@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from pointsman.core.errors import Mistake
+from pointsman.core.errors import Mistake, Path
 from pointsman.core.spec import Name, Section, about
 
 Text = str | int | float | bool  # YAML reads `8080` and `true` as values
 Property = Annotated[str, Meta(pattern=r"^[\w-]+$")]
-Path = tuple[str | int, ...]
 
 KEY_ARG = "idempotency_key"
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")

@@ -14,16 +14,21 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pointsman.core.canonical import canonical
 from pointsman.core.errors import BadInput, Mistake
+from pointsman.core.errors import Path as Keys
 from pointsman.core.text import visible
 
 _MOST_VALUES = 1_000_000  # aliases can make a small file stand for a vast document
 _LOOK_ALIKE = re.compile(r"^[ -]*(\w*:?[\xa0\u3000]|\w+：)", re.ASCII | re.MULTILINE)
+_ESCAPED_DRIVE = re.compile(r"[A-Za-z]:[\x00-\x1f]")  # what is left of "C:\temp"
+_BACKSLASH = "Put text that holds a backslash in single quotes."
 _ADVICE = {
     "'\\t'": "Indent with spaces, not tabs.",
     "'`'": "Remove the ``` lines.",
     "wide space": "Type a plain space, or quote the value.",
     "duplicate key": "Keep one.",
     "begins with `!`": "Put the whole value in single quotes.",
+    "escape": _BACKSLASH,
+    "Windows path": _BACKSLASH,
     "alias": "Put a value that begins with * or & in quotes.",
     "expected ',' or": "Inside {} or [], put text that holds , : [ or { in single quotes.",
 }
@@ -51,7 +56,7 @@ _JsonValues.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.const
 
 
 class _Unsurprising(Composer):
-    """YAML would read `! args.ok` as `args.ok`, turning a rule round, and keep a name's unseen space."""
+    """Refuses what YAML would silently misread, as `! args.ok` for `args.ok`, which turns a rule round."""
 
     def compose_scalar_node(self, anchor: Any) -> Any:
         event = self.parser.peek_event()
@@ -59,6 +64,8 @@ class _Unsurprising(Composer):
             raise ComposerError(None, None, "a value begins with `!`", event.start_mark)
         if not event.style and event.value != event.value.strip():
             raise ComposerError(None, None, "a no-break or wide space is beside a value", event.start_mark)
+        if event.style == '"' and _ESCAPED_DRIVE.match(event.value):
+            raise ComposerError(None, None, "a Windows path is in double quotes", event.start_mark)
         return super().compose_scalar_node(anchor)
 
 
@@ -111,7 +118,7 @@ class YamlFile:
             where = f"{self.path}, line {self.line(mistake.path)}"
             raise BadInput(f"{where}: {visible(str(mistake))}", mistake.code) from None
 
-    def line(self, path: tuple[str | int, ...]) -> int:
+    def line(self, path: Keys) -> int:
         node, line = self._root, 0
         for part in path:
             if (found := _children(node).get(str(part))) is None:
@@ -139,7 +146,7 @@ def _keep_text(node: Node | None, place: list[str]) -> None:
 
 
 def _check_json(document: Any) -> None:
-    stack: list[tuple[tuple[str | int, ...], Any]] = [((), document)]
+    stack: list[tuple[Keys, Any]] = [((), document)]
     for _ in range(_MOST_VALUES):
         if not stack:
             return
@@ -147,11 +154,9 @@ def _check_json(document: Any) -> None:
         if len(path) > 100:
             raise Mistake(path[:2], "this is nested too deeply, or contains itself.")
         if isinstance(value, dict):
-            for key in value:
-                if not isinstance(key, str):
-                    raise Mistake(
-                        (*path, str(key)), "a key must be text. Quote it, or write the number with no comma."
-                    )
+            if odd := [str(key) for key in value if not isinstance(key, str)]:
+                advice = "Quote it, or write the number with no comma."
+                raise Mistake((*path, odd[0]), f"a key must be text. {advice}")
             stack += [((*path, key), item) for key, item in value.items()]
         elif isinstance(value, list):
             stack += [((*path, number), item) for number, item in enumerate(value)]

@@ -15,6 +15,7 @@ from pointsman.config.server import check_notify
 from pointsman.config.spec import FileSpec
 from pointsman.config.upstreams import UpstreamSpec, check_upstream
 from pointsman.core.errors import BadInput, Mistake
+from pointsman.core.errors import Path as Keys
 from pointsman.core.policy import Policy
 from pointsman.core.shapes import convert
 from pointsman.core.spec import PolicySpec
@@ -125,7 +126,7 @@ def _is_section(key: str) -> bool:
     return isinstance(getattr(FileSpec(), key, None), list | dict)
 
 
-def _refuse_blanks(value: Any, path: tuple[str | int, ...]) -> None:
+def _refuse_blanks(value: Any, path: Keys) -> None:
     """A blank `once_per:` would otherwise read as "no guard"."""
     if value is None:
         raise Mistake(path, _COMMA_WORDS if re.search("[ :]", str(path[-1])) else _BLANK_WORDS)
@@ -149,7 +150,7 @@ def _check_one_place(document: dict[str, Any]) -> None:
             raise Mistake((section, "s3"), "give `folder` or `s3`, not both.")
 
 
-def expand(value: Any, path: tuple[str | int, ...], known: dict[str, str]) -> Any:
+def expand(value: Any, path: Keys, known: dict[str, str]) -> Any:
     def read(match: re.Match[str]) -> str:
         if match[1] is None:
             return "${"

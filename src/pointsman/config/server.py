@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from pointsman.core.errors import Mistake
+from pointsman.core.errors import Mistake, Path
 from pointsman.core.spec import Section, about
 
 Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
@@ -40,7 +40,7 @@ class TelemetrySpec(Section, frozen=True, kw_only=True):
     include_args: Annotated[bool, about("Put arguments on spans, with secrets masked.")] = False
 
 
-def check_url(path: tuple[str | int, ...], url: str, secure: bool = False) -> None:
+def check_url(path: Path, url: str, secure: bool = False) -> None:
     """Never quotes the URL, which may be a secret."""
     try:
         parts = urlsplit(url)
