@@ -22,7 +22,7 @@ REPLICAS, PAUSE_S = 3, 8  # longer than a lease, and than PostgreSQL waits insid
 CONFIG = """
 store: postgresql://postgres@127.0.0.1:{},127.0.0.1:{}/postgres
 lease: 3s
-rate_limit: 1000000
+requests_per_second: 1000000
 ledger: {{folder: ../checkpoints, publish_every: 5s}}
 upstreams: {{bank: {{python: bank.py}}}}
 default: allow
@@ -83,12 +83,16 @@ class Rig:
 
     def _command(self, *args, check=True):
         command = [sys.executable, "-m", "pointsman", *args, "--json"]
-        return subprocess.run(command, cwd=self._folder / "desk", env=self._env, check=check, stdout=-1)
+        desk = self._folder / "desk"
+        return subprocess.run(command, cwd=desk, env=self._env, check=check, stdout=subprocess.PIPE)
 
     def _add_standby(self):
         self._standby.become_standby_of(self._primary)
         self._standby.start()
-        until(lambda: ask(self._primary, "SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+        until(self._replicates)
+
+    def _replicates(self):
+        return ask(self._primary, "SELECT sync_state FROM pg_stat_replication") == [("sync",)]
 
     def _start_replica(self, port):
         shutil.rmtree(place := self._folder / f"replica-{port}", ignore_errors=True)
@@ -136,7 +140,7 @@ class Rig:
         with self._turn:
             self._primary.stop("immediate")
             self._primary.start()
-            until(lambda: ask(self._primary, "SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+            until(self._replicates)
 
     def promote_standby(self):
         """The old primary's data is thrown away, and its place gets a new standby."""

@@ -48,6 +48,8 @@ class Auditor:
                 agrees, seen = await self._look_up(subject)
             elif isinstance(subject, TaskRecord):
                 agrees, seen = await self._expect(subject)
+            else:
+                raise CannotTell("it is neither an action nor a task")
             canonical(seen)
         except Withheld:
             raise CannotTell("the proof withholds values that are needed to look") from None
@@ -79,17 +81,11 @@ class Auditor:
         return scrub(value, None, secrets)
 
     async def _look_up(self, action: ActionRecord) -> tuple[bool, Any]:
-        own = self._own.contract(action.call.tool)
+        own = self._own.contract(tool := action.call.tool)
         contract = own if own.lookup else contract_of(self._case, action)
         if (lookup := contract.lookup) is None:
-            raise CannotTell(
-                f"{action.call.tool.name} has no `lookup`, in the ledger or in your configuration"
-            )
-        seen = self._case.seen(action)
-        try:
-            seen = seen.plus(result=self._case.result(action))
-        except Withheld:
-            seen = seen.lacking(("result", ""))
+            raise CannotTell(f"{tool.name} has no `lookup`, in the ledger or in your configuration")
+        seen = self._case.seen_with_result(action)
         args = seen.value(lookup.args)
         if not seen.plus(result=None).knows([lookup.found, lookup.value]):
             raise Withheld
@@ -108,7 +104,6 @@ class Auditor:
         holds, results = [], []
         for each in expectations:
             results.append(await self._read(each.tool, planned_args(self._case, task, plan, each)))
-            holds.append(
-                seen_by_plan(self._case, task, plan, each.that).plus(result=results[-1]).holds(each.that)
-            )
+            seen = seen_by_plan(self._case, task, plan, each.that)
+            holds.append(seen.plus(result=results[-1]).holds(each.that))
         return all(holds) != by_absence, self._masked(results)

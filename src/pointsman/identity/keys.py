@@ -26,7 +26,7 @@ class Key:
 
     @property
     def line(self) -> str:
-        return _line(self.private.public_key())
+        return line_of(self.private.public_key())
 
     def sign(self, message: bytes) -> bytes:
         return self.private.sign(message)
@@ -79,10 +79,10 @@ def public_line(text: str, source: str) -> str:
         raise BadInput(f"{source} {_WRONG_KIND}") from None
     if not isinstance(public, Ed25519PublicKey) or text.strip().startswith("sk-"):
         raise BadInput(f"{source} {_WRONG_KIND}")
-    return _line(public)
+    return line_of(public)
 
 
-def _line(public: Ed25519PublicKey) -> str:
+def line_of(public: Ed25519PublicKey) -> str:
     return public.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import warnings
 from typing import Any
 
 import httpx2
@@ -13,12 +12,8 @@ from joserfc.jwk import KeySet
 from pointsman.core.errors import Refused
 from pointsman.core.signatures import b64url
 
-ALGORITHMS = ["RS256", "PS256", "ES256", "EdDSA", "Ed25519"]
-_KEEP_S, _ASK_AGAIN_S, _LEEWAY_S = 600, 5, 30
-
-warnings.filterwarnings(
-    "ignore", message="EdDSA is deprecated"
-)  # most issuers and libraries know no other name
+_ALGORITHMS = ["RS256", "PS256", "ES256", "EdDSA", "Ed25519"]
+_FRESH_S, _USABLE_S, _ASK_AGAIN_S, _LEEWAY_S = 600, 3600, 5, 30
 
 
 class Issuer:
@@ -37,17 +32,14 @@ class Issuer:
 
     async def keys(self, wanted: str | None = None) -> KeySet:
         async with self._turn:
-            known = self._keys is not None and (
-                wanted is None or any(key.kid == wanted for key in self._keys)
-            )
+            known = any(wanted in (None, key.kid) for key in self._keys or ())
             now = time.monotonic()
-            if (not known or now - self._fetched > _KEEP_S) and now - self._tried > _ASK_AGAIN_S:
+            if (not known or now - self._fetched > _FRESH_S) and now - self._tried > _ASK_AGAIN_S:
                 self._tried = now
                 await self._fetch()
-        if self._keys is None or time.monotonic() - self._fetched > 6 * _KEEP_S:
-            raise Refused(
-                f"The keys of {self.url} cannot be fetched. Check the issuer.", "issuer_unavailable"
-            )
+        if self._keys is None or time.monotonic() - self._fetched > _USABLE_S:
+            words = f"The keys of {self.url} cannot be fetched. Check the issuer."
+            raise Refused(words, "issuer_unavailable")
         return self._keys
 
     async def public_keys(self) -> list[str]:
@@ -71,16 +63,14 @@ class Issuer:
 
     async def claims(self, token: str, audience: str | list[str]) -> dict[str, Any]:
         """Raises Refused unless the issuer signed it, for this audience and for now."""
+        audiences: list[Any] = [audience] if isinstance(audience, str) else audience
         try:
             keys = await self.keys(jws.extract_compact(token.encode()).headers().get("kid"))
-            claims: dict[str, Any] = jwt.decode(token, keys, ALGORITHMS).claims
+            claims: dict[str, Any] = jwt.decode(token, keys, _ALGORITHMS).claims
             jwt.JWTClaimsRegistry(
                 leeway=_LEEWAY_S,
                 iss={"essential": True, "value": self.url},
-                aud={
-                    "essential": True,
-                    "values": [audience] if isinstance(audience, str) else list(audience),
-                },
+                aud={"essential": True, "values": audiences},
                 sub={"essential": True},
                 exp={"essential": True},
             ).validate(claims)

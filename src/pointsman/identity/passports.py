@@ -9,7 +9,6 @@ from joserfc import jwt
 from joserfc.errors import JoseError
 from joserfc.jwk import KeySet, OKPKey
 
-import pointsman.identity.oidc  # noqa: F401  (for its filter of the library's warning about EdDSA)
 from pointsman.core.actions import ActionRecord, Passport
 from pointsman.core.canonical import digest
 from pointsman.core.errors import Refused
@@ -64,6 +63,6 @@ def verify_passport(
         }
     except (JoseError, ValueError, LookupError, TypeError, AttributeError):
         problems = {"it is not signed by one of these keys": True}
-    for problem in filter(problems.get, problems):
+    if problem := next(filter(problems.get, problems), None):
         raise Refused(f"The passport is not valid: {problem}.", "denied")
     return claims

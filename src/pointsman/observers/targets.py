@@ -21,7 +21,7 @@ from pointsman.core.text import shorten, visible
 from pointsman.ledger.note import b64
 
 TIMEOUT_S = 15
-_HEADLINES = {
+HEADLINES = {
     "held": "Waits for review",
     "finished": "Finished",
     "unknown": "Outcome needs a person",
@@ -55,7 +55,7 @@ def _signed_headers(secret: str, event: dict[str, Any], body: bytes) -> dict[str
 def _slack_message(event: dict[str, Any]) -> dict[str, Any]:
     """With & < > escaped and markup off, an agent's text can mention and link nothing."""
     lines = [
-        f"{_HEADLINES[event['event']]}: {event['summary']} ({event['id'] or 'halt'}, {event['state']})",
+        f"{HEADLINES[event['event']]}: {event['summary']} ({event['id'] or 'halt'}, {event['state']})",
         event["reason"],
     ]
     text = "\n".join(html.escape(visible(shorten(line, 1000)), quote=False) for line in lines if line)

@@ -3,13 +3,13 @@
 import io
 import json
 import re
-import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 
 from pointsman.core.errors import BadInput
+from pointsman.evidence.bundle import write_bundle
 from pointsman.team.roles import HANDOFFS, ROLES
 from pointsman.team.skills import packaged_skills, skills_of
 
@@ -23,20 +23,17 @@ class Export(NamedTuple):
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         workers = [(role, resource_name(agent)) for role in ROLES for agent in self.agents[role]]
-        names = [
-            *(name for _, name in workers),
-            *(f"human {resource_name(person)}" for person in self.people),
-        ]
-        if len(set(names)) != len(names):
+        humans = [resource_name(person) for person in self.people]
+        if len({name for _, name in workers}) < len(workers) or len(set(humans)) < len(humans):
             raise BadInput("Two agents or people would have the same name in Kubernetes. Rename one.")
         yield "manifests/1-workers.yaml", _yaml([self._worker(*worker) for worker in workers])
         yield "manifests/2-humans.yaml", _yaml([self._human(person) for person in self.people])
         yield "manifests/3-team.yaml", _yaml([self._team(workers)])
         yield "manifests/4-manager.yaml", _yaml([self._manager()])
-        yield from (
-            (f"skills/{name}/SKILL.md", skill.text.encode()) for name, skill in packaged_skills().items()
-        )
-        yield from ((f"packages/{name}.zip", self._package(role, name)) for role, name in workers)
+        for name, skill in packaged_skills().items():
+            yield f"skills/{name}/SKILL.md", skill.text.encode()
+        for role, name in workers:
+            yield f"packages/{name}.zip", self._package(role, name)
 
     def _worker(self, role: str, name: str) -> dict[str, Any]:
         server = {"name": "pointsman", "url": f"{self.url}/mcp", "transport": "http"}
@@ -77,14 +74,7 @@ class Export(NamedTuple):
             "config/AGENTS.md": duties(role),
         }
         members |= {f"skills/{skill.name}/SKILL.md": skill.text for skill in skills_of(role)}
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as package:
-            for path, text in members.items():
-                member = zipfile.ZipInfo(
-                    path
-                )  # with no time, so that an export can be compared with the last
-                member.external_attr = 0o644 << 16
-                package.writestr(member, text)
-        return buffer.getvalue()
+        return write_bundle({path: text.encode() for path, text in members.items()})
 
 
 def resource_name(name: str) -> str:

@@ -30,9 +30,8 @@ def hand_off(tx: Transaction, task_id: str, agent: str, role: str, kind: str, ma
         return last[0]
     # The lead may start afresh at any time, as when a role has gone silent.
     if kind != "assignment" and (holder := last[1].to if last else "lead") != role:
-        raise Refused(
-            f"{task.id} is with {f'the {holder}' if holder else 'nobody'}, not the {role}.", "denied"
-        )
+        whom = f"the {holder}" if holder else "nobody"
+        raise Refused(f"{task.id} is with {whom}, not the {role}.", "denied")
     hashes = tuple(digest for entry in cited.values() for digest in _hashes(entry))
     tx.append(
         e.HandedOff(

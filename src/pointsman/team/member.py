@@ -68,17 +68,12 @@ class Member:
         return told
 
     def _case(self, task: str) -> Case:
-        return Case(
-            self._ctx,
-            task,
-            Author(agent=self._agent),
-            reachable_tools(self._site, self._agent, self._permitted),
-        )
+        tools = reachable_tools(self._site, self._agent, self._permitted)
+        return Case(self._ctx, task, Author(agent=self._agent), tools)
 
     async def _state(self, task_id: str, wait: bool = False) -> Told:
-        task = await self._site.engine.follow_task(
-            task_id, self._ctx.wait_s if wait else 0, through_review=True
-        )
+        wait_s = self._ctx.wait_s if wait else 0
+        task = await self._site.engine.follow_task(task_id, wait_s, through_review=True)
         stop = next_stop(task, self._store.governance.policy)
         return {"task": task.id, "state": task.state, "stop": stop and stop.name, "reason": task.reason}
 
@@ -88,15 +83,13 @@ class Member:
         return await workspace.keep(self._site.config, links[0].task if links else task, path, content)
 
     async def team_inbox(self) -> Told:
+        def look(tx: Transaction) -> tuple[list[Told], int]:
+            return handoffs.inbox(tx, self._agent, self._role, millis(self._spec.stalls_after)), tx.size
+
         until = self._ctx.clock() + self._ctx.wait_s
         while True:
             await self._site.engine.alive(self._agent)
-            waiting, size = await self._store.read(
-                lambda tx: (
-                    handoffs.inbox(tx, self._agent, self._role, millis(self._spec.stalls_after)),
-                    tx.size,
-                )
-            )
+            waiting, size = await self._store.read(look)
             if waiting or self._ctx.clock() >= until or self._ctx.draining:
                 return {"handoffs": waiting}
             await self._store.grows(size, min(until - self._ctx.clock(), 1))
@@ -105,15 +98,7 @@ class Member:
     async def team_case(self, task: str, evidence: str | None = None, wait: bool = False) -> Told:
         told = await self._state(task, wait)
         if evidence is not None:
-            attached = await self._store.read(
-                lambda tx: entries_of(tx, tx.task(task), e.Attached).get(
-                    marked(tx, task, evidence, e.Attached) or 0
-                )
-            )
-            content = await asyncio.to_thread(locker_of(self._ctx).get, attached.sha256) if attached else None
-            if not content:
-                raise NotFound(f"That is not the marker of evidence of {task}, or the evidence is gone.")
-            return told | {"text": shorten(content.decode("utf-8-sig", "replace"), _MOST_TEXT)}
+            return told | {"text": await self._text_of(task, evidence)}
         view = await self._store.read(lambda tx: task_view(tx, tx.task(task)))
         case = {
             name: view[name] for name in ("title", "owner", "grade", "agent", "steps", "checks", "readings")
@@ -124,6 +109,16 @@ class Member:
                 name: await tools_shown(self._ctx, self._tools_of(name)) for name in executors
             }
         return told | {"case": case | await self._case(task).contents()}
+
+    async def _text_of(self, task: str, marker: str) -> str:
+        def digest(tx: Transaction) -> str | None:
+            index = marked(tx, task, marker, e.Attached)
+            return None if index is None else entries_of(tx, tx.task(task), e.Attached)[index].sha256
+
+        found = await self._store.read(digest)
+        if not found or not (content := await asyncio.to_thread(locker_of(self._ctx).get, found)):
+            raise NotFound(f"That is not the marker of evidence of {task}, or the evidence is gone.")
+        return shorten(content.decode("utf-8-sig", "replace"), _MOST_TEXT)
 
     def _tools_of(self, agent: str) -> tuple[str, ...]:
         enrolled = self._store.governance.agents.get(agent)
@@ -184,20 +179,12 @@ class Member:
         for name in files:
             workspace.check_file_name(name)
             if name in evidence:
-                raise BadInput(
-                    f"{name} is the name of evidence. Give your file another.", "invalid_arguments"
-                )
+                raise BadInput(f"{name} names evidence. Give your file another name.", "invalid_arguments")
 
         def read(path: Path) -> bytes:
-            name = path.as_posix()
-            content = (
-                files[name].encode()
-                if name in files
-                else locker.get(evidence[name])
-                if name in evidence
-                else None
-            )
-            if content is None:
+            if (name := path.as_posix()) in files:
+                return files[name].encode()
+            if name not in evidence or (content := locker.get(evidence[name])) is None:
                 raise NotFound(f"{name} is neither one of the files nor evidence of {task}.")
             return content
 
@@ -214,10 +201,8 @@ class Member:
         governance, record = self._store.governance, await self._store.read(lambda tx: tx.task(task))
         executors = agents_of(governance, "executor")
         if (executor := record.agent or executor or next(iter(executors), "")) not in executors:
-            raise Refused(
-                f"The plan needs an agent with the role executor: {', '.join(executors) or 'there is none'}.",
-                "denied",
-            )
+            choice = ", ".join(executors) or "there is none"
+            raise Refused(f"The plan needs an agent with the role executor: {choice}.", "denied")
         terms = {
             "drive": "agent",
             "role": "executor",
@@ -248,11 +233,10 @@ class Member:
             if record.phase != "running" or not record.begun or not approval_stands(record, tx.governance):
                 return {"action": None, "outcome": None}
             frozen = frozen_plan(tx, record)
+            planned = next(each for each in frozen.plan.steps if each.id == step)
             return Request(
                 tool=str(frozen.steps[step].tool),
-                args=bound_args(
-                    tx, record, frozen, next(each for each in frozen.plan.steps if each.id == step)
-                ),
+                args=bound_args(tx, record, frozen, planned),
                 agent=self._agent,
                 person=self._person,
                 context=frozen.plan.context,

@@ -1,6 +1,7 @@
 """Skills in the Agent Skills format. Each file is also the only definition of its tools."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -18,7 +19,7 @@ from pointsman.team.roles import ROLES
 
 PACKAGED = Path(__file__).with_name("skill_files")
 _SECTIONS = ("When to use it", "Failure handling", "Safety boundary", "Schemas")
-_VERSION = r"\d+\.\d+\.\d+"
+_VERSION = re.compile(r"\d{1,9}\.\d{1,9}\.\d{1,9}")
 
 
 class _Head(Section, frozen=True, kw_only=True):
@@ -63,9 +64,7 @@ class Skill(NamedTuple):
     def check_version(self, version: str, retired: list[str]) -> None:
         """An earlier version goes on working until it is retired, or the major number changes."""
         now = f"Its version is now {self.version}: `pointsman skills show {self.name}`."
-        if not re.fullmatch(r"\d{1,9}\.\d{1,9}\.\d{1,9}", version) or _numbers(version) > _numbers(
-            self.version
-        ):
+        if not _VERSION.fullmatch(version) or _numbers(version) > _numbers(self.version):
             raise Refused(f"The skill {self.name} has no such version. {now}", "denied")
         if f"{self.name}@{version}" in retired or _numbers(version)[0] != _numbers(self.version)[0]:
             raise Refused(f"Version {version} of the skill {self.name} is retired. {now}", "denied")
@@ -88,34 +87,34 @@ def read_skill(folder: Path) -> Skill:
 
 
 def _parse(folder_name: str, text: str) -> Skill:
-    front, block = (
-        re.match(r"\s*---[ \t]*\n(.*?\n)---[ \t]*\n", text, re.S),
-        re.search(r"## Schemas\s+```yaml\n(.*?)```", text, re.S),
-    )
+    front = re.match(r"\s*---\n(.*?\n)---\n", text, re.DOTALL)
+    block = re.search(r"## Schemas\s+```yaml\n(.*?)```", text, re.DOTALL)
     if front is None:
         raise Mistake((), "it must begin with front matter between two lines of ---.")
     head = convert(YAML(typ="safe").load(front[1]), _Head)
     tools = convert(YAML(typ="safe").load(block[1]), dict[str, ToolSchemas]) if block else {}
     version, owner = head.metadata.get("version", ""), head.metadata.get("owner", "")
-    problems = {
-        "`name` must be the folder's, in lower case with single hyphens": head.name != folder_name
-        or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", head.name),
-        "`metadata.version` must be like 1.0.0": not re.fullmatch(_VERSION, version),
-        f"`metadata.owner` must be `all` or one of {', '.join(ROLES)}": owner not in (*ROLES, "all"),
-        **{
-            f"the section `## {name}` is missing or empty": not re.search(rf"^## {name}\s+[^#\s]", text, re.M)
-            for name in _SECTIONS
-        },
-        "the YAML under `## Schemas` must describe each of `allowed-tools`": set(head.tools.split())
-        != set(tools),
-        **{
-            f"a schema of {name} is not valid": not (Schema(each.input).valid and Schema(each.output).valid)
-            for name, each in tools.items()
-        },
-    }
-    for problem in filter(problems.get, problems):
+    skill = Skill(head.name, head.description, version, owner, tools, text)
+    if problem := next(_problems(skill, folder_name, head.tools.split()), None):
         raise Mistake((), f"{problem}.")
-    return Skill(head.name, head.description, version, owner, tools, text)
+    return skill
+
+
+def _problems(skill: Skill, folder_name: str, allowed_tools: list[str]) -> Iterator[str]:
+    if skill.name != folder_name or not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", skill.name):
+        yield "`name` must be the folder's, in lower case with single hyphens"
+    if not _VERSION.fullmatch(skill.version):
+        yield "`metadata.version` must be like 1.0.0"
+    if skill.owner not in (*ROLES, "all"):
+        yield f"`metadata.owner` must be `all` or one of {', '.join(ROLES)}"
+    for name in _SECTIONS:
+        if not re.search(rf"^## {name}\s+[^#\s]", skill.text, re.MULTILINE):
+            yield f"the section `## {name}` is missing or empty"
+    if set(allowed_tools) != set(skill.tools):
+        yield "the YAML under `## Schemas` must describe each of `allowed-tools`"
+    for name, each in skill.tools.items():
+        if not (Schema(each.input).valid and Schema(each.output).valid):
+            yield f"a schema of {name} is not valid"
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from pointsman.config.apis import KEY_ARG
 from pointsman.core.tools import Reply, ToolName
 from pointsman.engine.catalog import Schema
-from pointsman.upstreams.wire import Failure, Wire, unsent
+from pointsman.upstreams.wire import Failure, Response, Wire, unsent
 
 Run = Callable[[dict[str, Any]], Awaitable[Any]]
 
@@ -41,6 +41,15 @@ def operation(
         return await run(args)
 
     return Operation({"name": run.__name__, "description": description, "inputSchema": schema}, checked)
+
+
+async def value_of(sending: Awaitable[Response], missing_ok: bool = False) -> Any:
+    try:
+        return (await sending).value
+    except Failure as failure:
+        if failure.status == 404 and missing_ok:
+            return None
+        raise
 
 
 def action_key(args: dict[str, Any], name: str = KEY_ARG) -> str:

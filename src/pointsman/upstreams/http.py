@@ -14,8 +14,8 @@ from pointsman.config.apis import PLACEHOLDER, HttpSpec, HttpToolSpec
 from pointsman.core.canonical import canonical, digest
 from pointsman.core.errors import BadInput
 from pointsman.core.text import shorten
-from pointsman.upstreams.api import Operation, action_key
-from pointsman.upstreams.wire import Failure, Wire, base_url, header_value, unsent
+from pointsman.upstreams.api import Operation, action_key, value_of
+from pointsman.upstreams.wire import Wire, base_url, header_value, unsent
 
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|signature", re.IGNORECASE)
 _ENCODINGS = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
@@ -56,14 +56,8 @@ class HttpApi:
             body = canonical(rest) if tool.body == "json" else _pairs(rest).encode()
             headers.setdefault("Content-Type", _ENCODINGS[tool.body])
             rest = {}
-        try:
-            return (
-                await self.wire.send(tool.method, url_of(self._url, tool, args, rest), headers, body)
-            ).value
-        except Failure as failure:
-            if failure.status == 404 and tool.missing_ok:
-                return None
-            raise
+        url = url_of(self._url, tool, args, rest)
+        return await value_of(self.wire.send(tool.method, url, headers, body), tool.missing_ok)
 
 
 def url_of(base: httpx2.URL, tool: HttpToolSpec, args: dict[str, Any], in_query: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from pointsman.config.apis import HubSpotSpec
 from pointsman.core.canonical import canonical
 from pointsman.core.tools import Reply
-from pointsman.upstreams.api import Operation, action_key, operation
+from pointsman.upstreams.api import Operation, action_key, operation, value_of
 from pointsman.upstreams.pacing import Pace
 from pointsman.upstreams.wire import Failure, Response, Wire, base_url, header_value, unsent
 
@@ -91,7 +91,8 @@ class HubSpotApi:
 
     async def find_ticket(self, args: dict[str, Any]) -> Any:
         await self._check_marker()
-        found = await self._read(f"{_TICKETS}/{args['key']}", self._allowed, True, idProperty=self._marker)
+        path = f"{_TICKETS}/{args['key']}"
+        found = await self._read(path, self._allowed, missing_ok=True, idProperty=self._marker)
         return {"ticket": found and _ticket(found, self._allowed)}
 
     async def _check_marker(self) -> None:
@@ -112,14 +113,8 @@ class HubSpotApi:
 
     async def _read(self, path: str, names: Iterable[str], missing_ok: bool = False, **query: str) -> Any:
         asked = urlencode(query | ({"properties": ",".join(sorted(names))} if names else {}))
-        try:
-            return (
-                await self.wire.send("GET", f"{self._url}{path}?{asked}".rstrip("?"), self._headers)
-            ).value
-        except Failure as failure:
-            if failure.status == 404 and missing_ok:
-                return None
-            raise
+        url = f"{self._url}{path}?{asked}".rstrip("?")
+        return await value_of(self.wire.send("GET", url, self._headers), missing_ok)
 
     async def _read_first(self, path: str, names: Iterable[str], missing_ok: bool = False) -> Any:
         """However a read before a write fails, the write was not sent."""

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from pointsman.core.errors import BadInput, Mistake, PointsmanError
 from pointsman.core.signatures import ed25519_valid
 from pointsman.core.signers import SignerSpec
-from pointsman.identity.keys import public_line
+from pointsman.identity.keys import line_of, public_line
 from pointsman.ledger.note import unb64
 
 PATIENCE_S = 2.0
@@ -40,10 +39,9 @@ class OutsideSigner:
 
     def _claimed(self) -> str:
         try:
-            public = Ed25519PublicKey.from_public_bytes(self._device.public())
+            return line_of(Ed25519PublicKey.from_public_bytes(self._device.public()))
         except (Unusable, ValueError) as error:
             raise self._failure(error) from None
-        return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
     def sign(self, message: bytes) -> bytes:
         try:

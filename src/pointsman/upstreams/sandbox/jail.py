@@ -122,11 +122,8 @@ class Jail:
         for path in spec.mounts:
             words += ["--ro-bind", path, path]
         for name in ("inputs", "change.json", "work", "out"):
-            words += [
-                "--bind" if name in ("work", "out") else "--ro-bind",
-                str(self.folder / name),
-                f"/{name}",
-            ]
+            bind = "--bind" if name in ("work", "out") else "--ro-bind"
+            words += [bind, str(self.folder / name), f"/{name}"]
         words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work", "--", "prlimit"]
         words += [f"--as={spec.memory_mib << 20}", f"--nproc={spec.processes + 1}", f"--fsize={output}"]
         return [*words, "--core=0", "--nofile=256", "--", *map(str, command)]

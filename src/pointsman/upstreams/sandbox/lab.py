@@ -74,7 +74,7 @@ class Lab:
         if relative := [path for path in spec.mounts if not os.path.isabs(path)]:
             raise BadInput(f"the mount `{relative[0]}` must be an absolute path.")
 
-    def _guarded(self, names: Any, protected: Hashes) -> set[str]:
+    def _guarded(self, names: set[str], protected: Hashes) -> set[str]:
         return {*protected, *(n for n in names if any(fnmatchcase(n, glob) for glob in self._spec.protected))}
 
     def _folder(self, run: str) -> Path:
@@ -108,8 +108,8 @@ class Lab:
         spec, change, protected = self._spec, change or {}, protected or {}
         if command not in spec.commands:
             raise Refused(f"That command is not listed. {suggestion(command, spec.commands)}")
-        for name in change.keys() - spec.variables:
-            raise Refused(f"`{name}` is not a variable. {suggestion(name, spec.variables)}")
+        if unknown := sorted(change.keys() - spec.variables):
+            raise Refused(f"`{unknown[0]}` is not a variable. {suggestion(unknown[0], spec.variables)}")
         if seconds is not None and not 0 < seconds <= self._seconds:
             raise Refused(f"A run may have up to {self._seconds:g} seconds.")
         folder = self._folder(key or str(uuid.uuid4()))
