@@ -76,6 +76,10 @@ def failed(report):
     return {each.name for each in report.checks if each.status == "failed"}
 
 
+def unestablished(report):
+    return {each.name for each in report.checks if each.status == "not_established"}
+
+
 def edited(proof, edit):
     """With its lines, as a list of objects, changed in place."""
     lines = [json.loads(line) for line in proof.splitlines()]

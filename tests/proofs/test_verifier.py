@@ -1,45 +1,16 @@
+"""Proofs that the real engine writes."""
+
 import asyncio
 from functools import cache
-from unittest.mock import patch
 
 import pytest
 
 from pointsman.core.errors import BadInput
-from pointsman.verify import proofs
 from tests.proofs import ledgers
-from tests.proofs.forger import Forger, check, checkpoint_of, failed, proof_of, trust_of
-from tests.proofs.forgeries import FORGERIES
+from tests.proofs.forger import Forger, check, checkpoint_of, failed, proof_of, trust_of, unestablished
 from tests.proofs.ledgers import POLICY, approved, opened
 
 honest = cache(lambda: asyncio.run(ledgers.honest()))
-
-
-def unestablished(report):
-    return {each.name for each in report.checks if each.status == "not_established"}
-
-
-@pytest.mark.parametrize("name", FORGERIES)
-def test_each_forgery_fails_exactly_its_checks_and_its_honest_twin_none(name):
-    forgery = FORGERIES[name]
-    given = forgery.given()
-    report = given.check()
-    assert failed(report) == set(forgery.fails), report.failures()
-    assert report.ok == (not forgery.fails)
-    outside = {"history": given.outside, "witnesses": given.trust.witnesses, "outcomes": given.trust.auditors}
-    if (doubts := forgery.doubts()) is None:
-        assert {"signed", "plans"} - failed(report) <= unestablished(report)
-    else:
-        assert unestablished(report) == (
-            doubts | {name for name, has in outside.items() if not has}
-        ) - failed(report)
-
-
-@pytest.mark.parametrize("name", list(FORGERIES)[::9])
-def test_a_replay_that_spills_to_a_file_finds_the_same(name):
-    given = FORGERIES[name].given()
-    with patch.object(proofs, "_SPILL_AFTER_BYTES", 1500):
-        spilled = given.check()
-    assert spilled == given.check()
 
 
 def test_the_engines_proofs_of_every_outcome_verify():

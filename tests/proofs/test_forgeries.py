@@ -1,0 +1,36 @@
+from unittest.mock import patch
+
+import pytest
+
+from pointsman.verify import proofs
+from tests.proofs.forger import failed, unestablished
+from tests.proofs.forgeries import FORGERIES
+
+
+@pytest.fixture(autouse=True)
+def own_home():
+    """No test here has files, and a folder for each would take longer than the test."""
+
+
+@pytest.mark.parametrize("name", FORGERIES)
+def test_each_forgery_fails_exactly_its_checks_and_its_honest_twin_none(name):
+    forgery = FORGERIES[name]
+    given = forgery.given()
+    report = given.check()
+    assert failed(report) == set(forgery.fails), report.failures()
+    assert report.ok == (not forgery.fails)
+    outside = {"history": given.outside, "witnesses": given.trust.witnesses, "outcomes": given.trust.auditors}
+    if (doubts := forgery.doubts()) is None:
+        assert {"signed", "plans"} - failed(report) <= unestablished(report)
+    else:
+        assert unestablished(report) == (
+            doubts | {name for name, has in outside.items() if not has}
+        ) - failed(report)
+
+
+@pytest.mark.parametrize("name", list(FORGERIES)[::9])
+def test_a_replay_that_spills_to_a_file_finds_the_same(name):
+    given = FORGERIES[name].given()
+    with patch.object(proofs, "_SPILL_AFTER_BYTES", 1500):
+        spilled = given.check()
+    assert spilled == given.check()
