@@ -114,7 +114,7 @@ function digestOfValue(entry, name) {
 
 // The claim about the world that an auditor can test.
 function outcomeOf(subject) {
-  if (subject?.kind === "task") return subject.phase === "closed" && subject.plan && subject.verdict;
+  if (subject?.kind === "task") return subject.plan && subject.verdict !== "blocked" && subject.verdict;
   const settled = subject?.kind === "action" && ["succeeded", "failed"].includes(subject.state);
   return settled && !subject.call.plan && !subject.call.read && !subject.undone && subject.state;
 }

@@ -14,7 +14,7 @@ from pointsman.verify.checks import Check
 def outcome_of(subject: Subject | None) -> str | None:
     """The claim about the world that an auditor can test. A plan's steps answer to its task's verdict."""
     if isinstance(subject, TaskRecord):
-        return subject.verdict if subject.phase == "closed" and subject.plan else None
+        return subject.verdict if subject.plan and subject.verdict in ("resolved", "rolled_back") else None
     if isinstance(subject, ActionRecord) and subject.state in ("succeeded", "failed"):
         return None if subject.call.plan or subject.call.read or subject.undone else subject.state
     return None

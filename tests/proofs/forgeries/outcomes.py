@@ -7,7 +7,7 @@ from pointsman.ledger.note import b64
 from pointsman.ledger.proof import Attestation, Line
 from tests.proofs.forger import KEYS, Forger
 from tests.proofs.forgeries import finds
-from tests.proofs.forgeries.tasks import reviewed_step
+from tests.proofs.forgeries.tasks import reviewed_step, take_over
 from tests.proofs.signers import Issuer
 
 
@@ -80,6 +80,13 @@ def a_step_answers_to_its_tasks_verdict(verdict, attested=False):
     forger.audit(forger.progress(task, "auditing"), verdict)
     if attested:
         attest(forger)
+    return audited(forger)
+
+
+@finds("")
+def a_task_that_a_person_closed_claims_nothing_about_the_world():
+    forger, task, _ = reviewed_step()
+    take_over(forger, task, "closed", close=True)
     return audited(forger)
 
 
