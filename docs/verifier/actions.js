@@ -327,7 +327,7 @@ class Actions {
     const { replay } = this;
     const { id, call } = action;
     const { once_per: oncePer, exclusive, resource, plan } = this.contract(action);
-    if (!call.plan && !call.undoes && (call.step || (plan && !call.read)))
+    if (!call.plan && !call.undoes && (call.step || plan))
       replay.fail("plans", `${id} can only be a step of a plan, but names no plan.`);
     if (oncePer !== undefined)
       this.#checkKey(action, "business key", call.business_key, oncePer, fullName(call.tool));

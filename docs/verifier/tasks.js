@@ -234,8 +234,7 @@ class Tasks {
       this.governance.policy.stops(task).some(({ name }) => !task.passed.includes(name))
     )
       fail("is resolved before its last stop");
-    if (goesOn && task.plan && (task.approvedAt || moment === "after_undo"))
-      this.#checkSteps(task, moment, auditor, checks, fail);
+    if (goesOn && task.plan) this.#checkSteps(task, moment, auditor, checks, fail);
     const changes = { phase, verdict, checked: checks.length > 0, round: task.round + (phase === "running") };
     return moment === "stop"
       ? { ...changes, stoppedBy: failure, ...(task.phase === "open" && TURNED_BACK) }

@@ -24,7 +24,11 @@ CONTRACT = {
 }
 BUDGET = {"name": "b", "per": "agent.name", "sum": "args.n", "limit": 0, "window": "1h"}
 POLICY = {
-    "tools": {"t": CONTRACT, "read": {"effect": "read", "keep_values": False, "key_arg": None}},
+    "tools": {
+        "t": CONTRACT,
+        "planned": {"plan": {"recheck": True}},
+        "read": {"effect": "read", "keep_values": False, "key_arg": None},
+    },
     "rules": [
         {"when": "args.n > 1", "then": "deny"},
         *({"halt_after": {n: 1, "window": "1h"}} for n in ("denials", "unknown")),

@@ -14,7 +14,7 @@ from pointsman.core.tools import ToolName
 from tests.core.makers import REFUND, action
 
 HOUR, OVER = 3_600_000, "args.amount > 100"
-PREFIXED = ToolName.of("shop", "refund", "eu_")
+PREFIXED = ToolName("eu_refund", "shop", "refund")
 
 
 def decide(*rules, unknown=(), **policy):
@@ -81,7 +81,9 @@ def test_the_most_specific_contract_applies():
         "shop/refund",
     )
     assert policy.contract(ToolName("other", "shop")) == Contract()
-    assert ToolName.of("shop", "refund") == REFUND and REFUND.spellings() == ("shop/refund", "refund")
+    assert PREFIXED.spellings() == ("shop/refund", "shop/eu_refund", "eu_refund")
+    assert (ToolName.of("shop", "refund"), ToolName.of("shop", "refund", "eu_")) == (REFUND, PREFIXED)
+    assert REFUND.spellings() == ("shop/refund", "refund")
     assert (Contract().filled, Contract(key_arg="k", passport_arg="p").filled) == ((), ("k", "p"))
 
 
@@ -127,7 +129,7 @@ def test_a_nul_cannot_cut_text_short_under_a_rule(args):
     seen = Variables({"args": args, "context": {"clean": [1, "a"]}})
     assert seen.holds("size(context) == 1")
     with pytest.raises(ExpressionError, match="NUL"):
-        seen.holds("args.to == 'a'")
+        seen.holds("args.to == 'a' || size(context) == 0")
 
 
 def test_a_template_gives_json_and_a_condition_only_true_or_false():

@@ -1,6 +1,7 @@
 """Canonical JSON, sealed values, and text for people."""
 
 import hmac
+from enum import Enum, IntEnum, StrEnum
 
 import pytest
 
@@ -10,8 +11,8 @@ from pointsman.core.errors import BadInput
 from pointsman.core.sealed import MASK, Sealed, scrub, seal
 
 
-def nested(levels, wrap):
-    return wrap(nested(levels - 1, wrap)) if levels else 0.5
+def nested(levels, wrap, leaf):
+    return wrap(nested(levels - 1, wrap, leaf)) if levels else leaf
 
 
 @pytest.mark.parametrize(
@@ -24,10 +25,11 @@ def test_what_json_cannot_hold_is_refused(value):
 
 
 @pytest.mark.parametrize("wrap", [lambda inner: [inner], lambda inner: {"a": inner}])
-def test_nesting_is_refused_just_past_its_limit(wrap):
-    assert b"0.5" in canonical(nested(3, wrap), 3)
+@pytest.mark.parametrize("leaf", [1, 0.5])
+def test_nesting_is_refused_just_past_its_limit(wrap, leaf):
+    assert parse_json(canonical(nested(3, wrap, leaf), 3)) == nested(3, wrap, leaf)
     with pytest.raises(BadInput, match="3 levels") as refusal:
-        canonical(nested(4, wrap), 3)
+        canonical(nested(4, wrap, leaf), 3)
     assert refusal.value.code == "too_large"
 
 
@@ -39,6 +41,14 @@ def test_nesting_is_refused_just_past_its_limit(wrap):
 def test_json_on_which_parsers_disagree_is_refused(given):
     with pytest.raises(BadInput):
         parse_json(given)
+
+
+def test_an_enum_is_its_value_if_it_is_text_or_a_whole_number():
+    text, number, neither = StrEnum("Text", "a").a, IntEnum("Number", "a").a, Enum("Neither", "a").a
+    assert canonical({text: [text, number, 0.5]}) == b'{"a":["a",1,0.5]}'
+    for refused in ([neither, 0.5], {number: 0.5}):
+        with pytest.raises(BadInput):
+            canonical(refused)
 
 
 def test_a_digest_is_over_the_salt_and_the_value_with_a_stand_in_for_each_secret():

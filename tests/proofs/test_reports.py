@@ -1,6 +1,8 @@
 """What a report tells, what `--require` demands, and what a query answers."""
 
 import io
+import sqlite3
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +11,7 @@ from pointsman.core.text import timestamp
 from pointsman.ledger import entries as e
 from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import read_proof
+from pointsman.verify import proofs
 from pointsman.verify.checks import Check, checks_named
 from pointsman.verify.proofs import Verifier
 from pointsman.verify.query import Query, Question
@@ -40,7 +43,7 @@ def test_checks_are_named_by_word_or_number():
         checks_named(["singed"])
 
 
-@pytest.mark.parametrize(("faults", "last"), [(5, "K16: "), (7, "And 2 more.")])
+@pytest.mark.parametrize(("faults", "last"), [(5, "K16: "), (6, "And 1 more.")])
 def test_a_report_gives_the_first_five_findings_and_counts_the_rest(faults, last):
     forger = Forger.begin()
     for _ in range(faults):
@@ -49,7 +52,8 @@ def test_a_report_gives_the_first_five_findings_and_counts_the_rest(faults, last
     report = forger.whole().check().as_json()
     assert (report["origin"], report["size"], report["entries"]) == (ORIGIN, 12 + faults, 12 + faults)
     assert (report["scope"], report["subject"], len(report["checks"])) == ("ledger", None, 19)
-    assert report["checks"][12]["findings"][-1].startswith(last)
+    assert report["checks"][12]["findings"][4:][-1].startswith(last)
+    assert len(report["checks"][12]["findings"]) == 5 + (faults > 5)
 
 
 def test_one_fault_in_a_subjects_entries_is_told_once():
@@ -187,3 +191,15 @@ def test_a_query_lists_what_it_cannot_decide_and_says_when_it_rests_on_copies():
     assert ["not found" in row["undecided"] for row in ask(trade(), where="args.order == ''")[1]] == [True]
     with pytest.raises(BadInput, match="true or false"):
         ask(trade(), where="1")
+
+
+def test_a_query_over_what_was_spilled_to_a_file_keeps_its_order():
+    forger = trade()
+    for _ in range(30):  # past position 100, which as text comes before 16
+        forger.run(name="note", args={"amount": 0})
+    with (
+        patch.object(proofs, "_SPILL_AFTER_BYTES", 3000),
+        patch("sqlite3.connect", wraps=sqlite3.connect) as connect,
+    ):
+        spilled = ask(forger)[1]
+    assert connect.called and spilled == ask(forger)[1]

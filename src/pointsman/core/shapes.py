@@ -63,7 +63,9 @@ def _walk(value: Any, shape: inspect.Type, path: Path) -> None:
             _check_size(len(value), bounds.min_length, bounds.max_length, "items", path)
             for number, item in enumerate(value):
                 _walk(item, items, (*path, number))
-        case inspect.LiteralType(values=values) if value not in values or isinstance(value, bool):
+        case inspect.LiteralType(values=values) if value not in values or isinstance(
+            value, bool
+        ):  # True == 1
             raise Mistake(path, f"`{_shown(value)}` is not known. {suggestion(str(value), map(str, values))}")
         case inspect.StrType(pattern=pattern) as bounds:
             if pattern and not re.search(pattern, value):

@@ -22,10 +22,10 @@ def unb64url(text: str) -> bytes:
 def signed_by(keys: Iterable[str], signature: str, statement: bytes) -> bool:
     for kind, *fields in map(str.split, filter(str.strip, keys)):
         try:
-            if kind in _KINDS and _KINDS[kind](fields, signature, statement):
+            if _KINDS[kind](fields, signature, statement):
                 return True
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            continue  # malformed, or a signature of another kind
+            continue  # malformed, a key that cannot sign, or a signature of another kind
     return False
 
 

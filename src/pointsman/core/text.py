@@ -32,7 +32,7 @@ def _escape(match: re.Match[str]) -> str:
     character = match[0]
     if unicodedata.category(character)[0] not in "CZ" and not _BLANK.match(character):
         return character
-    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]
+    return json.dumps(character)[1:-1]
 
 
 def visible_json(value: Any, indent: int | None = None) -> str:

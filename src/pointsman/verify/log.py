@@ -121,7 +121,6 @@ class Log:
 def _hashes(path: list[str] | None) -> list[bytes]:
     """A path that is missing or malformed becomes one that leads nowhere."""
     try:
-        hashes = [b""] if path is None else list(map(unb64, path))
+        return [b""] if path is None else list(map(unb64, path))
     except BadInput:
         return [b""]
-    return hashes if all(len(each) == len(merkle.EMPTY_ROOT) for each in hashes) else [b""]

@@ -11,7 +11,6 @@ from pointsman.core.plans import Expectation, FrozenPlan, Step, steps_read
 from pointsman.core.spec import Contract
 from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
-from pointsman.verify.actions import contract_of
 from pointsman.verify.case import Case, Seen, Withheld, hides_secret
 from pointsman.verify.checks import Check
 
@@ -56,7 +55,7 @@ def check_step(case: Case, action: ActionRecord, contract: Contract) -> None:
     try:
         if call.undoes:
             _check_undo(case, action, task)
-        elif not call.plan and (call.step or (contract.plan and not call.read)):
+        elif not call.plan and (call.step or contract.plan):
             case.fail(Check.PLANS, f"{action.id} can only be a step of a plan, but names no plan.")
         elif task and action.review is None:
             _check_planned(case, action, task)
@@ -102,7 +101,7 @@ def _check_undo(case: Case, action: ActionRecord, task: TaskRecord | None) -> No
     elif (original.call.task, original.call.round, original.call.step) != (call.task, call.round, call.step):
         case.fail(Check.PLANS, f"{action.id} undoes {original.id}, which is not that step of its plan.")
     else:
-        undo = frozen_plan(case, task).steps[call.step].undo or contract_of(case, original).undo
+        undo = frozen_plan(case, task).steps[call.step].undo
         _compare(case, action, "args", case.seen_with_result(original).value(undo.args if undo else {}))
 
 

@@ -111,7 +111,7 @@ class Replay:
         if subject_id in self._abandoned:
             return None
         position = position_of(subject_id) or 0
-        before = None if position == case.index else case.subjects.get(position)
+        before = None if position == case.index else case.subjects.get(position)  # spares a look on disk
         if before is not None and before.id != subject_id:
             raise LedgerFault(f"{subject_id} does not exist")
         try:

@@ -23,14 +23,14 @@ class ToolRules:
 
     def __init__(self, policy: Policy, tool: ToolName) -> None:
         self.contract, numbered, self.budgets = policy.about(tool)
-        rules = [rule for _, rule in numbered if rule.then]
-        self.conditions = [rule.when for rule in rules if rule.when is not True]
-        deadlines = [policy.spec.review_deadline, *(rule.deadline for rule in rules if rule.deadline)]
+        rules = [(rule, rule.then) for _, rule in numbered if rule.then]
+        self.conditions = [rule.when for rule, _ in rules if rule.when is not True]
+        deadlines = [policy.spec.review_deadline, *(rule.deadline for rule, _ in rules if rule.deadline)]
         self.longest_ms = max(map(millis, deadlines))
-        certain = [rule.then for rule in rules if rule.then and rule.when is True]
+        certain = [then for rule, then in rules if rule.when is True]
         otherwise = "allow" if self.contract.effect == "read" else policy.spec.default
         self.possible: set[Ruling] = {strictest(certain) if certain else otherwise}
-        self.possible |= {strictest([rule.then, *certain]) for rule in rules if rule.then}
+        self.possible |= {strictest([then, *certain]) for _, then in rules}
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
         self.mildest = min(self.possible, key=STRICTNESS.__getitem__)

@@ -81,7 +81,7 @@ def _unfounded(case: Case, task: TaskRecord, entry: e.Audited) -> str | None:
     """Why an audit's conclusion does not follow from the ledger, if it does not."""
     if entry.verdict == "resolved" and (stop := next_stop(task, case.governance.policy)):
         return f"is resolved before its stop {stop.name}"
-    if task.plan is None or (task.approved_at is None and entry.moment == "after"):
+    if task.plan is None:
         return None
     steps = {step_id: step_action(case, task, step_id) for step_id in task.plan.steps}
     if any(action and action.call.agent == entry.auditor for action in steps.values()):

@@ -269,3 +269,11 @@ def one_business_value_under_two_tools():
     for name in ("refund", "note"):
         forger.run(name=name, business_key=name)
     return forger
+
+
+@finds("", {"region": "EU"})
+@finds("rulings authority", None)
+def a_rule_that_reads_an_absent_context_is_beyond_the_page(context):
+    forger = Forger.begin(rules=[{"when": "context.region == 'EU'", "then": "allow"}])
+    forger.run(context=context)
+    return forger

@@ -84,7 +84,7 @@ def a_failure_that_turns_out_to_have_happened(amount):
 @finds("order!", [charge(-1)], withheld=True)
 @finds("order!", [charge("Infinity")], withheld=True)
 @finds("order!", [charge("NaN")], withheld=True)
-@finds("order!", [charge("1e999999999")], withheld=True)
+@finds("order!", [charge("1e9999")], withheld=True)
 def the_charges_for_ten(charges, withheld=False):
     forger = Forger.begin(budgets=[BUDGET])
     spend(forger, 10)
@@ -111,3 +111,23 @@ def reads_and_undos_spend_nothing():
 def a_budget_in_an_excerpt():
     forger = Forger.begin(budgets=[BUDGET])
     return forger.excerpt(spend(forger, 10))
+
+
+@finds("budgets")
+def a_charge_to_no_share():
+    forger = Forger.begin(budgets=[BUDGET])
+    spend(forger, 100, [charge(100, "")])
+    spend(forger, 100)
+    return forger
+
+
+@finds("", "ok", 40)
+@finds("budgets", "ok", 41)
+@finds("", "refused", 100)
+def a_charge_that_is_handed_over_and_then_reported(outcome, amount):
+    forger = Forger.begin(budgets=[BUDGET])
+    action = spend(forger, 60, outcome=None)
+    forger.last().state = "handed_over"
+    forger.answer(action, outcome)
+    spend(forger, amount)
+    return forger

@@ -1,5 +1,7 @@
 """Checks 1 to 7."""
 
+from functools import reduce
+
 from msgspec.structs import replace
 
 from pointsman.core.changes import Activate, RotateKey
@@ -101,11 +103,12 @@ def an_excerpt_that_shows_nothing_and_names_nothing():
 
 
 @finds("order! authority", lambda forger: forger.indexes(e.Halted)[:1])
+@finds("order!", lambda forger: forger.indexes(e.Moved))
 @finds("order! rulings", lambda forger: range(forger.index(e.Requested)))
 @finds("order!", lambda forger: forger.indexes(e.Dispatched))
 def an_excerpt_with_a_gap(gap):
     forger = Forger.begin()
-    action = forger.request()
+    action = forger.move(forger.request(), "ready")
     forger.halt("agent:one")
     forger.halt("agent:other")
     forger.answer(forger.dispatch(action))
@@ -209,6 +212,7 @@ def a_policy_that_is_none():
 
 @finds("", {})
 @finds("values", {"value": {"result": "another"}})
+@finds("values", {"value": reduce(lambda inner, _: [inner], range(300), "too deep to hash")})
 @finds("values", {"name": "args"})
 @finds("values", {"discloses": 1})
 def a_disclosed_value(changes):
@@ -231,3 +235,9 @@ def a_long_integer_shown_as_text():
     forger = Forger.begin({"disclose": ["id"]})
     forger.run(args={"amount": 1, "id": 2**60}, disclosed={"id": str(2**60)})
     return forger
+
+
+@finds("", 64)
+@finds("values", 65)
+def the_lines_beside_one_entry_are_bounded_beyond_the_page(count):
+    return paid()[0].whole().edited(lambda lines: lines.extend([lines[-1]] * (count - 1)))

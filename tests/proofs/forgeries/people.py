@@ -104,6 +104,8 @@ def what_follows_a_vote(verdict, state):
     forger.vote(action, "piet", verdict)
     forger.add(e.VoteRefused(subject=action, vote=forger.last().vote, reason="again"))
     forger.move(action, state)
+    if state == "rejected":
+        forger.add(e.Erased(subject=action, state=state))
     return forger
 
 

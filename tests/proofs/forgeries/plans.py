@@ -21,7 +21,7 @@ def approved(forger=None, **plan):
     return forger, forger.pass_stop(forger.submit(forger.open_task(), plan=PLAN | plan))
 
 
-def pay(forger, task, args=PAY, **options):
+def pay(forger, task, /, args=PAY, **options):
     return forger.run(args=args, **forger.as_step(task, "pay") | options)
 
 
@@ -152,4 +152,42 @@ def what_an_action_is_undone_by(outcome, is_its_undo):
         500, grade="medium", undoes=original if is_its_undo else other, outcome=outcome
     )
     forger.add(e.Undone(subject=original, state="succeeded", by=undo or "a2-abcd"))
+    return forger
+
+
+@finds("", "R1")
+@finds("plans", "R2")
+def a_step_that_reads_every_step_is_beyond_the_page(refund):
+    bound = PLAN["steps"][1] | {"bind": {"refund": "steps['pay'].id"}}
+    forger, task = approved(steps=[PLAN["steps"][0], bound])
+    pay(forger, task)
+    close(forger, task, CLOSE | {"refund": refund})
+    return forger
+
+
+def another_step(forger, task, differs):
+    """A reviewed payment that is not this round's step `pay`, in just one way."""
+    return pay(forger, task, {"amount": 500}, grade="medium", **differs)
+
+
+OTHER_STEPS = [{"task": "another"}, {"round": 7}, {"step": "another"}]
+
+
+def an_undo_of_another_step(differs):
+    forger, task = approved()
+    original = another_step(forger, task, differs)
+    cancel(forger, forger.progress(task, "undoing"), original)
+    return forger
+
+
+for differs in OTHER_STEPS:
+    finds("plans", differs)(an_undo_of_another_step)
+
+
+@finds("", "R1")
+@finds("plans? authority?", "[secret]")
+def an_undo_that_reads_a_result_of_plain_text(result):
+    forger, task = approved(steps=[PLAN["steps"][0] | {"undo": UNDO | {"args": {"refund": "result"}}}])
+    paid = forger.answer(forger.dispatch(forger.request(**forger.as_step(task, "pay"))), result=result)
+    cancel(forger, forger.progress(task, "undoing"), paid)
     return forger

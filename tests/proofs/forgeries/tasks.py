@@ -7,7 +7,7 @@ from pointsman.core.changes import Resume, TakeOver
 from pointsman.ledger import entries as e
 from tests.proofs.forger import HOUR, Forger
 from tests.proofs.forgeries import EXCERPT, finds
-from tests.proofs.forgeries.plans import PLAN, approved, cancel, close, pay
+from tests.proofs.forgeries.plans import OTHER_STEPS, PLAN, another_step, approved, cancel, close, pay
 
 
 @finds("", ["olga", "piet"])
@@ -254,3 +254,39 @@ def what_a_hypothesis_cites(cites):
         forger.add(e.Attached(subject=task, name="log", sha256="0" * 64, size=1))
     forger.add(e.Hypothesised(subject=tasks[0], text="0" * 64, cites=cites))
     return forger
+
+
+@finds("plans")
+def a_plan_that_lapses_and_is_resolved_all_the_same():
+    forger, task = approved(expect=[])
+    forger.audit(forger.progress(forger.progress(task, "open"), "auditing"), "resolved")
+    return forger
+
+
+@finds("")
+def a_rollback_comes_before_the_last_stop():
+    forger = Forger.begin(stages={"gentle": ["approval", "release"]})
+    task = forger.pass_stop(forger.submit(forger.open_task(staged=True), plan=PLAN))
+    roll_back(forger, forger.progress(task, "undoing"))
+    return forger
+
+
+@finds("plans")
+def an_auditor_that_took_one_step_of_two():
+    forger, task = approved()
+    pay(forger, task, {"amount": 500}, grade="medium", agent="ada")
+    close(forger, task)
+    forger.audit(forger.progress(task, "auditing"), "resolved", checks=(True,), auditor="ada")
+    return forger
+
+
+def a_rollback_leaves_another_step_that_it_joined(differs):
+    forger, task = approved()
+    joined = another_step(forger, task, differs)
+    forger.add(e.Joined(subject=joined, state="succeeded", caller_key=step_key(task, 1, "pay")))
+    roll_back(forger, forger.progress(task, "undoing"))
+    return forger
+
+
+for differs in OTHER_STEPS:
+    finds("", differs)(a_rollback_leaves_another_step_that_it_joined)
