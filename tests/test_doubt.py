@@ -505,3 +505,12 @@ async def test_a_backlog_of_doubts_is_looked_up_a_few_at_a_time(world, monkeypat
     slow.set()
     for action in actions:
         await world.reaches(action, "succeeded")
+
+
+@pytest.mark.parametrize(("contract", "limit_s"), [("", None), (", timeout: 30s", 30)])
+async def test_a_reads_timeout_counts_when_it_is_written_out(world, monkeypatch, contract, limit_s):
+    await world.open(f"tools: {{get_order: {{effect: read{contract}}}}}")
+    limits, timeout = [], asyncio.timeout
+    monkeypatch.setattr(asyncio, "timeout", lambda seconds: limits.append(seconds) or timeout(seconds))
+    await world.gateway.call("get_order", {"order_id": "A1"})
+    assert limits == [limit_s]

@@ -34,6 +34,7 @@ def sender(tmp_path):
         process.kill()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal that pauses a process")
 def test_a_sender_is_alive_while_it_is_paused_and_dead_once_it_is_killed(tmp_path, sender):
     (process, name), observer = sender, Liveness(tmp_path)
     process.send_signal(signal.SIGSTOP)

@@ -269,6 +269,7 @@ def test_one_fsync_comes_before_the_effect_and_one_before_the_answer(tmp_path):
 
 
 @sqlite_only
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no file modes")
 async def test_every_file_is_private_whatever_the_umask(world, tmp_path):
     earlier = os.umask(0)
     try:
@@ -325,3 +326,10 @@ def test_a_tree_that_grows_by_many_leaves_is_the_one_that_grows_by_each(counts):
             by_each.add(leaf, lambda *node: singly.add(node))
         by_many.extend(leaves, note_all)
         assert (by_many.size, by_many.root(), together) == (by_each.size, by_each.root(), singly)
+
+
+async def test_an_altered_governing_entry_is_named_with_the_way_out(opened):
+    await (store := await opened()).write(note("first"))
+    await sql(store, "UPDATE entries SET entry = '{' WHERE position = 1")
+    with pytest.raises(LedgerFault, match=r"altered at K1: .*store restore"):
+        await opened()

@@ -8,11 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
-import msgspec
-
 from pointsman.config.load import Config
 from pointsman.core.errors import BadInput, PointsmanError
-from pointsman.core.signers import SignerSpec
 from pointsman.core.text import millis, suggestion
 from pointsman.custody.custodian import Custodian
 from pointsman.custody.local import LogKeys
@@ -53,7 +50,7 @@ def store_file(config: Config) -> Path | None:
         return None
     if "://" in location:
         raise BadInput("`store:` is a file's path, or a URL that begins with postgresql://.")
-    return config.folder / Path(location).expanduser()
+    return config.path("store")
 
 
 def open_database(config: Config) -> Database:
@@ -246,7 +243,7 @@ def outside_signer(config: Config, use: str) -> "OutsideSigner | None":
         return None
     from pointsman.identity.signers.outside import OutsideSigner
 
-    spec = msgspec.convert(config.expanded("keys", use), SignerSpec)
+    spec = config.expanded("keys", use)
     with config.file.located():
         return OutsideSigner(use, spec, config.folder)
 

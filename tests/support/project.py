@@ -18,7 +18,7 @@ class Project:
         self.config = folder / "pointsman.yaml"
 
     def write(self, text):
-        self.config.write_text(text, "utf-8")
+        self.config.write_bytes(text.encode())
 
     def run(self, *args, status=0, env=None):
         done = subprocess.run(

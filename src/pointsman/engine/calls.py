@@ -11,7 +11,6 @@ from pointsman.core.actions import ActionRecord, Call, call_variables
 from pointsman.core.errors import BadInput, NotFound, Refused, StoreUnavailable
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.policy import Policy
-from pointsman.core.spec import Contract
 from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine.catalog import Listed
@@ -24,8 +23,6 @@ from pointsman.engine.requests import Answer, Request, check_caller, snapshot
 from pointsman.engine.results import stored_reply
 from pointsman.engine.settling import move, owe
 from pointsman.store.transaction import Needs, Transaction
-
-_USUAL = Contract()
 
 
 async def call(ctx: Context, request: Request, wait_s: float | None = None) -> Answer:
@@ -99,9 +96,9 @@ def _passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
 
 async def _pass_through(listed: Listed, arrival: Arrival, policy: Policy) -> Reply:
     """A slow read is its caller's affair, unless its contract sets a timeout of its own."""
-    timeout = policy.contract(listed.name).timeout
+    timeout = policy.contract(listed.name).own_timeout
     try:
-        async with asyncio.timeout(None if timeout == _USUAL.timeout else millis(timeout) / 1000):
+        async with asyncio.timeout(millis(timeout) / 1000 if timeout else None):
             return await listed.tool.call(arrival.args or {}, arrival.caller.relay)
     except TimeoutError:
         return Reply("lost", error=f"No reply came in {timeout}.")

@@ -87,8 +87,13 @@ class Transaction:
             WHERE tenant = ? AND governs = 1 AND position > ? ORDER BY position""",
             *(self.tenant, self.governance.at),
         ):
-            if isinstance(entry := e.decode(text), e.Governing):
-                self.governance = govern(self.governance, entry, index)
+            try:
+                if isinstance(entry := e.decode(text), e.Governing):
+                    self.governance = govern(self.governance, entry, index)
+            except LedgerFault as fault:
+                raise LedgerFault(
+                    f"The ledger was altered at K{index}: {fault}. Use `pointsman store restore`."
+                ) from None
 
     def new_id(self, kind: str) -> str:
         """For the subject whose first entry is appended next. The tail keeps a slip from naming another."""

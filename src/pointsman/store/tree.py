@@ -134,6 +134,6 @@ class Tree:
 def broken(cause: str, code: str | None = None) -> LedgerFault:
     return LedgerFault(
         f"The ledger fails its check: {cause}. Nothing is written until the store is restored. "
-        "`pointsman verify` tells more.",
+        "`pointsman verify` checks every entry, and `pointsman store restore` brings back a backup.",
         code,
     )
