@@ -14,7 +14,7 @@ POLICY = """
 default: allow
 rules: [{when: args.n < 0, then: gentle}]
 """
-CONFIG = "upstreams: {tools: {python: tools.py}}\nrate_limit: 1000000" + POLICY
+CONFIG = "upstreams: {tools: {python: tools.py}}\nrequests_per_second: 1000000" + POLICY
 POINTSMAN = [sys.executable, "-m", "pointsman"]
 
 

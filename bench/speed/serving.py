@@ -93,7 +93,7 @@ async def _inbox_ms(run):
         http.headers["Authorization"] = f"Bearer {tokens.personal_token(claim, key.sign)}"
 
         async def inbox():
-            assert len(http.get("/v1/reviews").json()) == _HELD
+            assert len(http.get("/v1/reviews").json()["items"]) == _HELD
 
         [took] = await median_ms([inbox], run.times(21))
     return took

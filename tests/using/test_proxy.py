@@ -101,7 +101,10 @@ async def test_keys_context_and_the_added_tools(cli, tiny):
         late = await client.call_tool("pointsman_withdraw", {"id": about(first)["id"]})
         assert late.is_error and "too late" in text(late)
         for args in ({}, {"id": 7}, {"id": "a999-none"}):
-            assert (await client.call_tool("pointsman_wait", args)).is_error
+            lost = await client.call_tool("pointsman_wait", args)
+            assert lost.is_error and "Nothing was sent" not in text(lost)
+        needs_two = await client.call_tool("pay", {"amount": 500})
+        assert "Ask 2 people (owner, professional) each to run `pointsman approve" in text(needs_two)
         with pytest.raises(MCPError, match="Did you mean `pay`"):
             await client.call_tool("pai", {})
 
@@ -192,6 +195,38 @@ async def test_a_tool_that_changed_while_the_proxy_was_down_is_refused_and_hidde
         assert about(await client.call_tool("extra", {}))["code"] == "tool_changed"
         await cli("tools", "accept", "--all", "--yes")
         assert "Me too" in str((await client.list_tools()).tools)
+
+
+def test_what_a_tool_prints_stays_off_the_wire_and_a_client_that_does_not_read_stops_nothing(cli):
+    (cli.folder / "tools.py").write_text(
+        "from pathlib import Path\n"
+        "async def shout(size: int):\n"
+        "    print('noise', flush=True)\n"
+        "    Path(__file__).with_name(f'ran {size}').touch()\n"
+        "    return 'x' * size\n"
+    )
+    cli.write("upstreams: {own: {python: tools.py}}\ndefault: allow")
+    call = (
+        b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"shout","arguments":{"size":%d}}}'
+    )
+    with wire(cli) as talk:
+        talk.tell(call % (2_000_000, 2_000_000))
+        talk.process.stdout.peek()  # the answer has begun, and is far more than a pipe holds
+        talk.tell(call % (5, 5))
+        asyncio.run(until((cli.folder / "ran 5").exists))
+        answers = [json.loads(talk.process.stdout.readline()) for _ in range(2)]
+        assert [each["result"]["content"][0]["text"] for each in answers] == ["x" * 2_000_000, "xxxxx"]
+        assert talk.process.stderr.readline().strip() == b"noise"
+
+
+@pytest.mark.integration
+@pytest.mark.usefixtures("guarded")
+def test_an_approved_action_is_sent_although_no_client_ever_speaks(cli, tiny):
+    with wire(cli) as talk:
+        action = talk.call("pay", b'{"amount":5}')["_meta"]["pointsman/action"]["id"]
+    assert cli.json("approve", action, "--yes")["state"] == "ready"
+    with subprocess.Popen([cli.program, "proxy"], cwd=cli.folder, stdin=subprocess.PIPE):
+        asyncio.run(until(lambda: tiny.calls, 120))
 
 
 def test_a_proxy_that_cannot_serve_says_why(cli, tiny):

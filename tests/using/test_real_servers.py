@@ -148,6 +148,21 @@ async def test_the_filesystem_server_gets_the_clients_roots_and_writes_once_appr
 
 @pytest.mark.integration
 @GENERATIONS
+async def test_a_write_approved_while_the_proxy_was_down_waits_for_the_clients_roots(cli, tmp_path, mode):
+    (files := tmp_path / "files").mkdir()
+    await cli("init", "--", node_program("mcp-server-filesystem"), str(cli.folder))
+    async with cli.proxy() as client:
+        held = await client.call_tool("write_file", {"path": str(files / "a.txt"), "content": "kept"})
+    await cli("approve", about(held)["id"], "--yes", "--json")
+    async with cli.proxy(mode=mode, list_roots_callback=roots(files)) as client:
+        if mode == "legacy":  # which can be asked without a call
+            await until((files / "a.txt").exists)
+        written = await client.call_tool("pointsman_wait", {"id": about(held)["id"]})
+    assert (about(written)["state"], (files / "a.txt").read_text()) == ("succeeded", "kept")
+
+
+@pytest.mark.integration
+@GENERATIONS
 async def test_resources_prompts_roots_progress_and_results_pass_unchanged(cli, mode):
     command = [node_program("mcp-server-everything"), "stdio"]
     await cli("init", "--", *command)

@@ -45,27 +45,25 @@ class McpTool:
 
     def __init__(self, upstream: "McpUpstream", tool: types.Tool) -> None:
         self._upstream, self._native = upstream, tool.name
-        prefix = upstream.spec.prefix
-        self.name = ToolName(prefix + tool.name, upstream.name, tool.name if prefix else "")
+        self.name = ToolName.of(upstream.name, tool.name, upstream.spec.prefix)
         self.definition = as_json(tool)
 
     async def reachable(self) -> bool:
+        await self._upstream.roots.settled.wait()
         return await self._upstream.reachable()
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
         client = self._upstream.client
         if client is None:
             return Reply("unsent", error=f"The upstream `{self._upstream.name}` is not running.")
-        rounds: list[Any] = []
+        rounds: list[Any] = []  # in which the tool asked for input, and so was reached
         try:
             return await self._converse(client, args, relay, rounds)
         except MCPError as error:
             if _never_connected(error.__cause__) or isinstance(error, SessionNotFoundError):
                 self._upstream.disconnect(client)
-                return Reply(
-                    "lost" if rounds else "unsent",
-                    error=f"The upstream `{self._upstream.name}` is out of reach.",
-                )
+                words = f"The upstream `{self._upstream.name}` is out of reach."
+                return Reply("lost" if rounds else "unsent", error=words)
             if error.code in _NO_ANSWER_CODES or error.message.startswith(_NO_ANSWER_WORDS):
                 return Reply("lost", error="The connection broke before a reply came.")
             return Reply("error", error=error.message, raw={"error": as_json(error.error)})
@@ -103,8 +101,7 @@ class McpTool:
         if relay and (answer := await relay.ask(request)) is not None:
             return answer
         if isinstance(request, types.ListRootsRequest):
-            roots = await self._upstream.roots()
-            return types.ListRootsResult(roots=[]) if isinstance(roots, types.ErrorData) else roots
+            return await self._upstream.roots.source() or types.ListRootsResult(roots=[])
         return None
 
 

@@ -8,10 +8,9 @@ import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import mcp_types as types
-from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
 _ANSWER_WITHIN_S = 600
@@ -22,11 +21,30 @@ _KINDS: dict[type, tuple[str, Any]] = {
 }
 
 
+class _Question(NamedTuple):
+    request: Any
+    answer: asyncio.Future[Any]
+
+
 class Conversation:
-    def __init__(self, request: ServerRequestContext[Any]) -> None:
-        self.session = request.session
-        self.over = False
-        self.questions: asyncio.Queue[tuple[Any, asyncio.Future[Any]]] = asyncio.Queue()
+    def __init__(self, session: Any, work: "Work") -> None:
+        self.session = session
+        self._over = False
+        self._questions: asyncio.Queue[_Question | None] = asyncio.Queue()  # None once the work is done
+        self._task = asyncio.create_task(work(self))
+        self._task.add_done_callback(lambda _: self._questions.put_nowait(None))
+
+    async def next_turn(self) -> types.CallToolResult | _Question:
+        try:
+            question = await self._questions.get()
+        except asyncio.CancelledError:
+            self._over = True
+            self._task.cancel()  # only the waiting: a dispatch belongs to the engine
+            raise
+        if question and not self._task.done():
+            return question
+        self._over = True
+        return self._task.result()
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         with suppress(Exception):  # a caller that has gone must not disturb the call
@@ -35,54 +53,41 @@ class Conversation:
     async def ask(self, question: Any) -> Any:
         """None if the client cannot or does not answer."""
         capability, result_type = _KINDS[type(question)]
-        if self.over or getattr(self.session.client_capabilities, capability, None) is None:
+        if self._over or getattr(self.session.client_capabilities, capability, None) is None:
             return None
         with suppress(Exception):
             async with asyncio.timeout(_ANSWER_WITHIN_S):
                 if self.session.can_send_request:
                     return await self.session.send_request(question, result_type)
                 answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-                self.questions.put_nowait((question, answer))
+                self._questions.put_nowait(_Question(question, answer))
                 return given if isinstance(given := await answer, result_type) else None
         return None
 
 
+Work = Callable[[Conversation], Coroutine[Any, Any, types.CallToolResult]]
+
+
 class Conversations:
     def __init__(self) -> None:
-        self._parked: dict[tuple[str, str], tuple[Conversation, asyncio.Task[Any], asyncio.Future[Any]]] = {}
+        self._parked: dict[tuple[str, str], tuple[Conversation, _Question]] = {}  # by agent and state
 
     async def hold(
-        self,
-        request: ServerRequestContext[Any],
-        params: types.CallToolRequestParams,
-        agent: str,
-        work: Callable[[Conversation], Coroutine[Any, Any, types.CallToolResult]],
+        self, session: Any, params: types.CallToolRequestParams, agent: str, work: Work
     ) -> types.CallToolResult | types.InputRequiredResult:
         if params.request_state is None:
-            conversation = Conversation(request)
-            task = asyncio.create_task(work(conversation))
+            conversation = Conversation(session, work)
         elif parked := self._parked.pop((agent, params.request_state), None):
-            conversation, task, answer = parked
-            conversation.session = request.session
-            if not answer.done():
-                answer.set_result((params.input_responses or {}).get("answer"))
+            conversation, question = parked
+            conversation.session = session
+            if not question.answer.done():
+                question.answer.set_result((params.input_responses or {}).get("answer"))
         else:
-            raise MCPError(
-                types.INVALID_PARAMS, "That requestState is used or has lapsed. Make the call again."
-            )
-        asked = asyncio.create_task(conversation.questions.get())
-        try:
-            await asyncio.wait([task, asked], return_when=asyncio.FIRST_COMPLETED)
-        except asyncio.CancelledError:
-            conversation.over = True
-            task.cancel()  # only the waiting: a dispatch belongs to the engine
-            raise
-        finally:
-            asked.cancel()
-        if task.done():
-            conversation.over = True
-            return task.result()
-        (question, answer), state = asked.result(), secrets.token_urlsafe(24)
-        self._parked[agent, state] = conversation, task, answer
+            words = "That requestState is used or has lapsed. Make the call again."
+            raise MCPError(types.INVALID_PARAMS, words)
+        if not isinstance(turn := await conversation.next_turn(), _Question):
+            return turn
+        state = secrets.token_urlsafe(24)
+        self._parked[agent, state] = conversation, turn
         asyncio.get_running_loop().call_later(_ANSWER_WITHIN_S, self._parked.pop, (agent, state), None)
-        return types.InputRequiredResult(input_requests={"answer": question}, request_state=state)
+        return types.InputRequiredResult(input_requests={"answer": turn.request}, request_state=state)

@@ -1,6 +1,7 @@
 """The tools that the gateway adds."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 import mcp_types as types
 import msgspec
@@ -8,19 +9,72 @@ import msgspec
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.plans import Plan
 from pointsman.core.tasks import TaskRecord
-from pointsman.doors.mcp.replies import result_of, task_result
+from pointsman.doors.mcp.replies import json_result, result_of, task_result
 from pointsman.engine import calls
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Request
 from pointsman.gateway import task_of
 from pointsman.site import Site
+from pointsman.team.member import Member
+
+Handler = Callable[[Site, Request], Awaitable[types.CallToolResult]]
 
 
-def _by_id(name: str, description: str, **hints: Any) -> types.Tool:
-    schema = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
-    return types.Tool(
-        name=name, description=description, input_schema=schema, annotations=types.ToolAnnotations(**hints)
+class OwnTool(NamedTuple):
+    definition: types.Tool
+    call: Handler
+
+
+def own_tool(name: str, call: Handler, description: str, schema: Any, **hints: Any) -> dict[str, OwnTool]:
+    annotations = types.ToolAnnotations(**hints) if hints else None
+    tool = types.Tool(name=name, description=description, input_schema=schema, annotations=annotations)
+    return {name: OwnTool(tool, call)}
+
+
+def text_argument(request: Request, name: str) -> str:
+    if not isinstance(value := request.args.get(name), str):
+        raise BadInput(f"{request.tool} needs `{name}`, as text.", "invalid_arguments")
+    return value
+
+
+def one_text(name: str) -> dict[str, Any]:
+    return {"type": "object", "properties": {name: {"type": "string"}}, "required": [name]}
+
+
+async def _wait(site: Site, request: Request) -> types.CallToolResult:
+    subject_id = text_argument(request, "id")
+    if not (task := await site.store.read(lambda tx: tx.task_named(subject_id))):
+        return result_of(await calls.wait(site.ctx, subject_id, request.agent))
+    if task.agent != request.agent:
+        raise Refused(f"{task.id} ({task.state}) is another agent's task.", "denied")
+    return _told(site, await site.engine.follow_task(task.id, site.ctx.wait_s, through_review=True))
+
+
+async def _withdraw(site: Site, request: Request) -> types.CallToolResult:
+    result = result_of(await calls.withdraw(site.ctx, text_argument(request, "id"), request.agent))
+    result.is_error = False
+    return result
+
+
+async def _repeat(site: Site, request: Request) -> types.CallToolResult:
+    action_id = text_argument(request, "id")
+    return result_of(await site.repeat(action_id, request.agent, request.permitted, relay=request.relay))
+
+
+async def _plan(site: Site, request: Request) -> types.CallToolResult:
+    document = dict(request.args)
+    if not isinstance(task_id := document.pop("task", request.task), str):
+        raise BadInput("`task` is a task's ID.", "invalid_arguments")
+    plan = PlanRequest(
+        document, request.agent, request.person, task_id, request.key, permitted=request.permitted
     )
+    task, replayed = await submit_plan(site.ctx, plan)
+    return _told(site, await site.engine.follow_task(task.id, site.ctx.wait_s), replayed)
+
+
+def _told(site: Site, task: TaskRecord, replayed: bool = False) -> types.CallToolResult:
+    agent_drives = task.plan is not None and task.plan.drive == "agent"
+    return task_result(task_of(task, site.store.governance, replayed), agent_drives)
 
 
 def _plan_schema() -> dict[str, Any]:
@@ -32,54 +86,27 @@ def _plan_schema() -> dict[str, Any]:
     return plan | {"$defs": parts}
 
 
-OWN_TOOLS = [
-    _by_id(
-        "pointsman_wait",
-        "Wait for a held or running action, or a task, and get its outcome.",
-        read_only_hint=True,
-    ),
-    _by_id(
-        "pointsman_withdraw", "Take back an action of yours that has not run yet.", destructive_hint=False
-    ),
-    _by_id("pointsman_repeat", "Do a second time, on purpose, what one of your actions has done."),
-    types.Tool(
-        name="pointsman_plan",
-        description="Submit several writes that belong together, for one approval. "
-        "If a step or an expectation fails, the earlier steps are undone.",
-        input_schema=_plan_schema(),
-    ),
-]
+_WAIT = "Wait for a held or running action, or a task, and get its outcome."
+_WITHDRAW = "Take back an action of yours that has not run yet."
+_REPEAT = "Do a second time, on purpose, what one of your actions has done."
+_PLAN = (
+    "Submit several writes that belong together, for one approval. "
+    "If a step or an expectation fails, the earlier steps are undone."
+)
+OWN_TOOLS = {
+    **own_tool("pointsman_wait", _wait, _WAIT, one_text("id"), read_only_hint=True),
+    **own_tool("pointsman_withdraw", _withdraw, _WITHDRAW, one_text("id"), destructive_hint=False),
+    **own_tool("pointsman_repeat", _repeat, _REPEAT, one_text("id")),
+    **own_tool("pointsman_plan", _plan, _PLAN, _plan_schema()),
+}
 
 
-async def call_own_tool(site: Site, request: Request) -> types.CallToolResult:
-    if request.problem:
-        raise request.problem
-    if request.tool == "pointsman_plan":
-        document = dict(request.args)
-        task_id = document.pop("task", request.task)
-        if not isinstance(task_id, str):
-            raise BadInput("`task` is a task's ID.", "invalid_arguments")
-        plan = PlanRequest(
-            document, request.agent, request.person, task_id, request.key, permitted=request.permitted
-        )
-        task, replayed = await submit_plan(site.ctx, plan)
-        return _told(site, await site.engine.follow_task(task.id, site.ctx.wait_s), replayed)
-    subject_id = request.args.get("id")
-    if not isinstance(subject_id, str):
-        raise BadInput("Give the `id` that the gateway named.", "invalid_arguments")
-    if request.tool == "pointsman_withdraw":
-        result = result_of(await calls.withdraw(site.ctx, subject_id, request.agent))
-        result.is_error = False
+def team_tools(member: Member) -> dict[str, OwnTool]:
+    """For a team's member these replace the general ones."""
+
+    async def call(_site: Site, request: Request) -> types.CallToolResult:
+        result = json_result(told := await member.use(request.tool, request.args))
+        result.structured_content = told
         return result
-    if request.tool == "pointsman_repeat":
-        return result_of(await site.repeat(subject_id, request.agent, request.permitted, relay=request.relay))
-    if named := await site.store.read(lambda tx: tx.task_named(subject_id)):
-        if named.agent != request.agent:
-            raise Refused(f"{named.id} ({named.state}) is another agent's task.", "denied")
-        return _told(site, await site.engine.follow_task(named.id, site.ctx.wait_s, through_review=True))
-    return result_of(await calls.wait(site.ctx, subject_id, request.agent))
 
-
-def _told(site: Site, task: TaskRecord, replayed: bool = False) -> types.CallToolResult:
-    agent_drives = task.plan is not None and task.plan.drive == "agent"
-    return task_result(task_of(task, site.store.governance, replayed), agent_drives)
+    return {each["name"]: OwnTool(types.Tool.model_validate(each), call) for each in member.definitions()}

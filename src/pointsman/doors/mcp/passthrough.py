@@ -10,15 +10,17 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from pointsman.site import Site
-from pointsman.upstreams.mcp import McpUpstream
+from pointsman.upstreams.mcp import McpUpstream, all_pages
 
-_MOST_PAGES = 1000
+
+def _takes_subscriptions(upstream: McpUpstream) -> bool:
+    return bool(upstream.capabilities.resources and upstream.capabilities.resources.subscribe)
 
 
 class Passthrough:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._streams: dict[str, list[asyncio.Task[None]]] = {}
+        self._streams: dict[tuple[str, str], asyncio.Task[None]] = {}  # by upstream and URI
 
     def _with(self, capability: str) -> list[McpUpstream]:
         return [
@@ -32,10 +34,7 @@ class Passthrough:
             add("resources/list", paged, self._list_resources)
             add("resources/templates/list", paged, self._list_templates)
             add("resources/read", types.ReadResourceRequestParams, self._read_resource)
-        if any(
-            getattr(upstream.capabilities.resources, "subscribe", False)
-            for upstream in self._with("resources")
-        ):
+        if any(map(_takes_subscriptions, self._with("resources"))):
             add("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
             add("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
         if self._with("prompts"):
@@ -51,20 +50,15 @@ class Passthrough:
             raise MCPError(types.INTERNAL_ERROR, f"The upstream `{upstream.name}` is not running.")
         return upstream.client
 
-    async def _all(self, capability: str, method: str, field: str) -> list[tuple[McpUpstream, Any]]:
+    async def _all(self, capability: str, field: str) -> list[tuple[McpUpstream, Any]]:
         found = []
         for upstream in self._with(capability):
-            fetch, cursor = getattr(await self._client(upstream), method), None
-            for _ in range(_MOST_PAGES):
-                try:
-                    page = await fetch(cursor=cursor)
-                except MCPError as error:
-                    if error.code != types.METHOD_NOT_FOUND:
-                        raise
-                    break
-                found += [(upstream, item) for item in getattr(page, field)]
-                if (cursor := page.next_cursor) is None:
-                    break
+            fetch = getattr(await self._client(upstream), f"list_{field}")
+            try:
+                found += [(upstream, item) for item in await all_pages(fetch, field)]
+            except MCPError as error:
+                if error.code != types.METHOD_NOT_FOUND:
+                    raise
         return found
 
     async def _first(
@@ -80,15 +74,15 @@ class Passthrough:
         raise refusal
 
     async def _list_resources(self, _request: Any, _params: Any) -> types.ListResourcesResult:
-        found = await self._all("resources", "list_resources", "resources")
+        found = await self._all("resources", "resources")
         return types.ListResourcesResult(resources=[item for _, item in found])
 
     async def _list_templates(self, _request: Any, _params: Any) -> types.ListResourceTemplatesResult:
-        found = await self._all("resources", "list_resource_templates", "resource_templates")
+        found = await self._all("resources", "resource_templates")
         return types.ListResourceTemplatesResult(resource_templates=[item for _, item in found])
 
     async def _list_prompts(self, _request: Any, _params: Any) -> types.ListPromptsResult:
-        found = await self._all("prompts", "list_prompts", "prompts")
+        found = await self._all("prompts", "prompts")
         return types.ListPromptsResult(
             prompts=[p.model_copy(update={"name": u.spec.prefix + p.name}) for u, p in found]
         )
@@ -96,13 +90,10 @@ class Passthrough:
     async def _read_resource(self, _request: Any, params: types.ReadResourceRequestParams) -> Any:
         return await self._first(self._with("resources"), lambda _, client: client.read_resource(params.uri))
 
-    def _owners(self, capability: str, prompt: str) -> list[McpUpstream]:
-        owners = [upstream for upstream in self._with(capability) if prompt.startswith(upstream.spec.prefix)]
-        return sorted(owners, key=lambda upstream: -len(upstream.spec.prefix))
-
     async def _get_prompt(self, _request: Any, params: types.GetPromptRequestParams) -> Any:
+        owners = [each for each in self._with("prompts") if params.name.startswith(each.spec.prefix)]
         return await self._first(
-            self._owners("prompts", params.name),
+            sorted(owners, key=lambda upstream: -len(upstream.spec.prefix)),
             lambda upstream, client: client.get_prompt(
                 params.name.removeprefix(upstream.spec.prefix), params.arguments
             ),
@@ -119,14 +110,11 @@ class Passthrough:
         return await self._first(self._with("completions"), complete)
 
     async def subscribe(self, uri: str) -> None:
-        if uri in self._streams:
-            return
-        self._streams[uri] = []
         for upstream in self._with("resources"):
-            client = await self._client(upstream)
-            if upstream.modern:
-                self._streams[uri].append(self._site.ctx.spawn(upstream.listen(client, [uri])))
-            elif getattr(upstream.capabilities.resources, "subscribe", False):
+            client, stream = await self._client(upstream), self._streams.get((upstream.name, uri))
+            if upstream.modern and (stream is None or stream.done()):
+                self._streams[upstream.name, uri] = self._site.ctx.spawn(upstream.listen(client, [uri]))
+            elif not upstream.modern and _takes_subscriptions(upstream):
                 await client.subscribe_resource(uri)
 
     async def _subscribe(self, _request: Any, params: types.SubscribeRequestParams) -> types.EmptyResult:
@@ -134,10 +122,10 @@ class Passthrough:
         return types.EmptyResult()
 
     async def _unsubscribe(self, _request: Any, params: types.UnsubscribeRequestParams) -> types.EmptyResult:
-        for stream in self._streams.pop(params.uri, ()):
-            stream.cancel()
         for upstream in self._with("resources"):
-            if not upstream.modern and getattr(upstream.capabilities.resources, "subscribe", False):
+            if stream := self._streams.pop((upstream.name, params.uri), None):
+                stream.cancel()
+            elif not upstream.modern and _takes_subscriptions(upstream):
                 await (await self._client(upstream)).unsubscribe_resource(params.uri)
         return types.EmptyResult()
 

@@ -8,6 +8,7 @@ from mcp.shared.exceptions import MCPError
 
 from pointsman.action import Task
 from pointsman.core.actions import ActionRecord
+from pointsman.core.errors import Mistake, PointsmanError
 from pointsman.core.text import shorten, timestamp
 from pointsman.core.tools import Reply
 from pointsman.engine.catalog import Schema
@@ -16,7 +17,7 @@ from pointsman.engine.requests import Answer
 _WAIT = 'Call pointsman_wait with {{"id": "{id}"}} for the outcome.'
 _ADVICE = {
     "held": "is held for a person's review, and has not run. {reason} "
-    "Ask them to run `pointsman approve {id}` before {deadline}; it then runs once, by itself. "
+    "Ask {who} to run `pointsman approve {id}` before {deadline}; it then runs once, by itself. "
     "Do not work around the hold. " + _WAIT,
     "ready": "is approved and about to run. " + _WAIT,
     "running": "is still running. Do not send it again. " + _WAIT,
@@ -31,12 +32,29 @@ _ADVICE = {
     "succeeded": "succeeded, but its result is not available. Do not send it again.",
     "handed_over": "was handed over, to be run elsewhere.",
 }
+_TASK_ADVICE = {
+    "open": "It waits for a submission to its next stop.",
+    "held": "Ask a person to run `pointsman approve {id}`. " + _WAIT,
+    "turned_back": 'To rework it, call pointsman_plan with the new plan and "task": "{id}".',
+    "blocked": "A person must take it over.",
+}
+_AGENTS_TURN = "Its plan is approved. Make each step's call exactly as planned. Then: " + _WAIT
 
 
 def text_result(text: str, error: bool, meta: dict[str, Any] | None = None) -> types.CallToolResult:
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=text)], is_error=error, _meta=meta
     )
+
+
+def json_result(value: Any, error: bool = False) -> types.CallToolResult:
+    return text_result(_text(value), error)
+
+
+def refusal(error: PointsmanError, preface: str) -> types.CallToolResult:
+    code = "invalid_arguments" if isinstance(error, Mistake) else error.code
+    about = {"id": None, "state": "denied", "replayed": False, "code": code}
+    return text_result(f"{preface}{error}", True, {"pointsman/action": about})
 
 
 def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult:
@@ -53,7 +71,7 @@ def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult
         result = _passed_on(reply, meta, output_schema)
     else:
         words = _ADVICE[action.state].format(
-            id=action.id, reason=action.reason, deadline=timestamp(action.deadline)
+            id=action.id, reason=action.reason, deadline=timestamp(action.deadline), who=_reviewers(action)
         )
         if reply and reply.kind == "unsent":
             words += f" {reply.error}"
@@ -65,6 +83,11 @@ def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult
         )
         result.content.append(types.TextContent(type="text", text=edited))
     return result
+
+
+def _reviewers(action: ActionRecord) -> str:
+    roles = action.review.roles if action.review else ()
+    return f"{len(roles)} people ({', '.join(roles)}) each" if len(roles) > 1 else "a person"
 
 
 def _passed_on(reply: Reply, meta: dict[str, Any] | None, output_schema: Any) -> types.CallToolResult:
@@ -93,7 +116,10 @@ def _passed_on(reply: Reply, meta: dict[str, Any] | None, output_schema: Any) ->
 def _conflict_words(answer: Answer, first: ActionRecord) -> str:
     words = f"This call did not run. {answer.reason}"
     if answer.conflict == "duplicate" and answer.own and first.state == "succeeded":
-        words += f' To do it a second time on purpose, call pointsman_repeat with {{"id": "{first.id}"}}.'
+        words += (
+            f" To run {first.id} a second time on purpose, with the arguments that it had, "
+            f'call pointsman_repeat with {{"id": "{first.id}"}}.'
+        )
         if answer.reply:
             words += f"\nThe first result was: {shorten(_text(answer.reply.value), 20_000)}"
     return words
@@ -104,30 +130,11 @@ def _text(value: Any) -> str:
 
 
 def task_result(task: Task, agent_drives: bool) -> types.CallToolResult:
-    advice = ""
-    if task.state == "held":
-        advice = f"Ask a person to run `pointsman approve {task.id}`. " + _WAIT.format(id=task.id)
-    elif task.state == "running" and agent_drives:
-        advice = "Its plan is approved. Make each step's call exactly as planned. Then: " + _WAIT.format(
-            id=task.id
-        )
-    elif task.state == "turned_back":
-        advice = f'To rework it, call pointsman_plan with the new plan and "task": "{task.id}".'
-    elif task.state == "blocked":
-        advice = "A person must take it over."
-    elif task.state == "open":
-        advice = "It waits for a submission to its next stop."
-    elif task.verdict is None:
-        advice = _WAIT.format(id=task.id)
+    agents_turn = agent_drives and task.state == "running"
+    usual = _WAIT if task.verdict is None else ""
+    advice = (_AGENTS_TURN if agents_turn else _TASK_ADVICE.get(task.state, usual)).format(id=task.id)
     if task.replayed:
         advice += " This plan had been submitted before, so nothing new was started."
-    about = {
-        "id": task.id,
-        "state": task.state,
-        "track": task.track,
-        "verdict": task.verdict,
-        "replayed": task.replayed,
-    }
-    words = f"Task {task.id} is {task.state.replace('_', ' ')}. {task.reason} {advice}".strip()
-    fine = task.verdict == "resolved" or (task.state == "running" and agent_drives)
-    return text_result(words, not fine, {"pointsman/task": about})
+    about = {name: getattr(task, name) for name in ("id", "state", "track", "verdict", "replayed")}
+    words = " ".join(f"Task {task.id} is {task.state.replace('_', ' ')}. {task.reason} {advice}".split())
+    return text_result(words, not (agents_turn or task.verdict == "resolved"), {"pointsman/task": about})

@@ -9,23 +9,18 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
-from pointsman.core.errors import BadInput, Mistake, PointsmanError
-from pointsman.doors.mcp.case_tools import CASE_TOOLS, call_case_tool
+from pointsman.core.errors import BadInput, PointsmanError
+from pointsman.doors.mcp.case_tools import CASE_TOOLS
 from pointsman.doors.mcp.conversation import Conversation, Conversations
-from pointsman.doors.mcp.own_tools import OWN_TOOLS, call_own_tool
+from pointsman.doors.mcp.own_tools import OWN_TOOLS, OwnTool, team_tools
 from pointsman.doors.mcp.passthrough import Passthrough
-from pointsman.doors.mcp.replies import result_of, text_result
-from pointsman.doors.mcp.team_tools import OwnTool, team_tools
+from pointsman.doors.mcp.replies import refusal, result_of
 from pointsman.engine.requests import Request
 from pointsman.engine.views.tools import tools_shown
 from pointsman.site import Site
 from pointsman.team.member import Member
 from pointsman.team.roles import reachable_tools, role_of
 from pointsman.upstreams.mcp_tool import Relay, without_protocol_keys
-
-
-async def _call_case_tool(site: Site, request: Request) -> types.CallToolResult:
-    return await call_case_tool(site.ctx, request)
 
 
 class Caller(NamedTuple):
@@ -44,9 +39,7 @@ class McpDoor:
     ) -> None:
         self._site, self._identify, self._before_call = site, identify, before_call
         self._conversations = Conversations()
-        self._own: dict[str, OwnTool] = {tool.name: (tool, call_own_tool) for tool in OWN_TOOLS}
-        if site.config.spec.evidence is not None:
-            self._own |= {tool.name: (tool, _call_case_tool) for tool in CASE_TOOLS}
+        self._own = OWN_TOOLS | (CASE_TOOLS if site.config.spec.evidence is not None else {})
         instructions = [
             upstream.instructions for upstream in site.upstreams.values() if upstream.instructions
         ]
@@ -69,7 +62,7 @@ class McpDoor:
             raise MCPError(types.INVALID_REQUEST, str(error)) from None
         shown = await tools_shown(self._site.ctx, permitted)
         theirs = [types.Tool.model_validate(tool) for tool in shown if tool["name"] not in own]
-        return types.ListToolsResult(tools=[*theirs, *(tool for tool, _ in own.values())])
+        return types.ListToolsResult(tools=[*theirs, *(each.definition for each in own.values())])
 
     def _offered(self, caller: Caller) -> tuple[dict[str, OwnTool], tuple[str, ...]]:
         """The gateway's own tools for this caller, and the globs of the upstreams' that it may call."""
@@ -83,7 +76,7 @@ class McpDoor:
     ) -> types.CallToolResult | types.InputRequiredResult:
         caller = self._identify(context)
         return await self._conversations.hold(
-            context, params, caller.agent, lambda c: self._call(c, context, caller, params)
+            context.session, params, caller.agent, lambda c: self._call(c, context, caller, params)
         )
 
     async def _call(
@@ -93,39 +86,52 @@ class McpDoor:
         caller: Caller,
         params: types.CallToolRequestParams,
     ) -> types.CallToolResult:
-        meta = without_protocol_keys(params.meta)
-        wants_progress = meta.pop("progress_token", meta.pop("progressToken", None)) is not None
-        onward = {key: value for key, value in meta.items() if not key.startswith("pointsman/")}
-        request = Request(
-            tool=params.name,
-            args=params.arguments or {},
-            agent=caller.agent,
-            person=caller.person,
-            key=meta.get("pointsman/key"),
-            context=meta.get("pointsman/context"),
-            task="" if meta.get("pointsman/task") is None else meta["pointsman/task"],
-            relay=Relay(onward, conversation.progress if wants_progress else None, conversation.ask),
-            problem=caller.problem,
-            trace=meta if "traceparent" in meta else getattr(context.request, "headers", None),
-        )
+        request, preface = _request(conversation, context, caller, params), "Nothing was sent. "
         try:
             if self._before_call:
                 await self._before_call(conversation)
             await self._site.engine.alive(caller.agent)
             own, request.permitted = self._offered(caller)
             if params.name in own:
-                return await own[params.name][1](self._site, request)
-            attributes = {
-                "mcp.protocol.version": context.protocol_version,
-                "jsonrpc.request.id": str(context.request_id),
-                "network.transport": "pipe" if context.request is None else "tcp",
-            }
-            answer = await self._site.call(request, mcp=attributes)
+                preface = ""  # these are about other calls, which may well have been sent
+                if request.problem:
+                    raise request.problem
+                return await own[params.name].call(self._site, request)
+            answer = await self._site.call(request, mcp=_span_attributes(context))
         except PointsmanError as error:
             if error.code == "unknown_tool":
                 raise MCPError(types.INVALID_PARAMS, str(error)) from None
-            code = "invalid_arguments" if isinstance(error, Mistake) else error.code
-            about = {"id": None, "state": "denied", "replayed": False, "code": code}
-            return text_result(f"Nothing was sent. {error}", True, {"pointsman/action": about})
+            return refusal(error, preface)
         listed = self._site.ctx.catalog.get(params.name)
         return result_of(answer, listed.tool.definition.get("outputSchema") if listed else None)
+
+
+def _request(
+    conversation: Conversation,
+    context: ServerRequestContext[Any],
+    caller: Caller,
+    params: types.CallToolRequestParams,
+) -> Request:
+    meta = without_protocol_keys(params.meta)
+    wants_progress = meta.pop("progress_token", meta.pop("progressToken", None)) is not None
+    onward = {key: value for key, value in meta.items() if not key.startswith("pointsman/")}
+    return Request(
+        tool=params.name,
+        args=params.arguments or {},
+        agent=caller.agent,
+        person=caller.person,
+        key=meta.get("pointsman/key"),
+        context=meta.get("pointsman/context"),
+        task="" if meta.get("pointsman/task") is None else meta["pointsman/task"],
+        relay=Relay(onward, conversation.progress if wants_progress else None, conversation.ask),
+        problem=caller.problem,
+        trace=meta if "traceparent" in meta else getattr(context.request, "headers", None),
+    )
+
+
+def _span_attributes(context: ServerRequestContext[Any]) -> dict[str, str]:
+    return {
+        "mcp.protocol.version": context.protocol_version,
+        "jsonrpc.request.id": str(context.request_id),
+        "network.transport": "pipe" if context.request is None else "tcp",
+    }

@@ -1,0 +1,87 @@
+"""The pipes or the HTTP connection to an MCP server, and why they could not be had."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import anyio
+import httpx2
+from anyio.abc import ObjectReceiveStream
+from mcp import StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
+
+from pointsman.config.programs import find_program, search_path
+from pointsman.config.upstreams import UpstreamSpec
+from pointsman.core.errors import PointsmanError
+from pointsman.core.limits import LIMITS
+from pointsman.core.text import shorten, visible
+
+START_S = 60
+
+
+class _Watched(ObjectReceiveStream[Any]):
+    """The SDK's client does not say when its server has ended."""
+
+    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
+        self._stream, self._on_end = stream, on_end
+
+    async def receive(self) -> Any:
+        try:
+            return await self._stream.receive()
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            self._on_end()
+            raise
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@asynccontextmanager
+async def transport(
+    spec: UpstreamSpec, folder: Path, errors: TextIO, on_end: Callable[[], None]
+) -> AsyncIterator[Any]:
+    async with AsyncExitStack() as stack:
+        streams: Any
+        if spec.command:
+            streams = stdio_client(_process(spec, folder), errors)
+        else:
+            http = httpx2.AsyncClient(headers=_texts(spec.headers), timeout=httpx2.Timeout(None, connect=10))
+            streams = streamable_http_client(
+                spec.url or "",
+                http_client=await stack.enter_async_context(http),
+                max_sse_event_size=8 * LIMITS.result_bytes,
+                keep_open_on_network_error=True,
+            )
+        incoming, outgoing = await stack.enter_async_context(streams)
+        yield _Watched(incoming, on_end), outgoing
+
+
+def _process(spec: UpstreamSpec, folder: Path) -> StdioServerParameters:
+    program, *args = map(str, spec.command or ())
+    env, cwd = {"PATH": search_path()} | _texts(spec.env), folder / spec.cwd
+    return StdioServerParameters(command=find_program(program, cwd, env["PATH"]), args=args, env=env, cwd=cwd)
+
+
+def _texts(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items()}
+
+
+def why_not_started(spec: UpstreamSpec, error: BaseException) -> str:
+    """Never quotes the URL, a header or an argument, which may hold a secret."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, PointsmanError):
+        return str(error)
+    if isinstance(error, TimeoutError):
+        return f"it did not answer in {START_S} s. Check that it is an MCP server."
+    if not spec.command:
+        answered = isinstance(error, MCPError) and not error.__cause__
+        cause = str(error) if answered else type(error.__cause__ or error).__name__
+        return f"its URL gave no MCP answer ({visible(shorten(cause, 200))}). Check `url` and `headers`."
+    program = visible(str(spec.command[0]))
+    if isinstance(error, OSError):
+        return f"`{program}` cannot be run: {error.strerror}. Check `command`."
+    return f"`{program}` ended, or does not speak MCP. Run it by hand to see why."
