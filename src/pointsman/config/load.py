@@ -9,17 +9,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import fields, replace
 
+from pointsman.config.checks import check_document, check_settings
 from pointsman.config.files import YamlFile, read_text
 from pointsman.config.ready_contracts import with_ready_contracts
-from pointsman.config.server import check_notify
 from pointsman.config.spec import FileSpec
-from pointsman.config.upstreams import UpstreamSpec, check_upstream
+from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.errors import BadInput, Mistake
 from pointsman.core.errors import Path as Keys
 from pointsman.core.policy import Policy
 from pointsman.core.shapes import convert
 from pointsman.core.spec import PolicySpec
-from pointsman.core.text import millis
 from pointsman.core.validation import check_policy
 
 FILE_NAME = "pointsman.yaml"
@@ -33,8 +32,6 @@ _AS_TYPED = (
     *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
 )
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
-_BLANK_WORDS = "this has no value. Give one, or remove the line."
-_COMMA_WORDS = "this has no value. Put a space after a key's colon, and quote text that holds a comma."
 
 
 @dataclass(frozen=True)
@@ -113,41 +110,16 @@ def load_config(given: str | os.PathLike[str] | None = None) -> Config:
     if isinstance(document.get("telemetry"), dict) and "arguments" in document["telemetry"]:
         document["telemetry"]["include_args"] = document["telemetry"].pop("arguments")
     with file.located():
-        _refuse_blanks(document, ())
+        check_document(document)
         spec = convert(with_ready_contracts(document), FileSpec)
         check_policy(spec)
-        _check_settings(spec)
-        _check_one_place(document)
+        check_settings(spec)
     policy = PolicySpec(**{name: getattr(spec, name) for name in PolicySpec.__struct_fields__})
     return Config(file, spec, Policy(msgspec.json.decode(msgspec.json.encode(policy))))
 
 
 def _is_section(key: str) -> bool:
     return isinstance(getattr(FileSpec(), key, None), list | dict)
-
-
-def _refuse_blanks(value: Any, path: Keys) -> None:
-    """A blank `once_per:` would otherwise read as "no guard"."""
-    if value is None:
-        raise Mistake(path, _COMMA_WORDS if re.search("[ :]", str(path[-1])) else _BLANK_WORDS)
-    if isinstance(value, dict | list) and path[:1] != ("tests",):
-        for part, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if part not in ("args", "schema", "settings"):  # where null is a value
-                _refuse_blanks(item, (*path, part))
-
-
-def _check_settings(spec: FileSpec) -> None:
-    if millis(spec.lease) < 100:
-        raise Mistake(("lease",), "it must be at least 100ms.")
-    for name, upstream in spec.upstreams.items():
-        check_upstream(name, upstream)
-    check_notify(spec.notify)
-
-
-def _check_one_place(document: dict[str, Any]) -> None:
-    for section in ("evidence", "team"):
-        if {"folder", "s3"} <= document.get(section, {}).keys():
-            raise Mistake((section, "s3"), "give `folder` or `s3`, not both.")
 
 
 def expand(value: Any, path: Keys, known: dict[str, str]) -> Any:

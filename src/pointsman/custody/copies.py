@@ -73,7 +73,9 @@ class InBucket:
     def _bucket(self) -> "Bucket":
         from pointsman.evidence.bucket import Bucket
 
-        return Bucket(self._config.expanded("ledger", "s3"), "Check `ledger:`, and that it has object lock.")
+        return Bucket(
+            self._config.expanded("ledger", "s3"), "Check `ledger:`, and that the bucket has object lock."
+        )
 
     def put(self, checkpoint: Checkpoint) -> None:
         until = datetime.now(UTC) + self._lock_for
