@@ -8,6 +8,7 @@ import pytest
 
 from pointsman.config import programs
 from pointsman.config.load import load_config
+from pointsman.core.errors import BadInput
 
 RULES = """\
 tools:
@@ -119,6 +120,18 @@ def test_a_server_gets_its_arguments_as_they_were_typed(cli, monkeypatch):
     upstream = load_config(cli.config).upstream("a")
     assert upstream.command == ["x", "1.10", "007", "null", "80", "${PORT}"]
     assert upstream.env == {"V": "3.10", "D": "True"}
+
+
+def test_an_empty_variable_never_turns_a_setting_off(cli, monkeypatch):
+    monkeypatch.setenv("BLANK", "")
+    cli.write("""\
+tls: {certificate: a, private_key: b, client_ca: "${BLANK}"}
+upstreams: {a: {command: [x], env: {V: "${BLANK}"}}}
+""")
+    config = load_config(cli.config)
+    assert config.upstream("a").env == {"V": ""}
+    with pytest.raises(BadInput, match=r"line 1: tls\.client_ca: .* BLANK is empty"):
+        config.expanded("tls")
 
 
 def test_a_sandbox_a_notifier_and_a_token_get_their_words_as_they_were_typed(cli):

@@ -31,6 +31,7 @@ _AS_TYPED = (
     *(f"upstreams.*.sandbox.{key}.*" for key in ("commands.*", "score", "ready")),
     *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
 )
+_MAY_BE_EMPTY = {"command", "env", "headers", "settings"}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
 
@@ -128,6 +129,9 @@ def expand(value: Any, path: Keys, known: dict[str, str]) -> Any:
             return "${"
         if match[1] not in known:
             raise Mistake(path, f"the environment variable {match[1]} is not set. Set it.")
+        # An empty `client_ca` or `secret` would read as "no guard".
+        if match[0] == value and not known[match[1]] and not _MAY_BE_EMPTY.intersection(path):
+            raise Mistake(path, f"the environment variable {match[1]} is empty. Set it, or remove this key.")
         return known[match[1]]
 
     if isinstance(value, msgspec.Struct):
