@@ -249,7 +249,7 @@ async def test_an_agent_builds_a_case_over_mcp_and_an_outsider_checks_its_bundle
         assert (await do(do="hypothesis", text="It fails.")).is_error
         assert not (await do(do="hypothesis", text="It fails.\x1b[2J", cites=[marker])).is_error
     assert f"It fails.\\u001b[2J (cites {marker}), by agent" in project.run("show", task).stdout
-    project.run("evidence", "bundle", task, "-o", "case.zip")
+    project.run("evidence", "bundle", task, "--out", "case.zip")
     (project.folder / "trust.json").write_text(project.run("trust").stdout)
     shutil.rmtree(project.folder / ".pointsman")
     project.run("verify", "case.zip", "--trust", "trust.json")

@@ -6,14 +6,13 @@ import sys
 from functools import cache
 
 import pytest
-import typer
 
-from pointsman.cli.main import build
 from tests.adapters.test_frameworks import LIBRARIES
 from tests.manual.pages import PAGES, Block, blocks, prose, read
 from tests.manual.reader import PARSERS, load_yaml, reader_in
 from tests.manual.transcript import Transcript
 from tests.support.outside import ROOT, node_program, program, python_with
+from tests.surface.commands import command_line
 
 QUICK = ("README.md", "docs/start.md")
 INSTALLS = "It installs the project, which .ci/run and tests/using/test_installing.py do."
@@ -92,10 +91,6 @@ def test_both_readmes_have_the_same_examples():
 
 
 @cache
-def command_line():
-    return typer.main.get_command(build())
-
-
 def unknown_words(line):
     """What the command line does not know of the words after `pointsman`."""
     command, words = command_line(), re.split(r" (?:--|[|>#]) ", line)[0].split()

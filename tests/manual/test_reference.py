@@ -6,9 +6,8 @@ from typing import get_args
 import pytest
 
 import pointsman
-from pointsman.cli.checking import json_schema
-from pointsman.cli.main import COMMANDS
-from pointsman.cli.promises import after_lost_reply
+from pointsman.cli.commands.check.promises import after_lost_reply
+from pointsman.cli.commands.schema import json_schema
 from pointsman.core.actions import Call, Charge, Look, Passport
 from pointsman.core.changes import Change
 from pointsman.core.lifecycle import NEXT
@@ -21,6 +20,7 @@ from pointsman.verify.checks import CLAIMS
 from tests.manual.pages import PAGES, blocks, prose, read
 from tests.manual.reader import load_yaml
 from tests.support.outside import ROOT
+from tests.surface.commands import leaves
 
 IN_EVERY_ENTRY = {"time", "subject", "prev", "after", "state", "reason", "agent", "person"}
 RECIPES_PROMISE = {
@@ -41,7 +41,7 @@ def words_in_code():
 def test_every_key_command_and_exported_name_is_in_the_manual():
     schema = json_schema()
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
-    commands = {word for name in COMMANDS for word in name.split()}
+    commands = {word for name, _ in leaves() for word in name.split()}
     assert sorted({*keys, *commands, *pointsman.__all__} - words_in_code()) == []
 
 

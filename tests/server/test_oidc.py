@@ -11,7 +11,8 @@ from joserfc import jwt
 from joserfc.jwk import ECKey, OctKey, OKPKey, RSAKey
 
 from pointsman import PointsmanError
-from pointsman.cli.people import enrolment_by_issuer
+from pointsman.cli.enrolling import issuers_keys
+from pointsman.core.changes import Enrol
 from pointsman.core.reviews import Vote
 from pointsman.identity import oidc
 from tests.server.listener import listening
@@ -117,7 +118,8 @@ async def test_issuer_audience_time_and_key_are_each_checked_and_keys_are_cached
 async def test_a_jws_from_an_enrolled_issuer_is_a_signed_vote(issuer, world, kind, algorithm):
     issuer.publish(key := kind.generate_key(auto_kid=True))
     await world.open("default: steep")
-    await world.change(await enrolment_by_issuer("joe", ["public"], issuer.url, "user-7"))
+    keys = await issuers_keys(issuer.url, "user-7")
+    await world.change(Enrol(name="joe", roles=("public",), keys=tuple(keys)))
     held = await world.refund()
     review = (await world.approve(held.id, "olga", "piet"))["review"]
     fields = (review["id"], review["digest"], "joe", "public")

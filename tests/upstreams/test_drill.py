@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from pointsman.cli.drill import run_drill
+from pointsman.cli.commands.check.drill import run_drill
+from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.core.errors import PointsmanError
 from pointsman.site import Site
@@ -24,7 +25,7 @@ def drill(project, capsys):
         project.write(text)
         async with Site.open(load_config(project.config), "inspects") as site:
             await site.connect()
-            status = await run_drill(site, tool, json.dumps(args), "{}", "agent", True, True)
+            status = await run_drill(Session(yes=True, as_json=True), site, tool, "agent", args, {})
         told = json.loads(capsys.readouterr().out)
         return (
             status,

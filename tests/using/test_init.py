@@ -54,9 +54,43 @@ def test_it_prints_its_decisions_and_a_snippet_that_is_json(cli, tiny):
 def test_a_second_run_changes_nothing(cli, tiny):
     cli.run("init", "--", *tiny.command)
     before = cli.config.read_bytes(), cli.run("log").stdout
+    assert "Not guarded" not in cli.run("init", "--add", "--", *tiny.command).stdout
     said = cli.run("init", "--", "another-server").stdout
-    assert "Kept the existing" in said and "Not guarded: another" in said
+    assert "Kept the existing" in said and "Not guarded: another" in said and "mcpServers" not in said
     assert (cli.config.read_bytes(), cli.run("log").stdout) == before
+
+
+async def test_a_second_server_is_added_with_its_reads_and_takes_effect_once_applied(cli, tiny, tmp_path):
+    await cli("init", "--", *tiny.command)
+    before, second = cli.config.read_text().splitlines(), Tiny(tmp_path, "second")
+    said = await cli("init", "--add", "--", *second.command)
+    assert "Added tiny2" in said and "pointsman apply" in said
+    after = iter(cli.config.read_text().splitlines())
+    assert all(line in after for line in before)
+    await cli("apply", "--yes")
+    async with Gateway.open(cli.config) as gateway:
+        states = [(await gateway.call(f"tiny2_{name}")).state for name in ("look", "note", "mail")]
+    assert states == ["succeeded", "succeeded", "held"]
+    assert ([call["tool"] for call in second.calls], tiny.calls) == (["look", "note"], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tools:\n  note: {timeout: 1s}",
+        "\ufefftools: # x\r\n    note: {timeout: 1s}\r\n\r\nrules:\r\n- {tool: p*, then: steep}\r\n",
+    ],
+)
+def test_what_is_added_fits_the_file_as_it_was_typed_and_leaves_its_contracts(cli, tiny, text):
+    cli.config.write_bytes(text.encode())
+    tools = cli.json("init", "--add", "--", *tiny.command)["tools"]
+    assert (tools["read"], tools["held"]) == (["look"], ["note", "mail", "pay"])
+
+
+def test_lines_that_do_not_fit_the_file_are_printed_and_it_is_left_alone(cli, tiny):
+    cli.write(text := "tools: {refund: {timeout: 1s}}\n")
+    assert "look: {effect: read}" in cli.run("init", "--add", "--", *tiny.command, status=2).stderr
+    assert cli.config.read_text() == text
 
 
 def test_with_no_server_it_writes_a_file_for_python_functions(cli):
@@ -168,9 +202,8 @@ def test_restoring_keeps_what_was_added_since_also_after_a_second_takeover(cli, 
     path = client_file(cli, {"db": entry(tiny)})
     cli.run("init", "--from", path)
     client_file(cli, servers_in(path) | {"later": entry(later)})
-    assert "Add it there" in cli.json("init", "--from", path)["left_alone"]["later"]
-    cli.write(cli.config.read_text().replace("upstreams:\n", later.upstream))
-    assert cli.json("init", "--from", path)["taken_over"] == ["later"]
+    assert "--add" in cli.json("init", "--from", path)["left_alone"]["later"]
+    assert cli.json("init", "--from", path, "--add")["taken_over"] == ["later"]
     client_file(cli, servers_in(path) | {"last": {"command": "x"}})
     cli.run("init", "--from", path, "--restore")
     assert servers_in(path) == {"db": entry(tiny), "later": entry(later), "last": {"command": "x"}}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pointsman.demos import shop
-from pointsman.demos.shop_server import refunds_in
+from pointsman.demos.shop_servers import books
 from tests.support.outside import ROOT, program
 from tests.support.project import Project
 from tests.using.test_real_servers import walk
@@ -20,7 +20,7 @@ UV = Path(sys.executable).with_name("uv")
 def test_the_demo_pays_what_it_says_ends_in_a_proof_and_leaves_the_user_alone(project, tmp_path):
     said = project.run("demo", "--keep", tmp_path / "kept", env={"POINTSMAN_CONFIG": "/no/such/file"}).stdout
     assert "scripted" in said and "Verified" in said and "Check 7 fails" in said
-    assert [each["amount"] for each in refunds_in(tmp_path / "kept")] == [4200, 85000]
+    assert [each["amount"] for each in books(tmp_path / "kept", "payments")] == [4200, 85000]
     assert list(project.folder.iterdir()) == [] and not (tmp_path / "home").exists()
 
 

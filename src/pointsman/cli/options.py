@@ -1,23 +1,109 @@
-"""Options that several commands share."""
+"""Declaring a command, and the options that commands share."""
 
-from pathlib import Path
-from typing import Annotated
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
-from typer import Argument, Option
+import click
+from click import argument, option
 
-ConfigFile = Annotated[
-    Path | None,
-    Option(
-        "--config", metavar="FILE", help="The configuration. Default: POINTSMAN_CONFIG, or ./pointsman.yaml."
+from pointsman.cli.session import Session
+from pointsman.cli.typed import path
+
+Function = Callable[..., Any]
+Option = Callable[[Function], Function]
+_INTERRUPTED = 130
+
+
+def flag(*names: str, help: str) -> Option:
+    return option(*names, is_flag=True, help=help)
+
+
+def file_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Option:
+    return option(*names, type=path, metavar=metavar, help=help, **more)
+
+
+def port_option(default: int | None, help: str = "0 takes a free one.") -> Option:
+    kind = click.IntRange(0, 65535)
+    return option("--port", type=kind, metavar="PORT", default=default, show_default=True, help=help)
+
+
+SUBJECT: Option = argument("subject", metavar="ID")
+TASK: Option = argument("task_id", metavar="ID")
+ROLE: Option = option("--role", metavar="ROLE", help="In which role you vote, if you have several.")
+CSV = flag("--csv", "as_csv", help="Write CSV.")
+
+# These are gathered in the command's Session.
+_JSON = flag("--json", "as_json", help="Write JSON.")
+ON_FILE = (file_option("--config", help="Default: POINTSMAN_CONFIG, or ./pointsman.yaml."),)
+ON_STORE = (*ON_FILE, option("--tenant", metavar="NAME", help="Default: POINTSMAN_TENANT, or `default`."))
+ANYWHERE = (
+    *ON_STORE,
+    option(
+        "--server",
+        metavar="URL",
+        envvar="POINTSMAN_SERVER",
+        help="Work through this server. Default: POINTSMAN_SERVER.",
     ),
-]
-Json = Annotated[bool, Option("--json", help="Write JSON.")]
-As = Annotated[
-    str | None, Option("--as", metavar="NAME", help="Who signs. Default: the one whom init enrolled.")
-]
-Reason = Annotated[
-    str, Option("--reason", metavar="TEXT", help="Recorded with your signature.", show_default=False)
-]
-Yes = Annotated[bool, Option("--yes", "-y", help="Sign without asking.")]
-Role = Annotated[str | None, Option("--role", metavar="ROLE", help="In which role, if you have several.")]
-Id = Annotated[str, Argument(metavar="ID")]
+)
+AS_PERSON = (option("--as", "as_name", metavar="NAME", help="Who you are. Default: whom init enrolled."),)
+SIGNS = (
+    *AS_PERSON,
+    option("--reason", metavar="TEXT", default="", help="Recorded with your signature."),
+    flag("--yes", "-y", help="Sign without asking."),
+)
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.option_name == "--server":
+                ctx.fail("This does not work through a server. Run it where its files are, without --server.")
+            if self.name == "init" and args[0] != error.option_name and "--" not in args:
+                ctx.fail(f"{error.format_message()} Put `--` before the server's command.")
+            raise
+
+
+def command(*shared: tuple[Option, ...], reports: bool = True) -> Callable[[Function], click.Command]:
+    """Its function, async or not, takes a Session and its own options, and may return an exit status."""
+
+    def declare(function: Function) -> click.Command:
+        def run(**given: Any) -> None:
+            session = Session(**{f.name: given.pop(f.name) for f in fields(Session) if f.name in given})
+            if session.tenant is not None:  # an empty name is a mistake, not the default
+                os.environ["POINTSMAN_TENANT"] = session.tenant or " "
+            try:
+                sys.exit(_finished(function(session, **given)) or 0)
+            except KeyboardInterrupt:
+                sys.exit(_INTERRUPTED)
+
+        text = inspect.getdoc(function) or ""
+        declared = click.command(function.__name__, _Command, short_help=text.partition("\n")[0])(function)
+        declared.callback = run
+        for add in [*(each for options in shared for each in options), *([_JSON] if reports else [])]:
+            add(declared)
+        return declared
+
+    return declare
+
+
+def _finished(outcome: Any) -> Any:
+    if not inspect.iscoroutine(outcome):
+        return outcome
+    import asyncio
+
+    return asyncio.run(outcome)
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+def group(help: str, **commands: click.Command) -> click.Group:
+    return _InOrder(commands=commands, help=help, short_help=help)

@@ -5,10 +5,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from pointsman.cli.output import View, compact, field
+from pointsman.cli.session import Session
 from pointsman.core.governance import scope_words
 from pointsman.core.text import shorten, span
 
-View = dict[str, Any]
+_CONTRADICTED = "Late evidence contradicts what had been decided."
 _OUTCOMES = {
     "open": "no word yet",
     "ok": "succeeded",
@@ -21,26 +23,10 @@ _OUTCOMES = {
 }
 
 
-def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _pretty(value: Any) -> list[str]:
     """Whole, however long: a reviewer signs for all of it."""
     short = compact(value)
     return [short] if len(short) <= 80 else json.dumps(value, ensure_ascii=False, indent=2).split("\n")
-
-
-def field(name: str, lines: Any) -> Iterator[str]:
-    for number, line in enumerate([lines] if isinstance(lines, str) else lines or ()):
-        if line:
-            yield f"  {name if number == 0 else '':<11}{line}"
-
-
-def table(rows: list[tuple[str, ...]], indent: str = "") -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 def difference(before: Any, after: Any) -> list[str]:
@@ -65,16 +51,50 @@ def render(view: View) -> Iterator[str]:
     yield from {"action": _action, "task": _task, "change": _proposal}[view["kind"]](view)
 
 
-def with_next(view: View) -> Iterator[str]:
-    yield from render(view)
-    yield from field("Next", view["next"])
+def with_next(session: Session, view: View) -> list[str]:
+    return [*render(view), *field("Next", session.next_commands(view))]
+
+
+def state_words(view: View) -> str:
+    verb = "has" if view["state"] in ("succeeded", "failed", "expired") else "is"
+    return f"{view['id']} {verb} {view['state'].replace('_', ' ')}."
+
+
+def after_vote(session: Session, view: View) -> list[str]:
+    state, commands = view["state"], session.next_commands(view)
+    if state == "held":
+        return [f"Your vote is counted. {view['id']} waits for {_awaited(view['review'])}."]
+    if state == "ready":
+        return [f"Approved. {view['id']} {_once_ready(view)}"]
+    if view["kind"] == "task" and state == "running":
+        return [f"Approved. Any gateway with its tools runs it, as does: {commands[-1]}"]
+    detail = view.get("error") or ("" if state in ("succeeded", "enacted") else view["reason"])
+    return [
+        f"{state_words(view)} {shorten(detail, 500)}".strip(),
+        *(f"Next: {each}" for each in commands[:1]),
+    ]
+
+
+def _once_ready(view: View) -> str:
+    if view["elsewhere"]:
+        return "runs elsewhere, so its agent must now ask again."
+    limit = f", if that is within {_time_left(view['review'])}" if view["review"] else ""
+    return f"runs, once, as soon as a proxy or server with {view['tool']} is up{limit}."
+
+
+def _awaited(review: View) -> str:
+    return ", ".join("any one person" if role == "*" else role for role in review["waiting_for"])
+
+
+def _time_left(review: View) -> str:
+    return span(review["seconds_left"] * 1000)
 
 
 def _review(view: View) -> Iterator[str]:
     if review := view["review"]:
-        waits = ", ".join("any one person" if role == "*" else role for role in review["waiting_for"])
-        left = span(review["seconds_left"] * 1000)
-        status = f"; waits for {waits}; {left} left" if view["state"] == "held" else ""
+        status = (
+            f"; waits for {_awaited(review)}; {_time_left(review)} left" if view["state"] == "held" else ""
+        )
         votes = [
             f"{vote['person']} ({vote['role']}): {vote['verdict'].replace('_', ' ')}"
             + ("" if vote["signed"] else ", attested only")
@@ -94,9 +114,7 @@ def _shortage(view: View) -> list[str]:
 
 
 def _halt(halt: View) -> str:
-    return f"{scope_words(halt['scope'])}, by {halt['by']}" + (
-        f": {halt['reason']}" if halt["reason"] else ""
-    )
+    return f"{scope_words(halt['scope'])}, by {halt['by']}: {halt['reason']}".removesuffix(": ")
 
 
 def _action(view: View) -> Iterator[str]:
@@ -114,16 +132,19 @@ def _action(view: View) -> Iterator[str]:
         yield from field("Changed", difference(before, now))
     yield from field("Edited by", view["edited_by"])
     yield from field("Why", view["reason"])
-    yield from field(
-        "Observed", view["observed"] and f"an enforcing policy would have ruled {view['observed']}"
-    )
+    if view["observed"]:
+        yield from field("Observed", f"an enforcing policy would have ruled {view['observed']}")
     if view["state"] == "held":
-        yield from field(
-            "Undo", f"with {view['undo']}" if view["undo"] else "none: it cannot be undone from here"
-        )
+        undo = f"with {view['undo']}" if view["undo"] else "none: it cannot be undone from here"
+        yield from field("Undo", undo)
     yield from _review(view)
-    attempts = [f"{a['started']}  {_OUTCOMES[a['outcome']]}" for a in view["attempts"]]
-    yield from field("Attempts", attempts)
+    if view["state"] == "ready":
+        yield from field("Waiting", f"It {_once_ready(view)}")
+    yield from _attempts(view)
+
+
+def _attempts(view: View) -> Iterator[str]:
+    yield from field("Attempts", [f"{a['started']}  {_OUTCOMES[a['outcome']]}" for a in view["attempts"]])
     if view["state"] in ("in_doubt", "unknown_manual"):
         yield from field("Key", view["key"])
     yield from field("Lookup", view["look"] and f"{view['look']['began']}  {view['look']['finding']}")
@@ -132,9 +153,7 @@ def _action(view: View) -> Iterator[str]:
     elif view["result"] is not None:
         yield from field("Result", [shorten(line, 2000) for line in _pretty(view["result"])[:40]])
     if view["contradicted"]:
-        yield from field(
-            "Warning", "Late evidence contradicts what had been decided. Check for a double effect."
-        )
+        yield from field("Warning", f"{_CONTRADICTED} Check for a double effect.")
 
 
 def _task(view: View) -> Iterator[str]:
@@ -168,47 +187,52 @@ def _case(view: View) -> Iterator[str]:
         rows = (row | {"cited": ", ".join(row.get("cites", ()))} for row in view[section])
         yield from field(label, [f"{row['marker']}  {form.format(**row)}" for row in rows])
     if (state := view["shared_state"])["version"]:
-        yield from field(
-            "State", f"{state['marker']}  version {state['version']}: {shorten(compact(state['value']), 400)}"
-        )
+        value = shorten(compact(state["value"]), 400)
+        yield from field("State", f"{state['marker']}  version {state['version']}: {value}")
 
 
 def _plan(view: View, plan: View) -> Iterator[str]:
     yield from field("Driven by", plan.get("drive", "gateway"))
     for number, step in enumerate(view["steps"], 1):
-        state = f"  [{step['state']}, {step['action']}]" if step["action"] else ""
-        undo = step["undo"]
-        lines = [f"{step['id']}: {step['tool']} {compact(step['args'])}{state}"]
-        lines += [f"  {name} = {source}" for name, source in step["bind"].items()]
-        lines += [f"  {when}: {_expectation(step[when])}" for when in ("before", "after") if step[when]]
-        lines += [f"  watched: {compact(step['watch'])}"] if "watch" in step else []
-        if not step["reads"]:
-            lines.append(
-                f"  undo: {undo['tool']} {compact(undo.get('args', {}))}" if undo else "  CANNOT BE UNDONE"
-            )
-        yield from field(f"Step {number}", lines)
+        yield from field(f"Step {number}", _step(step))
     for section, label in (("expect", "Expect"), ("expect_undone", "If undone")):
         yield from field(label, [_expectation(each) for each in plan.get(section, ())])
     if not plan.get("expect") and not any(step["after"] for step in view["steps"]):
         yield from field("Expect", "nothing: the outcome will not be checked")
     told = ("title", "drive", "steps", "expect", "expect_undone")
-    yield from field(
-        "Terms", [f"{name}: {compact(value)}" for name, value in plan.items() if name not in told]
-    )
-    readings = [
-        compact(reading["seen"]) if reading["seen"] else reading["error"] for reading in view["readings"]
-    ]
-    yield from field(
-        "Audit",
-        [f"{'holds' if ok else 'FAILS'}  {seen}" for ok, seen in zip(view["checks"], readings, strict=False)],
-    )
+    yield from field("Terms", [f"{name}: {compact(plan[name])}" for name in plan if name not in told])
+    readings = [compact(each["seen"]) if each["seen"] else each["error"] for each in view["readings"]]
+    checks = zip(view["checks"], readings, strict=False)
+    yield from field("Audit", [f"{'holds' if held else 'FAILS'}  {seen}" for held, seen in checks])
     if view["before"] and view["state"] == "held":
         yield from field("Changed", difference(view["before"], plan))
 
 
+def _step(step: View) -> Iterator[str]:
+    state = f"  [{step['state']}, {step['action']}]" if step["action"] else ""
+    yield f"{step['id']}: {step['tool']} {compact(step['args'])}{state}"
+    yield from (f"  {binding}" for binding in _bindings(step["bind"]))
+    yield from (f"  {when}: {_expectation(step[when])}" for when in ("before", "after") if step[when])
+    if "watch" in step:
+        yield f"  watched: {compact(step['watch'])}"
+    if step["reads"]:
+        return
+    if undo := step["undo"]:
+        yield f"  undo: {undo['tool']} with {', '.join(_bindings(undo.get('args', {})))}".removesuffix(
+            " with "
+        )
+    else:
+        yield "  CANNOT BE UNDONE"
+
+
+def _bindings(sources: View) -> list[str]:
+    """Expressions, which in quotes would read as text."""
+    return [f"{name} = {each if isinstance(each, str) else compact(each)}" for name, each in sources.items()]
+
+
 def _expectation(each: View) -> str:
     timing = "".join(f", {name} {each[name]}" for name in ("within", "for", "every") if name in each)
-    bound = "".join(f" {name} = {source}" for name, source in each.get("bind", {}).items())
+    bound = "".join(f" {binding}" for binding in _bindings(each.get("bind", {})))
     return f"{each['tool']} {compact(each.get('args', {}))}{bound}: {each['that']}{timing}"
 
 
@@ -216,13 +240,8 @@ def change_lines(change: View) -> Iterator[str]:
     if change["kind"] == "activate":
         yield from field("Changes", difference(change.get("before", {}), change["policy"]))
     for each in change.get("definitions", ()):
-        yield from field(
-            "Tool",
-            [
-                each["tool"] + " (new)" * (each["before"] is None),
-                *difference(each["before"] or {}, each["after"]),
-            ],
-        )
+        name = each["tool"] + (" (new)" if each["before"] is None else "")
+        yield from field("Tool", [name, *difference(each["before"] or {}, each["after"])])
     yield from field("Keys", change.get("keys"))
     if change.get("result"):
         yield from field("Result", _pretty(change["result"]))
@@ -240,7 +259,7 @@ def _proposal(view: View) -> Iterator[str]:
     yield from _review(view)
 
 
-def pending_lines(views: list[View]) -> Iterator[str]:
+def pending_lines(session: Session, views: list[View]) -> Iterator[str]:
     if not views:
         yield "Nothing needs a person."
     for number, view in enumerate(views):
@@ -248,16 +267,16 @@ def pending_lines(views: list[View]) -> Iterator[str]:
             yield ""
         yield f"{view['id']}  {view['state']}  {_headline(view)}"
         if review := view["state"] == "held" and view.get("review"):
-            waits = ", ".join(review["waiting_for"]).replace("*", "any one person")
-            yield f"  {review['grade']}: waits for {waits}, {span(review['seconds_left'] * 1000)} left"
+            yield f"  {review['grade']}: waits for {_awaited(review)}, {_time_left(review)} left"
             yield from (f"  {line}" for line in _shortage(view))
         if view["kind"] in ("action", "task") and view["reason"]:
             yield f"  {shorten(view['reason'], 300)}"
         if look := view.get("look"):
             yield f"  Last lookup: {look['finding']}"
         if view.get("contradicted"):
-            yield "  Late evidence contradicts what had been decided."
-        yield from (f"  > {command}" for command in view["next"][: 1 if view["state"] == "held" else 3])
+            yield f"  {_CONTRADICTED}"
+        commands = session.next_commands(view)
+        yield from (f"  > {command}" for command in commands[: 1 if view["state"] == "held" else 3])
 
 
 def _headline(view: View) -> str:

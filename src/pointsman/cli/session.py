@@ -1,81 +1,73 @@
-"""Running a command: opening the site, and writing what it has to say."""
+"""One run of a command. The engine is imported only once it is needed: an auditor's commands do without."""
 
-import asyncio
-import functools
-import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from pointsman.cli.target import chosen_person, chosen_server
-from pointsman.config.load import load_config
-from pointsman.core.errors import BadInput
-from pointsman.core.text import shorten, visible, visible_json
-from pointsman.desk import Desk
-from pointsman.site import Site, Stance, chosen_tenant
+from pointsman.cli.output import View, at_terminal, say, write_json
+from pointsman.cli.typed import quoted
+from pointsman.core.errors import BadInput, Refused
 
-Parameters = ParamSpec("Parameters")
-REFUSED, BAD_INPUT, WAITING = 1, 2, 3
+if TYPE_CHECKING:
+    from pointsman.desk import Desk
+    from pointsman.site import Stance
 
 
-def command(run: Callable[Parameters, Coroutine[Any, Any, int | None]]) -> Callable[Parameters, None]:
-    """An async command, which returns its exit status."""
+@dataclass(frozen=True)
+class Session:
+    """What the shared options say: where the command acts, as whom, and how it reports."""
 
-    @functools.wraps(run)
-    def main(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
-        if status := asyncio.run(run(*args, **kwargs)):
-            raise typer.Exit(status)
+    config: Path | None = None
+    tenant: str | None = None
+    server: str | None = None
+    as_name: str | None = None
+    reason: str = ""
+    yes: bool = False
+    as_json: bool = False
 
-    return main
+    @asynccontextmanager
+    async def desk(self, stance: "Stance" = "reports") -> AsyncIterator["Desk"]:
+        from pointsman.config.load import load_config
+        from pointsman.desk import Desk
+        from pointsman.site import Site, chosen_tenant
 
+        if self.server:
+            from pointsman.cli.remote import remote_desk
 
-@asynccontextmanager
-async def open_desk(config: Path | None, stance: Stance = "reports") -> AsyncIterator[Desk]:
-    if server := chosen_server():
-        from pointsman.cli.remote import remote_desk
+            async with remote_desk(self.server, chosen_tenant(), self.as_name) as remote:
+                yield remote
+        else:
+            async with Site.open(load_config(self.config), stance) as site:
+                yield Desk(site)
 
-        async with remote_desk(server, chosen_tenant(), chosen_person()) as remote:
-            yield remote
-    else:
-        async with Site.open(load_config(config), stance) as site:
-            yield Desk(site)
+    def aimed(self, command: str) -> str:
+        """A next command that acts where this one did, so that it can be pasted."""
+        given = {"--config": self.config, "--tenant": self.tenant, "--server": self.server}
+        return command + "".join(f" {name} {quoted(value)}" for name, value in given.items() if value)
 
+    def next_commands(self, view: View) -> list[str]:
+        return [self.aimed(command) for command in view["next"]]
 
-async def reach_tools(desk: Desk) -> None:
-    """A server has its upstreams running already."""
-    if not desk.remote:
-        await connect(desk.site)
+    def report(self, value: Any, lines: Iterable[str]) -> None:
+        if self.as_json:
+            write_json(value)
+        else:
+            say(lines)
 
+    def confirm(self, lines: Iterable[str], question: str) -> None:
+        if not (self.yes and self.as_json):
+            say(lines, err=self.as_json)
+        if self.yes:
+            return
+        if not at_terminal():
+            raise BadInput("There is no terminal to ask in, so nothing was signed. Add --yes to sign.")
+        if not click.confirm(question, err=self.as_json):
+            raise Refused("Nothing was signed.")
 
-@asynccontextmanager
-async def quiet_upstreams() -> AsyncIterator[Any]:
-    """A file for what upstreams write to standard error, which is shown only if one does not start."""
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        try:
-            yield errors
-        except BadInput as error:
-            errors.seek(0)
-            if error.code == "upstream_failed" and (lines := errors.read().strip().splitlines()):
-                raise BadInput(f"{error} Its last words: {shorten(lines[-1], 400)}", error.code) from None
-            raise
-
-
-async def connect(site: Site, names: Iterable[str] | None = None) -> None:
-    async with quiet_upstreams() as errors:
-        await site.connect(names, errors)
-
-
-def say(lines: Iterable[str], err: bool = False) -> None:
-    """Every line is escaped here, so that no agent's text can act on the terminal or forge a line."""
-    for line in lines:
-        typer.echo(visible(line), err=err)
-
-
-def report(as_json: bool, value: Any, lines: Iterable[str]) -> None:
-    if as_json:
-        typer.echo(visible_json(value, indent=2))
-    else:
-        say(lines)
+    def refuse_both_formats(self, as_csv: bool) -> None:
+        if self.as_json and as_csv:
+            raise BadInput("Give --json or --csv, not both.")

@@ -1,16 +1,14 @@
 """Show, confirm, sign."""
 
+import getpass
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-import typer
-
-from pointsman.cli.render import View, change_lines
-from pointsman.cli.session import report, say
-from pointsman.cli.target import aimed
+from pointsman.cli.output import View, say
+from pointsman.cli.render import change_lines, render
+from pointsman.cli.session import Session
 from pointsman.cli.unlocking import unlocked
 from pointsman.core.changes import Change
 from pointsman.core.errors import BadInput, Refused
@@ -21,16 +19,14 @@ from pointsman.identity.home import Home
 if TYPE_CHECKING:
     from pointsman.identity.keys import Key
 
+_VERBS = {"pass": "Approve", "turn_back": "Reject", "depot": "Reject and halt"}
 
-def confirm(lines: Iterable[str], question: str, yes: bool, as_json: bool) -> None:
-    if not (yes and as_json):
-        say(lines, err=as_json)
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise BadInput("There is no terminal to ask in, so nothing was signed. Add --yes to sign.")
-    if not typer.confirm(question, err=as_json):
-        raise Refused("Nothing was signed.")
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError, ImportError):  # a container's user may have no name
+        return "user"
 
 
 class Signatory:
@@ -49,55 +45,65 @@ class Signatory:
             raise BadInput(f"Say who you are with --as NAME. Enrolled: {', '.join(people)}.")
         self.name: str = name or "nobody"
         self.enrolled = self.name in people
-        self.roles: list[str] = people[self.name]["roles"] if self.enrolled else []
-        self._keys: list[str] = people[self.name]["keys"] if self.enrolled else []
+        person = people.get(self.name, {"roles": [], "keys": []})
+        self._roles: list[str] = person["roles"]
         brought = os.environ.get("POINTSMAN_KEY")
-        self.key_file = Path(brought).expanduser() if brought else home.private_key(self._keys)
+        self.key_file = Path(brought).expanduser() if brought else home.private_key(person["keys"])
+
+    @classmethod
+    async def at(cls, session: Session, desk: Desk) -> Self:
+        return cls(await desk.governance(), session.as_name)
 
     def key(self) -> "Key":
         if not self.enrolled:
             raise Refused(f"{self.name} is not an enrolled person. Enrol one with `pointsman people add`.")
-        if (path := self.key_file) is None:
+        if self.key_file is None:
             raise Refused(f"No key of {self.name} is here. Set POINTSMAN_KEY to the private key's file.")
-        return unlocked(path)
+        return unlocked(self.key_file)
 
     def vote(self, review: View, verdict: Verdict, reason: str, role: str | None = None) -> Vote:
         """Without a key the vote goes unsigned, so that its refusal is recorded."""
-        wanted = [each for each in (*review["waiting_for"], *review["roles"]) if each in self.roles]
-        role = role or next(iter([*wanted, *self.roles]), "none")
+        wanted = [each for each in (*review["waiting_for"], *review["roles"]) if each in self._roles]
+        role = role or [*wanted, *self._roles, "none"][0]
         vote = Vote(review["id"], review["digest"], self.name, role, verdict, reason)
         return self.key().signed(vote, self.origin) if self.enrolled and self.key_file else vote
 
 
+async def confirmed_vote(
+    session: Session, desk: Desk, view: View, verdict: Verdict, role: str | None
+) -> Vote:
+    """Show what is under review, and sign a vote on it."""
+    signatory = await Signatory.at(session, desk)
+    if view["state"] == "held":
+        session.confirm(render(view), f"{_VERBS[verdict]} this as {signatory.name}?")
+    elif not view["review"]:
+        raise Refused(f"{view['id']} is {view['state']}, and not under review. {view['reason']}".strip())
+    return signatory.vote(view["review"], verdict, session.reason, role)
+
+
 async def make_change(
-    desk: Desk,
-    change: Change,
-    as_name: str | None,
-    reason: str,
-    yes: bool,
-    as_json: bool,
-    notes: Iterable[str] = (),
-    result: Any = None,
+    session: Session, desk: Desk, change: Change, notes: Iterable[str] = (), result: Any = None
 ) -> View:
     """Show a change, open its review, and cast this person's vote in it."""
     preview = await desk.preview_change(change)
     title = preview["title"]
     lines = [title[0].upper() + title[1:], *change_lines(preview["change"] | {"result": result}), *notes]
     if not preview["needs_review"]:
-        say(() if as_json else lines)
-        return await desk.propose(change, "", reason)
-    signatory = Signatory(await desk.governance(), as_name)
-    confirm(lines, f"Sign this as {signatory.name}?", yes, as_json)
+        say(() if session.as_json else lines)
+        return await desk.propose(change, "", session.reason)
+    signatory = await Signatory.at(session, desk)
+    session.confirm(lines, f"Sign this as {signatory.name}?")
     if not desk.remote:  # a server can attest the vote of someone who signed in another way
         signatory.key()
-    proposal = await desk.propose(change, signatory.name, reason, result)
-    return await desk.vote(signatory.vote(proposal["review"], "pass", reason))
+    proposal = await desk.propose(change, signatory.name, session.reason, result)
+    return await desk.vote(signatory.vote(proposal["review"], "pass", session.reason))
 
 
-def report_change(view: View, as_json: bool, done: str) -> None:
+def report_change(session: Session, view: View, done: str, *more: str) -> None:
+    """`done` is said once it is enacted, and `more` also while it waits for other votes."""
     if view["state"] == "held":
         waits = ", ".join(view["review"]["waiting_for"])
-        done = f"Your vote is counted. It waits for {waits}: {aimed(view)['next'][0]}"
+        done = f"Your vote is counted. It waits for {waits}: {session.next_commands(view)[0]}"
     elif view["state"] != "enacted":
         raise Refused(f"{view['id']} is {view['state']}. {view['reason']}")
-    report(as_json, view, [done])
+    session.report(view, [done, *more])

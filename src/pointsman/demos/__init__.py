@@ -1,4 +1,11 @@
-"""Scenarios, which use only the public API and commands.
+"""Scenarios, which use only the public API and commands. Each is a module with a `scenario` function."""
 
-A scenario is a module here with `async def scenario(scene: Scene)`. Its docstring's first line describes it.
-"""
+SCENARIOS = {
+    "shop": "An allowed, a held, a denied and a retried refund, ending in a verified proof.",
+    "refund": "A refund and its ticket as one plan: automatic, approved, compensated, and unknown.",
+    "release": "Releases of an HTTP service: low risk, high risk, a failed health gate, an unknown outcome.",
+    "incident": "A spike of errors: triage, a vetoed rollback, a canary, and a postmortem.",
+    "jingzhang": "Eleven submissions to a city-design call, each a task with a grade and checked claims.",
+    "drift": "A model's score drifts. Evidence finds the cause, and sandboxed runs prove the repair.",
+    "team": "Seven agents with separated duties repair that model, and one of them dies.",
+}

@@ -1,4 +1,4 @@
-"""Three scripted reviewers, for the scenarios about tasks."""
+"""Up to three scripted reviewers, and what they and an agent do in most scenarios."""
 
 from typing import Any
 
@@ -30,8 +30,6 @@ async def outcome(scene: Scene, agent: Agent, heard: Answer, wanted: str) -> Ans
     return heard
 
 
-async def add_to_case(scene: Scene, agent: Agent, task: str, do: str, **args: Any) -> str:
+async def add_to_case(agent: Agent, task: str, do: str, **args: Any) -> str:
     """Returns the marker."""
-    heard = await agent.call("pointsman_case", {"task": task, "do": do, **args}, show=False)
-    scene.expect(heard.code, "", f"the refusal ({heard.text})")
-    return str(heard.value["marker"])
+    return str((await agent.value("pointsman_case", task=task, do=do, **args))["marker"])

@@ -15,26 +15,17 @@ class _Inquiry:
         self.files: dict[str, str] = {}
         self._cites: list[str] = []
 
-    async def _value(self, tool: str, **args: Any) -> Any:
-        heard = await self._agent.call(tool, args, show=False)
-        self._scene.expect(
-            heard.state in ("", "succeeded") and heard.text[:1], "{", f"the reply ({heard.text})"
-        )
-        return heard.value
-
     async def measure(self) -> tuple[dict[str, str], float]:
         """A run with nothing changed, and the accuracy that its raw predictions give."""
-        ran = await self._value("baseline_run_experiment", command="evaluate")
+        ran = await self._agent.value("baseline_run_experiment", command="evaluate")
         run = {"run": ran["run"], "manifest": ran["manifest"]}
-        return run, (await self._value("inspect_run", **run))["metrics"]["accuracy"]
+        return run, (await self._agent.value("inspect_run", **run))["metrics"]["accuracy"]
 
     async def hashes(self) -> dict[str, str]:
-        return dict((await self._value("inspect_inputs"))["files"])
+        return dict((await self._agent.value("inspect_inputs"))["files"])
 
     async def _record(self, tool: str, args: dict[str, str], name: str) -> None:
-        self._cites.append(
-            await add_to_case(self._scene, self._agent, self.task, "read", tool=tool, args=args, name=name)
-        )
+        self._cites.append(await add_to_case(self._agent, self.task, "read", tool=tool, args=args, name=name))
 
     async def gather(self, title: str, runs: int = 1) -> list[float]:
         self.task = (await self._scene.json("task", "open", title, "--grade", "gentle"))["id"]
@@ -49,10 +40,10 @@ class _Inquiry:
     async def test(self, text: str, change: dict[str, str], wanted: str, **options: Any) -> list[Any]:
         """Returns what the audit read."""
         scene, agent = self._scene, self._agent
-        hypothesis = await add_to_case(scene, agent, self.task, "hypothesis", text=text, cites=self._cites)
+        hypothesis = await add_to_case(agent, self.task, "hypothesis", text=text, cites=self._cites)
         scene.say(f"{hypothesis}  {text} (cites {', '.join(self._cites)})", 3)
         plan = drift_lab.repair(hypothesis, self.files, change, **options)
-        held = await agent.call("pointsman_plan", plan | {"task": self.task}, show=False)
+        held = await agent.plan(plan | {"task": self.task})
         scene.expect(held.state, "held", f"the plan ({held.text})")
         scene.say(f"Olga approves the plan: {plan['title']}.", 3)
         await pass_review(scene, self.task, "gentle")
@@ -92,7 +83,7 @@ async def scenario(scene: Scene) -> None:
         "Evaluation uses the training profile.", {"profile": "eval"}, "resolved", runs=3
     )
     scene.say(f"Measured: {_measured(readings)}, with every protected file unchanged by hash.", 3)
-    await scene.run("evidence", "bundle", inquiry.task, "--output", "drift.zip")
+    await scene.run("evidence", "bundle", inquiry.task, "--out", "drift.zip")
     await scene.run("trust", to="trust.json")
     await scene.run("verify", "drift.zip", "--trust", "trust.json")
 

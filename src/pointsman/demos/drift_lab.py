@@ -3,8 +3,11 @@
 import json
 import math
 import random
+import shutil
 from pathlib import Path
 from typing import Any
+
+from pointsman.core.errors import Refused
 
 CONFIG = """\
 evidence: {}
@@ -119,21 +122,16 @@ def _train(rows: list[list[float]], labels: list[int], noise: random.Random) -> 
 
 
 def build(lab: Path, profile: str = "eval", checkpoint: str = "final") -> None:
+    if not shutil.which("bwrap"):
+        raise Refused("This demo runs a model in the sandbox, which needs Linux and bubblewrap.")
     noise = random.Random(7)
     checkpoints, (rows, labels) = _train(*_sample(noise, 4000), noise), _sample(noise, 1000)
-    values = {f"checkpoints/{name}.json": weights for name, weights in checkpoints.items()}
-    settings = {"profile": profile, "checkpoint": checkpoint}
-    data = {
-        "data/rows.json": rows,
-        "data/labels.json": labels,
-        "protocol.json": {"seed": 1},
-        "settings.json": settings,
-    }
-    for name, text in (
-        _CODE | {name: json.dumps(value) for name, value in {**values, **data}.items()}
-    ).items():
+    values: dict[str, Any] = {f"checkpoints/{name}.json": weights for name, weights in checkpoints.items()}
+    values |= {"data/rows.json": rows, "data/labels.json": labels, "protocol.json": {"seed": 1}}
+    values["settings.json"] = {"profile": profile, "checkpoint": checkpoint}
+    for name, text in (_CODE | {name: json.dumps(value) for name, value in values.items()}).items():
         (lab / name).parent.mkdir(parents=True, exist_ok=True)
-        (lab / name).write_text(text, "utf-8")
+        (lab / name).write_bytes(text.encode())
 
 
 def repair(

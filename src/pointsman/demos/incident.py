@@ -1,7 +1,5 @@
 """A spike of errors in a payment service: triage, a vetoed rollback, a canary, and a postmortem."""
 
-from typing import Any
-
 from pointsman.demos import service
 from pointsman.demos.crew import add_to_case, enrol, outcome, pass_review
 from pointsman.demos.scene import Agent, Scene
@@ -23,10 +21,6 @@ async def _open(scene: Scene, title: str, risk: str, grade: str) -> str:
     return str(task["id"])
 
 
-async def _health(agent: Agent) -> Any:
-    return (await agent.call("health", {}, show=False)).value
-
-
 async def _hand_in(scene: Scene, task: str, grade: str, name: str, text: str) -> None:
     scene.write(f"notes/{name}", text)
     await scene.json("task", "submit", task, f"notes/{name}")
@@ -36,28 +30,22 @@ async def _hand_in(scene: Scene, task: str, grade: str, name: str, text: str) ->
 
 async def _triage(scene: Scene, agent: Agent) -> None:
     task = await _open(scene, "Triage the 5xx spike", ".7,.5,.8,.7", "medium")
-    reading = await add_to_case(scene, agent, task, "read", tool="health")
-    finding = (
-        f"{(await _health(agent))['errors']} of 100 payments fail since {service.FAULTY} changed the fee."
-    )
-    await add_to_case(scene, agent, task, "hypothesis", text=finding, cites=[reading])
+    reading = await add_to_case(agent, task, "read", tool="health")
+    errors = (await agent.value("health"))["errors"]
+    finding = f"{errors} of 100 payments fail since {service.FAULTY} changed the fee."
+    await add_to_case(agent, task, "hypothesis", text=finding, cites=[reading])
     await _hand_in(scene, task, "medium", "triage.md", finding)
     scene.say(f"{finding} (Evidence: {reading}.) Olga and Piet pass it.", 3)
 
 
 async def _rollback(scene: Scene, agent: Agent) -> None:
     task = await _open(scene, "Roll everything back", ".9,.9,.1,.5", "steep")
-    risk = {
-        "title": "Unsaved payments are lost",
-        "score": 5,
-        "mitigation": "None is known.",
-        "responsible": "piet",
-    }
-    await add_to_case(scene, agent, task, "risk", **risk)
+    risk = {"title": "Unsaved payments are lost", "mitigation": "None is known.", "responsible": "piet"}
+    await add_to_case(agent, task, "risk", score=5, **risk)
     steps = [{"id": "back", "tool": "deploy", "args": {"version": "2.0"}}]
-    await agent.call("pointsman_plan", {"task": task, "title": "Deploy 2.0", "steps": steps}, show=False)
+    await agent.plan({"task": task, "title": "Deploy 2.0", "steps": steps})
     await scene.run("reject", task, "--as", "piet", "--reason", "Unsaved payments would be lost.", "--yes")
-    scene.expect((await _health(agent))["deploys"], 0, "the number of deploys")
+    scene.expect((await agent.value("health"))["deploys"], 0, "the number of deploys")
 
 
 async def _canary(scene: Scene, agent: Agent) -> None:
@@ -71,7 +59,7 @@ async def _canary(scene: Scene, agent: Agent) -> None:
         ],
         "expect": [{"tool": "health", "that": "result.errors == 0", "for": "400ms", "every": "200ms"}],
     }
-    held = await agent.call("pointsman_plan", plan, show=False)
+    held = await agent.plan(plan)
     await pass_review(scene, task, "medium")
     await outcome(scene, agent, held, "resolved")
 
@@ -79,12 +67,12 @@ async def _canary(scene: Scene, agent: Agent) -> None:
 async def _postmortem(scene: Scene, agent: Agent) -> None:
     task = await _open(scene, "Postmortem of the 5xx spike", ".4,.2,1,.9", "gentle")
     for number in (1, 2, 3):
-        marker = await add_to_case(scene, agent, task, "read", tool="health", name=f"health-{number}.json")
-        scene.expect(errors := (await _health(agent))["errors"], 0, "the number of errors")
+        marker = await add_to_case(agent, task, "read", tool="health", name=f"health-{number}.json")
+        scene.expect(errors := (await agent.value("health"))["errors"], 0, "the number of errors")
         scene.say(f"{marker}  health reading {number}: {errors} errors", 3)
     await _hand_in(scene, task, "gentle", "postmortem.md", f"The fee divided by zero. {PATCH} mends it.")
     lesson = "Prefer a canary to a rollback while payments are unsaved. 有未保存的支付时，先灰度，不要回滚。"
-    await add_to_case(scene, agent, task, "lesson", text=f"{lesson} Ask oncall@example.com.")
+    await add_to_case(agent, task, "lesson", text=f"{lesson} Ask oncall@example.com.")
     for words in ("canary rollback", "灰度"):
         found = await scene.run("memory", "search", words, "--limit", "1")
         scene.expect((task in found, "example.com" in found), (True, False), "what memory finds")

@@ -12,7 +12,6 @@ from pointsman.core.errors import PointsmanError
 from pointsman.demos.crew import enrol, pass_review
 from pointsman.demos.scene import Scene
 
-USES_NETWORK = True
 REPOSITORY = "open-city-ai/haidian"
 POLICY = """\
 stages:
@@ -87,10 +86,10 @@ async def _replay(scene: Scene, each: Submission) -> str:
     return str(task["id"])
 
 
-async def scenario(scene: Scene) -> None:
+async def scenario(scene: Scene, live: bool = False) -> None:
     scene.say(f"Submissions to {REPOSITORY}, as the Switchback project recorded them.")
     scene.say("Grades and checks are worked out now. Scripted reviewers cast the recorded verdicts as votes.")
-    if scene.live:
+    if live:
         scene.step("GitHub is asked whether the pull requests exist.")
         exists = await pulls_that_exist(os.environ.get("GITHUB_API_URL", "https://api.github.com"))
         scene.expect([pull for pull, found in exists.items() if not found], [], "the list of missing ones")

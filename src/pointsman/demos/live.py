@@ -126,7 +126,7 @@ class Traffic:
                 await self.vote(view["id"], OWNER, "pass" if self._random.random() < 0.8 else "turn_back")
 
 
-async def serve(scene: Scene) -> None:
+async def scenario(scene: Scene) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))

@@ -1,8 +1,8 @@
 """A refund and its ticket as one plan: automatic, approved, compensated, and unknown."""
 
 from pointsman.demos.crew import enrol, outcome
-from pointsman.demos.refund_servers import CRASHES, LOCKED, books, refunded
 from pointsman.demos.scene import Agent, Answer, Scene
+from pointsman.demos.shop_servers import CRASHES, LOCKED, books, refunded, upstreams
 
 POLICY = """\
 default: allow
@@ -35,19 +35,14 @@ async def _submit(agent: Agent, order: str, ticket: str, amount: int) -> Answer:
             {"tool": "get_ticket", "args": {"ticket": ticket}, "that": "result.closed"},
         ],
     }
-    return await agent.call("pointsman_plan", plan, show=False)
+    return await agent.plan(plan)
 
 
 async def scenario(scene: Scene) -> None:
-    scene.say(
-        "A payment server and a CRM run behind the real proxy. The agent and the reviewer are scripted."
-    )
+    scene.say("A payment server and a CRM run behind the real proxy. The agent and reviewer are scripted.")
     scene.say("Each plan pays a refund, closes its ticket, and has both read again. The policy, in cents:")
     scene.say(POLICY, 3)
-    servers = "".join(
-        f"  {n}: {{command: {scene.server('refund_servers', n)}}}\n" for n in ("payments", "crm")
-    )
-    await enrol(scene, f"upstreams:\n{servers}{POLICY}")
+    await enrol(scene, upstreams("payments", "crm") + POLICY)
     agent = await scene.agent("support")
 
     scene.step("Automatic: a small refund needs nobody.")

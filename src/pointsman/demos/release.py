@@ -19,11 +19,11 @@ async def _release(agent: Agent, version: str, **context: bool) -> Answer:
         "steps": [{"id": "deploy", "tool": "deploy", "args": {"version": version}}],
         "expect": [{"tool": "health", "that": healthy, "within": "500ms", "for": "300ms", "every": "100ms"}],
     }
-    return await agent.call("pointsman_plan", plan, show=False)
+    return await agent.plan(plan)
 
 
 async def _expect_serving(scene: Scene, agent: Agent, version: str, deploys: int) -> None:
-    health = (await agent.call("health", {}, show=False)).value
+    health = await agent.value("health")
     scene.expect((health["version"], health["deploys"]), (version, deploys), "what the service reports")
     scene.say(
         f"The service runs {version}; {health['errors']} of 100 trial payments fail. Deploys: {deploys}.", 3

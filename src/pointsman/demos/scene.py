@@ -7,12 +7,13 @@ import shlex
 import sys
 import tempfile
 import textwrap
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import typer
+import click
 from mcp import Client, StdioServerParameters
 from mcp_types import CallToolResult, TextContent
 
@@ -31,15 +32,10 @@ class Answer(NamedTuple):
     code: str = ""
     replayed: bool = False
 
-    @property
-    def value(self) -> Any:
-        return json.loads(self.text)
-
 
 class Scene:
-    def __init__(self, folder: Path, live: bool) -> None:
-        self.folder, self.live = folder, live
-        self.config = folder / "pointsman.yaml"
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.config = folder, folder / "pointsman.yaml"
         self.stack = AsyncExitStack()  # for what must end before the folder goes
         # None of the user's own keys or settings reach the scenario.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("POINTSMAN_")}
@@ -48,11 +44,11 @@ class Scene:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, keep: Path | None = None, live: bool = False) -> AsyncIterator["Scene"]:
+    async def open(cls, keep: Path | None = None) -> AsyncIterator["Scene"]:
         if keep and keep.exists() and any(keep.iterdir()):
             raise BadInput(f"{keep} is not empty. Name a new folder.")
-        with tempfile.TemporaryDirectory(prefix="pointsman-demo-") as scratch:
-            scene = cls((keep or Path(scratch)).absolute(), live)
+        with tempfile.TemporaryDirectory(prefix="pointsman-demo-", ignore_cleanup_errors=True) as scratch:
+            scene = cls((keep or Path(scratch)).absolute())
             scene.folder.mkdir(parents=True, exist_ok=True)
             try:
                 yield scene
@@ -61,42 +57,38 @@ class Scene:
 
     def say(self, text: str = "", indent: int = 0) -> None:
         for line in text.rstrip("\n").split("\n"):
-            typer.echo(f"{' ' * indent}{visible(line)}".rstrip())
+            click.echo(f"{' ' * indent}{visible(line)}".rstrip())
 
     def step(self, title: str) -> None:
         self._steps += 1
-        typer.secho(f"\n{self._steps}. {visible(title)}", bold=True)
+        click.secho(f"\n{self._steps}. {visible(title)}", bold=True)
 
     def expect(self, seen: Any, wanted: Any, what: str) -> None:
         """A scenario stops rather than tell of something that did not happen."""
         if seen != wanted:
             raise PointsmanError(f"The scenario went wrong: {what} is {seen!r}, not {wanted!r}.")
 
-    def write(self, name: str, text: str) -> Path:
+    def write(self, name: str, text: str) -> None:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-        return path
+        path.write_bytes(text.encode())
 
-    def server(self, module: str, *args: str) -> str:
-        """The value of `command:` for a server that is a module of this package."""
-        return json.dumps([sys.executable, "-m", f"{__package__}.{module}", *args])
+    async def start(self, module: str, *words: str, **env: str) -> "Process":
+        """Run a module in a process of its own, until the scenario ends."""
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", module, *words, cwd=self.folder, env=self.env | env, stdout=PIPE
+        )
+        self.stack.push_async_callback((started := Process(process)).stop)
+        return started
 
     async def run(self, *words: str, status: int = 0, show: bool = True, to: str | None = None) -> str:
         """Run a command, and return what it wrote. `to` names a file for that."""
         if show:
             self.say(f"$ pointsman {shlex.join(words)}" + (f" > {to}" if to else ""), 3)
-        pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *_PROGRAM,
-            *words,
-            cwd=self.folder,
-            env=self.env,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
+            *_PROGRAM, *words, cwd=self.folder, env=self.env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
         )
-        output, errors = (data.decode().replace("\r\n", "\n") for data in await process.communicate())
+        output, errors = (data.decode() for data in await process.communicate())
         if to:
             self.write(to, output)
         if (shown := errors if to else output + errors) and (show or process.returncode != status):
@@ -107,26 +99,50 @@ class Scene:
     async def json(self, *words: str, status: int = 0) -> Any:
         return json.loads(await self.run(*words, "--json", status=status, show=False))
 
-    async def agent(self, name: str, *options: str) -> "Agent":
+    async def agent(self, name: str) -> "Agent":
         """An MCP client on a proxy process of its own, until the scenario ends."""
-        program, *args = (*_PROGRAM, "proxy", "--agent", name, *options)
+        program, *args = (*_PROGRAM, "proxy", "--agent", name)
         proxy = StdioServerParameters(command=program, args=args, cwd=self.folder, env=self.env)
         return Agent(self, name, await self.stack.enter_async_context(Client(proxy)))
+
+
+class Process:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process, self.wait = process, process.wait
+
+    async def line(self) -> str:
+        """The next that it writes, or nothing once it has ended."""
+        return (await self._process.stdout.readline()).decode() if self._process.stdout else ""
+
+    async def stop(self) -> None:
+        if self._process.returncode is None:
+            self._process.terminate()
+        await self.wait()
 
 
 class Agent:
     def __init__(self, scene: Scene, name: str, client: Client) -> None:
         self._scene, self.name, self.client = scene, name, client
 
-    async def call(self, tool: str, args: dict[str, Any], *, meta: Any = None, show: bool = True) -> Answer:
+    async def call(self, tool: str, args: dict[str, Any], *, show: bool = True) -> Answer:
         if show:
             self._scene.say(f"{self.name} > {tool} {json.dumps(args, ensure_ascii=False)}", 3)
-        answer = _answer(await self.client.call_tool(tool, args, meta=meta))
+        answer = _answer(await self.client.call_tool(tool, args))
         if show:
             lead = f"{self.name} < "
             wrapped = textwrap.fill(answer.text, 104, initial_indent=lead, subsequent_indent=" " * len(lead))
             self._scene.say(wrapped, 3)
         return answer
+
+    async def value(self, tool: str, /, **args: Any) -> Any:
+        """The result of a call that is not shown, and must work."""
+        heard = await self.call(tool, args, show=False)
+        worked = heard.state in ("", "succeeded") and heard.text.startswith("{")
+        self._scene.expect(worked, True, f"the success of {tool} ({heard.text})")
+        return json.loads(heard.text)
+
+    async def plan(self, plan: dict[str, Any]) -> Answer:
+        return await self.call("pointsman_plan", plan, show=False)
 
 
 def _answer(result: CallToolResult) -> Answer:

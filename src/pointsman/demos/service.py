@@ -1,6 +1,5 @@
 """A small payment service whose version can be changed over HTTP. Some versions are faulty."""
 
-import asyncio
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -77,12 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 async def start(scene: "Scene", version: str) -> str:
     """Run it until the scenario ends. Returns the `upstreams:` that reaches it."""
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", __name__, version, stdout=asyncio.subprocess.PIPE
-    )
-    scene.stack.push_async_callback(process.wait)
-    scene.stack.callback(process.kill)
-    return UPSTREAM % int(await process.stdout.readline() if process.stdout else 0)
+    return UPSTREAM % int(await (await scene.start(__name__, version)).line())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """An allowed, a held, a denied and a retried refund, ending in a verified proof."""
 
+from pointsman.demos.crew import enrol
 from pointsman.demos.scene import Scene
-from pointsman.demos.shop_server import refunds_in
+from pointsman.demos.shop_servers import books, upstreams
 
 POLICY = """\
 tools:
@@ -18,8 +19,7 @@ async def scenario(scene: Scene) -> None:
     scene.say("A real shop server runs behind the real proxy. The agent and the reviewer are scripted.")
     scene.say("Its policy, with amounts in cents:")
     scene.say(POLICY, 3)
-    scene.write("pointsman.yaml", f"upstreams:\n  shop: {{command: {scene.server('shop_server')}}}\n{POLICY}")
-    await scene.run("init", "--as", "olga", show=False)
+    await enrol(scene, upstreams("payments") + POLICY)
     agent = await scene.agent("support")
 
     scene.step("A small refund is allowed.")
@@ -28,7 +28,7 @@ async def scenario(scene: Scene) -> None:
 
     scene.step("A larger one is held. Olga sees exactly what will run, and signs.")
     large = await agent.call("refund", {"order_id": "B2", "amount": 85000})
-    scene.expect((large.state, len(refunds_in(scene.folder))), ("held", 1), "the larger refund")
+    scene.expect((large.state, len(books(scene.folder, "payments"))), ("held", 1), "the larger refund")
     await scene.run("approve", large.id, "--yes")
     outcome = await agent.call("pointsman_wait", {"id": large.id})
     scene.expect(outcome.state, "succeeded", "the approved refund")
@@ -42,7 +42,7 @@ async def scenario(scene: Scene) -> None:
     scene.expect((retry.id, retry.replayed), (small.id, True), "the retry")
     reworded = await agent.call("refund", {"order_id": "A1", "amount": 4200, "note": "second try"})
     scene.expect(reworded.code, "duplicate", "the reworded retry")
-    paid = [each["order_id"] for each in refunds_in(scene.folder)]
+    paid = [each["order_id"] for each in books(scene.folder, "payments")]
     scene.expect(paid, ["A1", "B2"], "what the shop paid")
     scene.say(f"The shop's own books hold {len(paid)} refunds: {' and '.join(paid)}.", 3)
 
@@ -57,6 +57,4 @@ async def scenario(scene: Scene) -> None:
     for check in altered["checks"]:
         if check["status"] == "failed":
             scene.say(f"Check {check['number']} fails: {check['findings'][0]}", 3)
-    scene.say(
-        "\nNext: `pointsman init -- COMMAND` guards a server of your own. `pointsman demo --list` has more."
-    )
+    scene.say("\nNext: `pointsman init -- COMMAND` guards your own server. `pointsman demo --list` has more.")

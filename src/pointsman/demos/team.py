@@ -4,16 +4,12 @@ import asyncio
 import json
 import os
 import re
-import signal
-import sys
-from typing import Any
 
-from pointsman.core.errors import BadInput
-from pointsman.demos import drift_lab
+from pointsman.core.errors import BadInput, PointsmanError
+from pointsman.demos import drift_lab, team_agent
 from pointsman.demos.crew import enrol
-from pointsman.demos.scene import Scene
+from pointsman.demos.scene import Process, Scene
 
-TAKES_MODEL = True
 AGENTS = {
     role: role for role in ("lead", "collector", "analyst", "planner", "risk_officer", "executor", "auditor")
 }
@@ -21,74 +17,54 @@ AGENTS["standby"] = "executor"
 _TEAM = """\
 wait: 4s
 lease: 3s
-team: {stalls_after: 15s}
+team: {stalls_after: %s}
 agent_roles: %s
 evidence: {from: [reports, lab]}
 """
 _PATIENCE_S = 600
 
 
-def config() -> str:
+def _config(stalls_after: str) -> str:
     roles = {role: [name for name in AGENTS if AGENTS[name] == role] for role in AGENTS.values()}
     lab = re.sub(r"evidence: .*\n|stages:\n.*\n", "", drift_lab.CONFIG)
-    return _TEAM % json.dumps(roles) + lab + drift_lab.TERMS
+    return _TEAM % (stalls_after, json.dumps(roles)) + lab + drift_lab.TERMS
 
 
-async def report_drift(scene: Scene) -> None:
+async def _report_drift(scene: Scene) -> None:
     """A monitor measures the model when it is healthy, and again after someone changes a setting."""
     monitor, lab = await scene.agent("monitor"), scene.folder / "lab"
 
     async def run() -> dict[str, str]:
-        ran = (await monitor.call("baseline_run_experiment", {"command": "evaluate"}, show=False)).value
+        ran = await monitor.value("baseline_run_experiment", command="evaluate")
         return {"run": ran["run"], "manifest": ran["manifest"]}
 
     healthy = {"settings": json.loads((lab / "settings.json").read_text("utf-8"))}
-    healthy |= (await monitor.call("inspect_run", await run(), show=False)).value["metrics"]
-    healthy["files"] = (await monitor.call("inspect_inputs", {}, show=False)).value["files"]
+    healthy |= (await monitor.value("inspect_run", **await run()))["metrics"]
+    healthy["files"] = (await monitor.value("inspect_inputs"))["files"]
     drift_lab.build(lab, profile="train")
     scene.write("reports/report.json", json.dumps({"healthy": healthy, "runs": [await run(), await run()]}))
-
-
-async def _start(scene: Scene, *words: str, env: dict[str, str]) -> asyncio.subprocess.Process:
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", *words, cwd=scene.folder, env=env, stdout=asyncio.subprocess.PIPE
-    )
-
-    async def stop() -> None:
-        if process.returncode is None:
-            process.terminate()
-        await process.wait()
-
-    scene.stack.push_async_callback(stop)
-    return process
-
-
-async def _line(process: asyncio.subprocess.Process) -> str:
-    return (await process.stdout.readline()).decode() if process.stdout else ""
 
 
 async def _review(scene: Scene, done: asyncio.Event) -> None:
     while not done.is_set():
         for task in await scene.json("pending"):
             scene.expect(task["state"], "held", f"{task['id']} ({task['reason']})")
-            if task["stage"] == "approval" and "clearance" not in await scene.run(
-                "log", task["id"], show=False
-            ):
+            if task["stage"] == "approval" and "clearance" not in await scene.run("log", show=False):
                 continue  # she waits for the risk officer
             scene.say(f"{'olga':<13} passes {task['stage']} of {task['id']}", 3)
             await scene.json("approve", task["id"], "--yes")
         await asyncio.sleep(1)
 
 
-async def _narrate(scene: Scene, name: str, process: asyncio.subprocess.Process, done: asyncio.Event) -> None:
-    while line := await _line(process):
-        said: Any = json.loads(line)
+async def _narrate(scene: Scene, name: str, process: Process, done: asyncio.Event) -> None:
+    while line := await process.line():
+        said = json.loads(line)
         scene.say(f"{name:<13} {said['words']}", 3)
         if said["tool"] == "team_handoff" and said["told"].get("to") == "":
             done.set()
-    if name == "executor" and await process.wait() == -signal.SIGKILL:
-        return scene.say(f"{name:<13} dies, with a step still to run", 3)
-    return scene.expect(await process.wait(), "running", f"the process of the {name}")
+    if await process.wait() != team_agent.DIED:
+        raise PointsmanError(f"The {name} has stopped, so the team cannot finish.")
+    scene.say(f"{name:<13} dies, with a step still to run", 3)
 
 
 async def scenario(scene: Scene, model: str | None = None) -> None:
@@ -98,25 +74,21 @@ async def scenario(scene: Scene, model: str | None = None) -> None:
     scene.say(f"Each agent is a process with a token of its own, over MCP. The agents are {minds}.")
     scene.say("The reviewer, olga, is scripted. The model and its scores are real.")
     drift_lab.build(scene.folder / "lab")
-    await enrol(scene, config().replace("stalls_after: 15s", "stalls_after: 2m") if model else config())
-    await report_drift(scene)
+    await enrol(scene, _config(stalls_after="2m" if model else "15s"))
+    await _report_drift(scene)
     tokens = {
         name: (await scene.json("agents", "add", name, "--for", "olga", "--yes"))["token"] for name in AGENTS
     }
-    port = re.findall(
-        r"port (\d+)", await _line(await _start(scene, "pointsman", "serve", "--port", "0", env=scene.env))
-    )
+    server = await scene.start("pointsman", "serve", "--port", "0")
+    port = re.findall(r"port (\d+)", await server.line())
     scene.expect(len(port), 1, "the number of servers that started")
 
     scene.step("The team works. Each line is a tool of a skill.")
     done, jobs = asyncio.Event(), []
     for name, role in AGENTS.items():
-        words = (f"{__package__}.team_agent", f"http://localhost:{port[0]}/mcp", role, *filter(None, [model]))
-        process = await _start(
-            scene,
-            *words,
-            env=scene.env | {"POINTSMAN_TOKEN": tokens[name], "DIES": "yes" * (name == "executor")},
-        )
+        words = [f"http://localhost:{port[0]}/mcp", role, *([model] if model else [])]
+        dies = "yes" if name == "executor" else ""
+        process = await scene.start(team_agent.__name__, *words, POINTSMAN_TOKEN=tokens[name], DIES=dies)
         jobs.append(asyncio.create_task(_narrate(scene, name, process, done)))
     reviewer = asyncio.create_task(_review(scene, done))
     try:

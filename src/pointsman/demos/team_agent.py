@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import sys
 from typing import Any
 
@@ -11,14 +10,16 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
-from mcp_types import TextContent
+from mcp_types import TextContent, Tool
 
 from pointsman.demos import team_script
 from pointsman.team.agentteams import duties
 from pointsman.team.roles import ROLES
 from pointsman.team.skills import skills_of
 
+DIED = 9  # the exit status of the one that is made to die
 _MOST_CALLS = 60
+_GO_ON = "Go on with your tools, until you have handed the task on."
 _QUIET = ("team_inbox", "team_case", "team_recall")
 
 
@@ -37,6 +38,19 @@ def _words(tool: str, args: dict[str, Any], told: dict[str, Any]) -> str:
     return f"{tool} {next(filter(None, about), '')}".strip() + f" -> {outcome}"
 
 
+def _as_function(tool: Tool) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
+    return {"type": "function", "function": function}
+
+
+def _message_in(reply: httpx2.Response) -> Any:
+    try:
+        return dict(reply.json()["choices"][0]["message"])
+    except (ValueError, LookupError, TypeError):
+        advice = "Check OPENAI_BASE_URL, OPENAI_API_KEY and the model's name."
+        raise Refusal(f"The endpoint gave no completion (status {reply.status_code}). {advice}") from None
+
+
 class Agent:
     def __init__(self, client: Client, role: str, model: str | None) -> None:
         self._client, self._role, self._model = client, role, model
@@ -50,32 +64,20 @@ class Agent:
             told = result.structured_content
             print(json.dumps({"tool": tool, "told": told, "words": _words(tool, args, told)}), flush=True)
             if os.environ.get("DIES") and told.get("outcome") == "succeeded":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(DIED)
         return result.structured_content or text
 
     async def take_turn(self, handoff: dict[str, Any] | None) -> None:
         await (self._ask_model(handoff) if self._model else team_script.play(self.use, handoff))
 
     async def _ask_model(self, handoff: dict[str, Any] | None) -> None:
-        tools = [
-            {
-                "type": "function",
-                "function": {
-                    "name": t.name,
-                    "description": t.description or "",
-                    "parameters": t.input_schema,
-                },
-            }
-            for t in (await self._client.list_tools()).tools
-        ]
+        tools = [_as_function(tool) for tool in (await self._client.list_tools()).tools]
         skills = [skill.text.partition("## Schemas")[0] for skill in skills_of(self._role)]
         handoffs = duties(self._role).partition("\n")[2]
+        brief = json.dumps(handoff) if handoff else f"{team_script.REPORT} Grade: gentle."
         messages: list[Any] = [
             {"role": "system", "content": "\n".join([ROLES[self._role], handoffs, *skills])},
-            {
-                "role": "user",
-                "content": json.dumps(handoff) if handoff else f"{team_script.REPORT} Grade: gentle.",
-            },
+            {"role": "user", "content": brief},
         ]
         key = os.environ.get("OPENAI_API_KEY")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -86,14 +88,9 @@ class Agent:
                 reply = await endpoint.post(
                     "/chat/completions", json={"model": self._model, "messages": messages, "tools": tools}
                 )
-                messages.append(message := reply.raise_for_status().json()["choices"][0]["message"])
+                messages.append(message := _message_in(reply))
                 if not message.get("tool_calls"):
-                    messages.append(
-                        {
-                            "role": "user",
-                            "content": "Go on with your tools, until you have handed the task on.",
-                        }
-                    )
+                    messages.append({"role": "user", "content": _GO_ON})
                 for call in message.get("tool_calls") or ():
                     worked, told = await self._try(call["function"])
                     if worked and call["function"]["name"] == "team_handoff":
@@ -103,9 +100,8 @@ class Agent:
 
     async def _try(self, function: dict[str, str]) -> tuple[bool, str]:
         try:
-            return True, json.dumps(
-                await self.use(function["name"], json.loads(function["arguments"] or "{}"))
-            )
+            args = json.loads(function["arguments"] or "{}")
+            return True, json.dumps(await self.use(function["name"], args))
         except (Refusal, MCPError, ValueError) as error:
             return False, str(error)
 
@@ -123,8 +119,11 @@ async def main(url: str, role: str, model: str | None = None) -> None:
             while True:
                 for handoff in (await agent.use("team_inbox", {}))["handoffs"]:
                     await agent.take_turn(handoff)
-        except (Refusal, httpx2.HTTPError) as error:
-            print(json.dumps({"tool": "", "told": {}, "words": f"stops: {error}"}), flush=True)
+        except Refusal as error:
+            why = str(error)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            why = f"The endpoint did not answer ({type(error).__name__}). Check OPENAI_BASE_URL."
+        print(json.dumps({"tool": "", "told": {}, "words": f"stops: {why}"}), flush=True)
 
 
 if __name__ == "__main__":

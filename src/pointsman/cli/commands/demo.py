@@ -1,0 +1,53 @@
+"""demo: a scenario on real processes, in a scratch folder."""
+
+from importlib import import_module
+from pathlib import Path
+
+from click import argument, option
+
+from pointsman.cli.options import command, file_option, flag
+from pointsman.cli.output import say, table
+from pointsman.cli.session import Session
+from pointsman.core.errors import BadInput
+from pointsman.core.text import suggestion
+from pointsman.demos import SCENARIOS
+
+
+@command(reports=False)
+@argument("name", required=False)
+@flag("--list", "listing", help="List the scenarios.")
+@flag("--serve", help="Open the console on sample traffic instead.")
+@flag("--live", help="With jingzhang: ask GitHub whether its pull requests exist.")
+@option("--model", metavar="NAME", help="With team: drive the agents with this model, at OPENAI_BASE_URL.")
+@file_option("--keep", metavar="DIR", help="Work in this new folder, and leave it.")
+async def demo(
+    _session: Session,
+    name: str | None,
+    listing: bool,
+    serve: bool,
+    live: bool,
+    model: str | None,
+    keep: Path | None,
+) -> None:
+    """Watch a scenario run on real processes, in a scratch folder.
+
+    Its agents and reviewers are scripted. Without a NAME it is `shop`.
+    """
+    if listing:
+        say(table(list(SCENARIOS.items())))
+        return
+    if name is not None and name not in SCENARIOS:
+        raise BadInput(f"There is no scenario `{name}`. {suggestion(name, SCENARIOS)}")
+    if name and serve:
+        raise BadInput("Give a scenario's name or --serve, not both.")
+    if live and name != "jingzhang":
+        raise BadInput("This scenario never uses the network. Leave out --live.")
+    if model and name != "team":
+        raise BadInput("This scenario's agents are always scripted. Leave out --model.")
+    from pointsman.demos.scene import Scene
+
+    scenario = import_module(f"pointsman.demos.{'live' if serve else name or 'shop'}").scenario
+    async with Scene.open(keep) as scene:
+        await (scenario(scene, live or model) if live or model else scenario(scene))
+    if keep:
+        say([f"Its files are in {keep}."])

@@ -1,0 +1,120 @@
+"""From an MCP server as a person names it, to an upstream and its tools."""
+
+import asyncio
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pointsman.cli.connecting import quiet_upstreams
+from pointsman.config.load import PRIVATE_FOLDER, SECRETS_FILE, expand, kept_secrets
+from pointsman.config.upstreams import UpstreamSpec
+from pointsman.core.tools import Tool, ToolName
+from pointsman.identity.private_files import private_folder, replace_private
+
+Upstreams = dict[str, UpstreamSpec]
+Offers = dict[str, Sequence[Tool]]  # by upstream
+_LAUNCHERS = re.compile(r"(npx|uvx?|pipx|node|bunx?|deno|docker|run|exec|python[\d.]*)(\.exe|\.cmd)?|-.*")
+_SECRET_NAME = r"(key|token|secret|password|pass|pat)"
+_SECRET_URL = re.compile(r"://([^/]*@|.*(\?|/[\w=+-]{24}))")  # a login, a query, or a long part of the path
+_SECRET_WORD = re.compile(rf"{_SECRET_URL.pattern}|authorization|{_SECRET_NAME}\"?[=:]", re.IGNORECASE)
+_SECRET_FLAG = re.compile(rf"-[\w-]*{_SECRET_NAME}", re.IGNORECASE)
+
+
+def upstream_name(text: str) -> str:
+    return re.sub(r"[^\w.@+-]+", "_", text).strip("_.@+-")[:64] or "server"
+
+
+def literal(text: str) -> str:
+    """Text in which the configuration must expand nothing."""
+    return text.replace("${", "$${")
+
+
+class Secrets:
+    """What may be a credential, kept out of a configuration that is meant to be committed."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, str] = {}
+        self.templates: dict[str, dict[str, str]] = {}  # by upstream: what its client fills in
+
+    def keep(self, upstream: str, key: str, value: str) -> str:
+        """Returns what stands in the value's place."""
+        variable = re.sub(r"\W", "_", f"{upstream}_{key}").upper()
+        while variable in self.values:
+            variable += "_"
+        if "${" in value:  # for commands, which no client starts, this shell's environment fills it in
+            self.templates.setdefault(upstream, {})[variable] = value
+            value = re.sub(r"\$\{(?:env:)?(\w+)\}", lambda match: os.environ.get(match[1], match[0]), value)
+        self.values[variable] = value
+        return f"${{{variable}}}"
+
+    def url(self, upstream: str, url: str) -> str:
+        return self.keep(upstream, "URL", url) if _SECRET_URL.search(url) else literal(url)
+
+    def command(self, upstream: str, words: list[str]) -> list[Any]:
+        return [
+            self.keep(upstream, f"ARG{number}", word)
+            if _SECRET_WORD.search(word) or _SECRET_FLAG.fullmatch(before)
+            else literal(word)
+            for number, (before, word) in enumerate(pairwise(["", *words]))
+        ]
+
+    def save(self, folder: Path) -> None:
+        if self.values:
+            everything = json.dumps(kept_secrets(folder) | self.values, indent=2)
+            replace_private(private_folder(folder / PRIVATE_FOLDER) / SECRETS_FILE, everything.encode())
+
+
+def from_command(words: Sequence[str], secrets: Secrets, taken: Collection[str]) -> Upstreams:
+    """Named after its program, and unlike the names that are taken."""
+    is_url = len(words) == 1 and words[0].startswith(("http://", "https://"))
+    program = next((name for word in words if not _LAUNCHERS.fullmatch(name := Path(word).name)), "")
+    stem = upstream_name(
+        "" if is_url else re.sub(r"[@=?].*|\.\w+$|(^|[-_])(mcp|server)(?=[-_.@]|$)", "", program)
+    )
+    name = stem if stem not in taken else next(f"{stem}{n}" for n in count(2) if f"{stem}{n}" not in taken)
+    if is_url:
+        return {name: UpstreamSpec(url=secrets.url(name, words[0]))}
+    return {name: UpstreamSpec(command=secrets.command(name, list(words)), cwd=literal(str(Path.cwd())))}
+
+
+async def survey(upstreams: Upstreams, folder: Path, secrets: Secrets) -> Offers:
+    """Start each server, to ask for its tools."""
+    if not upstreams:
+        return {}
+    from pointsman.upstreams.mcp import McpUpstream
+
+    offers: Offers = dict.fromkeys(upstreams, ())
+
+    async def offer(name: str, tools: Sequence[Tool]) -> None:
+        offers[name] = tools
+
+    async def ask(name: str, spec: UpstreamSpec) -> None:
+        filled = expand(spec, (), secrets.values)
+        with quiet_upstreams() as errors:
+            upstream = McpUpstream(name, filled, folder, offer, errors)
+            try:
+                await upstream.start()
+            finally:
+                await upstream.close()
+
+    for outcome in await asyncio.gather(*(ask(*each) for each in upstreams.items()), return_exceptions=True):
+        if outcome is not None:
+            raise outcome
+    return offers
+
+
+def part_equal_names(upstreams: Upstreams, offers: Offers, taken: Iterable[str]) -> None:
+    """Give a prefix to each upstream that has a tool of the same name as another's."""
+    uses = Counter([*taken, *(tool.name.name for tools in offers.values() for tool in tools)])
+    for name, spec in upstreams.items():
+        if any(uses[tool.name.name] > 1 for tool in offers[name]):
+            upstreams[name] = replace(spec, prefix=(prefix := re.sub(r"[^A-Za-z0-9_-]", "_", name) + "_"))
+            for tool in offers[name]:
+                tool.name = ToolName(prefix + tool.name.name, name, tool.name.name)

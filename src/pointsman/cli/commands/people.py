@@ -1,0 +1,147 @@
+"""people add, invite, remove and list."""
+
+import re
+from pathlib import Path
+
+from click import argument, option
+
+from pointsman.cli.commands.console import team_url
+from pointsman.cli.commands.serving import PORT
+from pointsman.cli.enrolling import OWN_KEY, issuers_keys, personal_key
+from pointsman.cli.options import ANYWHERE, SIGNS, command, group
+from pointsman.cli.output import View, table, warn
+from pointsman.cli.session import Session
+from pointsman.cli.signing import make_change, report_change
+from pointsman.cli.typed import items
+from pointsman.config.matrix import MATRIX_ID
+from pointsman.core.changes import Enrol, Revoke
+from pointsman.core.errors import BadInput
+from pointsman.core.reviews import VIEWER
+from pointsman.core.text import millis, suggestion
+from pointsman.engine.requests import check_name
+from pointsman.identity.home import Home
+
+_USUAL_ROLES = ("owner", "professional", "public", VIEWER)
+_ROLE_HELP = f"{', '.join(_USUAL_ROLES)}, or your own. May be repeated."
+
+
+def _checked_roles(given: tuple[str, ...], governance: View) -> tuple[str, ...]:
+    """An unused role only gets a warning, since the policy that uses it may be applied next."""
+    policy = governance["policies"].get(governance["policy"], {})
+    graded = [role for roles in policy.get("grades", {}).values() for role in roles]
+    used = {*_USUAL_ROLES, *graded, *policy.get("state_writers", ())}
+    for role in (roles := items(given)):
+        check_name(role, "a role")
+        if role not in used:
+            warn(f"the active policy has no use for the role `{role}`. {suggestion(role, used)}")
+    return roles
+
+
+def _matrix_id(text: str) -> str:
+    if not re.fullmatch(MATRIX_ID, text.strip()):
+        raise BadInput("--matrix takes a whole Matrix ID, such as @olga:example.org.")
+    return text.strip()
+
+
+@command(OWN_KEY, SIGNS, ANYWHERE)
+@argument("name")
+@option("--role", "roles", metavar="ROLE", multiple=True, required=True, help=_ROLE_HELP)
+@option("--issuer", metavar="URL", help="Trust this OIDC issuer's word for them.")
+@option("--subject", metavar="SUB", help="With --issuer: their `sub`.")
+@option("--matrix", type=_matrix_id, metavar="ID", help="Also let them vote from this Matrix account.")
+async def add(
+    session: Session,
+    name: str,
+    roles: tuple[str, ...],
+    key_file: Path | None,
+    protect: bool,
+    issuer: str | None,
+    subject: str | None,
+    matrix: str | None,
+) -> None:
+    """Enrol a person, or give one new roles and a new key.
+
+    With only --matrix, a person who is enrolled keeps their keys.
+    """
+    check_name(name, "a person")
+    wants_key = bool(key_file or protect)
+    if bool(issuer) != bool(subject) or (issuer and wants_key):
+        raise BadInput("Give --issuer and --subject together, without --key or --passphrase.")
+    async with session.desk() as desk:
+        governance = await desk.governance()
+        roles, enrolled = _checked_roles(roles, governance), governance["people"].get(name)
+        if issuer and subject:
+            keys = await issuers_keys(issuer, subject)
+        elif matrix and enrolled and not wants_key:
+            keys = [key for key in enrolled["keys"] if not key.startswith("matrix ")]
+        else:
+            keys = [personal_key(name, key_file, protect)]
+        if matrix:  # enrolled like a key, though it signs nothing
+            keys.append(f"matrix {matrix}")
+        notes = [f"  This replaces the keys and roles that {name} has now."] if enrolled else []
+        view = await make_change(session, desk, Enrol(name=name, roles=roles, keys=tuple(keys)), notes)
+    if not governance["people"]:
+        Home().set_default_person(governance["origin"], name)
+    path = Home().private_key(keys)
+    report_change(session, view, f"{name} is enrolled." + (f" The private key is {path}" if path else ""))
+
+
+@command(SIGNS, ANYWHERE)
+@argument("name")
+@option("--role", "roles", metavar="ROLE", multiple=True, help=_ROLE_HELP)
+@option("--expires", metavar="DURATION", default="3d", help="How long the link works. Default: 3d.")
+async def invite(session: Session, name: str, roles: tuple[str, ...], expires: str) -> None:
+    """Make a one-time link to join with a passkey, or to add one."""
+    from pointsman.doors.console.links import invitation
+
+    url = team_url(session)
+    async with session.desk() as desk:
+        governance = await desk.governance()
+        wanted, has = _checked_roles(roles, governance), governance["people"].get(name, {}).get("roles", [])
+        if not has and not wanted:
+            raise BadInput(f"Say what {name} is to be, with --role.")
+        if has and wanted and set(wanted) != set(has):
+            raise BadInput(
+                f"{name} is enrolled as {', '.join(has)}, and an invitation only adds a passkey. "
+                "Leave out --role, or remove the person first."
+            )
+        change, link = invitation(
+            url or f"http://localhost:{PORT}", name, has or list(wanted), millis(expires)
+        )
+        notes = [f"  {name} is enrolled already. Whoever opens the link can vote as {name}."] if has else []
+        view = await make_change(session, desk, change, notes)
+    lines = [f"Send this link privately. It works once, within {expires}:", "", f"  {link}", ""]
+    if not url:
+        lines.append(
+            "`pointsman console` or `serve` must be running. On another port, change it in the link."
+        )
+    report_change(session, view | {"link": link}, f"{name} is invited.", *lines)
+
+
+@command(SIGNS, ANYWHERE)
+@argument("name")
+async def remove(session: Session, name: str) -> None:
+    """Revoke a person. Their votes in open reviews stop counting."""
+    async with session.desk() as desk:
+        view = await make_change(session, desk, Revoke(name=name))
+    report_change(session, view, f"{name} is revoked.")
+
+
+@command(ANYWHERE)
+async def list_people(session: Session) -> None:
+    """List the enrolled people."""
+    async with session.desk() as desk:
+        found = [{"name": name} | person for name, person in (await desk.governance())["people"].items()]
+    rows = [
+        (p["name"], ", ".join(p["roles"]), "key here" if Home().private_key(p["keys"]) else "") for p in found
+    ]
+    session.report(found, table(rows) or ["Nobody is enrolled. Run `pointsman init`."])
+
+
+people = group(
+    "Enrol, invite, revoke and list the people who review.",
+    add=add,
+    invite=invite,
+    remove=remove,
+    list=list_people,
+)

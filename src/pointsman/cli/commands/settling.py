@@ -1,0 +1,79 @@
+"""resolve and undo."""
+
+from click import option
+
+from pointsman.cli.connecting import reach_tools
+from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, command, flag
+from pointsman.cli.output import REFUSED, WAITING
+from pointsman.cli.render import after_vote, render, state_words, with_next
+from pointsman.cli.session import Session
+from pointsman.cli.signing import Signatory, confirmed_vote, make_change, report_change
+from pointsman.cli.typed import json_value
+from pointsman.core.changes import Resolve
+from pointsman.core.errors import BadInput
+from pointsman.core.lifecycle import UNFINISHED
+
+
+@command(SIGNS, ANYWHERE)
+@SUBJECT
+@flag("--happened", help="You found that it took effect.")
+@option("--result", metavar="JSON", help="With --happened: what its caller is to hear.")
+@flag("--did-not-happen", help="You found that it did not, and will not.")
+@flag("--look", help="Run its lookup once more.")
+async def resolve(
+    session: Session, subject: str, happened: bool, result: str | None, did_not_happen: bool, look: bool
+) -> int:
+    """Settle an action whose outcome is unknown."""
+    if happened + did_not_happen + look != 1 or (result is not None and not happened):
+        raise BadInput("Give one of --happened [--result JSON], --did-not-happen and --look.")
+    given = None if result is None else json_value(result, "--result")
+    async with session.desk() as desk:
+        view = await desk.show(subject)
+        if view["kind"] != "action":
+            raise BadInput(f"{subject} is not an action. `pointsman pending` lists the unknown ones.")
+        if look:
+            if view["state"] != "succeeded":
+                await reach_tools(desk)
+                view = await desk.look(subject)
+            session.report(view, with_next(session, view))
+            return WAITING if view["state"] in UNFINISHED else 0
+        notes = []
+        if did_not_happen and not all(attempt["ended"] for attempt in view["attempts"]):
+            notes.append("Warning: its sender is not known to have stopped, so it may yet take effect.")
+        change = Resolve(action=subject, seen=view["marker"], happened=happened)
+        made = await make_change(session, desk, change, notes, given)
+        if made["state"] == "enacted":
+            view = await desk.show(subject)
+            session.report(view, [state_words(view)])
+        else:
+            report_change(session, made, "")
+    return 0
+
+
+@command(SIGNS, ANYWHERE)
+@SUBJECT
+@ROLE
+async def undo(session: Session, subject: str, role: str | None) -> int:
+    """Reverse an action with its contract's undo, during a halt too."""
+    async with session.desk() as desk:
+        signatory = await Signatory.at(session, desk)
+        signatory.key()
+        original = await desk.show(subject)
+        if original["kind"] == "action" and original["undone"]:
+            view = await desk.undo(subject, signatory.name)
+            session.report(view, [f"{subject} is undone already; nothing was sent."])
+            return 0
+        if not session.yes:  # an order that is not then signed should leave nothing behind
+            session.confirm(render(original), "Prepare its undo?")
+        await reach_tools(desk)
+        view = await desk.undo(subject, signatory.name)
+        if view["state"] == "held":
+            await desk.vote(await confirmed_vote(session, desk, view, "pass", role))
+        view = await desk.follow(view["id"], float("inf"))
+    if view["state"] == "succeeded":
+        session.report(view, [f"{subject} is undone, by {view['id']}."])
+        return 0
+    session.report(view, after_vote(session, view))
+    if view["state"] == "held":  # a counted vote is done
+        return 0
+    return WAITING if view["state"] in UNFINISHED else REFUSED

@@ -1,0 +1,46 @@
+"""tenants add and list."""
+
+from click import argument
+
+from pointsman.cli.options import ON_FILE, SIGNS, command, group
+from pointsman.cli.session import Session
+from pointsman.cli.signing import Signatory
+from pointsman.core.changes import Enrol
+from pointsman.core.errors import Refused
+from pointsman.desk import Desk
+from pointsman.engine.requests import check_name
+from pointsman.identity.home import Home
+from pointsman.site import Site
+
+
+@command(SIGNS, ON_FILE)
+@argument("name")
+async def add(session: Session, name: str) -> None:
+    """Make a tenant, with you as its first owner.
+
+    It has a ledger of its own, and begins with this file's policy.
+    """
+    check_name(name, "a tenant")
+    async with session.desk() as desk:
+        settings, founder = desk.site.config, await Signatory.at(session, desk)
+    enrolment = Enrol(name=founder.name, roles=("owner",), keys=(founder.key().line,))
+    async with Site.open(settings, "reports", name, create=True) as site:
+        if site.store.governance.people:
+            raise Refused(f"The tenant {name} exists already.")
+        await Desk(site).propose(enrolment, "")
+        Home().set_default_person(origin := site.store.governance.origin, founder.name)
+    session.report(
+        {"tenant": name, "origin": origin, "owner": founder.name},
+        [f"The tenant {name} is made, with {founder.name} as owner. Give commands --tenant {name}."],
+    )
+
+
+@command(ON_FILE)
+async def list_tenants(session: Session) -> None:
+    """List the tenants."""
+    async with session.desk() as desk:
+        names = await desk.site.tenants()
+    session.report(names, names)
+
+
+tenants = group("Keep teams apart on one server.", add=add, list=list_tenants)

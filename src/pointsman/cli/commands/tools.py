@@ -1,0 +1,73 @@
+"""tools list and accept."""
+
+from click import argument
+
+from pointsman.cli.connecting import reach_tools
+from pointsman.cli.options import ANYWHERE, SIGNS, command, flag, group
+from pointsman.cli.output import View, table, warn
+from pointsman.cli.session import Session
+from pointsman.cli.signing import make_change, report_change
+from pointsman.config.load import Config
+from pointsman.core.changes import Accept
+from pointsman.core.errors import BadInput
+from pointsman.core.text import suggestion
+from pointsman.core.tools import ToolName
+from pointsman.desk import Desk
+
+
+def known_tools(settings: Config, governance: View) -> list[ToolName]:
+    """As the ledger has them, with no upstream started."""
+    return [
+        ToolName(spec.prefix + name, upstream, name if spec.prefix else "")
+        for upstream, spec in settings.spec.upstreams.items()
+        for name in governance["pins"].get(upstream, {}) | governance["offered"].get(upstream, {})
+    ]
+
+
+@command(ANYWHERE)
+async def list_tools(session: Session) -> None:
+    """List the tools, and whether each is as it was pinned."""
+    async with session.desk() as desk:
+        await reach_tools(desk)
+        found = await desk.tools()
+    rows = [(each["name"], each["upstream"], each["effect"], each["state"]) for each in found]
+    session.report(found, table(rows) or ["No upstream offers a tool."])
+
+
+@command(SIGNS, ANYWHERE)
+@argument("names", metavar="[NAME]...", nargs=-1)
+@flag("--all", "everything", help="Every new or changed tool.")
+async def accept(session: Session, names: tuple[str, ...], everything: bool) -> None:
+    """Show how a tool's definition has changed, and accept it."""
+    if bool(names) == everything:
+        raise BadInput("Name the tools, or give --all. `pointsman tools list` shows which have changed.")
+    async with session.desk() as desk:
+        known = await _current_tools(desk)
+        for name in names:
+            if not any(name in tool.spellings() for tool in known):
+                raise BadInput(f"There is no tool `{name}`. {suggestion(name, [t.name for t in known])}")
+        offered = (await desk.governance())["offered"]
+        chosen: dict[str, dict[str, str]] = {}
+        for tool in known:
+            digest = offered.get(tool.upstream, {}).get(native := tool.native or tool.name)
+            if digest and (everything or set(names) & set(tool.spellings())):
+                chosen.setdefault(tool.upstream, {})[native] = digest
+        if not chosen:
+            session.report({"state": "unchanged"}, ["Nothing has changed since it was pinned."])
+            return
+        view = await make_change(session, desk, Accept(tools=chosen))
+    report_change(session, view, "Accepted. Agents see the new definitions now.")
+
+
+async def _current_tools(desk: Desk) -> list[ToolName]:
+    try:
+        await reach_tools(desk)
+    except BadInput as error:  # a reviewer may lack its credentials; what a proxy saw will do
+        if not any((await desk.governance())["offered"].values()):
+            raise
+        warn(str(error))
+    live = [ToolName(each["name"], each["upstream"], each["native"]) for each in await desk.tools()]
+    return live if desk.remote else live + known_tools(desk.site.config, await desk.governance())
+
+
+tools = group("List the upstreams' tools, and accept changed ones.", list=list_tools, accept=accept)

@@ -1,0 +1,35 @@
+"""Starting upstreams for a command that a person watches."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO, cast
+
+from pointsman.core.errors import BadInput
+from pointsman.core.text import shorten
+from pointsman.desk import Desk
+from pointsman.site import Site
+
+
+@contextmanager
+def quiet_upstreams() -> Iterator[TextIO]:
+    """A file for what upstreams write to standard error, which is shown only if one does not start."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
+        try:
+            yield cast(TextIO, errors)
+        except BadInput as error:
+            errors.seek(0)
+            if error.code == "upstream_failed" and (lines := errors.read().strip().splitlines()):
+                raise BadInput(f"{error} Its last words: {shorten(lines[-1], 400)}", error.code) from None
+            raise
+
+
+async def connect(site: Site) -> None:
+    with quiet_upstreams() as errors:
+        await site.connect(errors=errors)
+
+
+async def reach_tools(desk: Desk) -> None:
+    """A server has its upstreams running already."""
+    if not desk.remote:
+        await connect(desk.site)
