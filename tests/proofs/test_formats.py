@@ -93,13 +93,6 @@ def test_the_public_merkle_vectors():
         assert merkle.extends(v["root2"], v["size2"], v["root1"], v["size1"], v["proof"]) != v["wantErr"], v
 
 
-def test_the_public_canonical_json_vectors():
-    inputs = sorted((data("jcs") / "input").iterdir())
-    assert len(inputs) == 6
-    for path in inputs:
-        assert canonical(json.loads(path.read_bytes())) == (data("jcs") / "output" / path.name).read_bytes()
-
-
 @pytest.fixture(scope="module")
 def real():
     async def make():

@@ -7,7 +7,8 @@ from pointsman.ledger.note import b64
 from pointsman.ledger.proof import Attestation, Line
 from tests.proofs.forger import KEYS, Forger
 from tests.proofs.forgeries import finds
-from tests.proofs.forgeries.tasks import reviewed_step, take_over
+from tests.proofs.forgeries.plans import approved
+from tests.proofs.forgeries.tasks import reviewed_step, roll_back, take_over
 from tests.proofs.signers import Issuer
 
 
@@ -80,6 +81,13 @@ def a_step_answers_to_its_tasks_verdict(verdict, attested=False):
     forger.audit(forger.progress(task, "auditing"), verdict)
     if attested:
         attest(forger)
+    return audited(forger)
+
+
+@finds("outcomes?")
+def a_rollback_that_no_auditor_saw():
+    forger, task = approved()
+    roll_back(forger, forger.progress(task, "undoing"))
     return audited(forger)
 
 
