@@ -10,10 +10,21 @@ import pytest
 from pointsman import PointsmanError
 from pointsman.core.canonical import sha256
 from pointsman.engine.proofs.bundle import make_bundle
+from pointsman.engine.proofs.erasure import erase
 from pointsman.evidence.bundle import read_bundle, write_bundle
 from pointsman.evidence.locker import Locker
 from tests.support.minio import KEYS, minio
-from tests.support.plans import ALLOW, admitted, assert_verifies, pass_stop, pay, plan, refunded, take_over
+from tests.support.plans import (
+    ALLOW,
+    REVIEW,
+    admitted,
+    assert_verifies,
+    pass_stop,
+    pay,
+    plan,
+    refunded,
+    take_over,
+)
 from tests.support.project import text
 
 SHORT = "stages: {gentle: [admission, approval]}\n"
@@ -99,6 +110,17 @@ async def test_missing_evidence_blocks_a_plan(world, write, tmp_path, fault):
         await take_over(world, task)
         assert (await world.gateway.plan(plan(pay(), hypothesis=hypothesis), task=task)).state == "held"
     await assert_verifies(world)
+
+
+async def test_a_plan_that_was_started_early_is_approved_only_after_a_takeover(world):
+    await world.open(f"{REVIEW}    plan: {{recheck: true}}")
+    task = await world.gateway.plan(checked := plan(pay(), expect=refunded(10)))
+    await world.refund(task=task.id)
+    assert (await world.gateway.plan(checked)).state == "blocked"
+    await take_over(world, task.id)
+    await world.gateway.plan(checked)
+    await world.approve(task.id)
+    await world.reaches(task.id, "resolved")
 
 
 @sqlite_only
@@ -195,6 +217,16 @@ async def test_memory_is_redacted_and_searched_in_english_and_chinese(world):
     ]
     for query in ("hunter2", "度灰", "\"'(*:|&! NEAR", "the"):
         assert await world.gateway.recall(query) == []
+
+
+async def test_erasing_a_task_takes_its_lessons_out_of_memory_at_once(world):
+    await world.open(ALLOW)
+    store, task = world.desk.site.store, await world.gateway.plan(plan(pay()))
+    await world.gateway.case(task.id).lesson("Ask Margarethe first.")
+    assert await world.gateway.recall("Margarethe")
+    await store.write(lambda tx: erase(tx, [task.id], "She asked."))
+    assert await store.read(lambda tx: tx.query("SELECT body FROM memory WHERE tenant = ?")) == []
+    assert (await world.gateway.recall("refund"))[0]["lessons"] == ["[erased]"]
 
 
 async def test_a_broken_memory_never_blocks_a_task(world):

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from pointsman import PointsmanError
-from pointsman.core.changes import Resolve, Revoke
+from pointsman.core.changes import EnrolAgent, Resolve, Revoke, RevokeAgent
 from tests.support.plans import (
     ALLOW,
     CLOSE,
@@ -18,6 +18,7 @@ from tests.support.plans import (
     refunded,
     take_over,
 )
+from tests.support.shop import CONTRACTS
 from tests.support.world import until
 
 
@@ -344,4 +345,107 @@ async def test_a_step_that_turns_out_to_have_happened_is_not_called_rolled_back(
     await world.reaches(step["id"], "succeeded")
     rechecking.set()
     assert "happened after all" in (await world.reaches(task.id, "blocked"))["reason"]
+    await assert_verifies(world)
+
+
+async def test_a_plan_that_denies_other_writes_is_not_softened_by_an_older_one_that_holds_them(world):
+    await world.open(ALLOW)
+    await world.gateway.plan(plan(pay(), drive="agent"))
+    assert (await world.refund(998)).state == "held"
+    await world.gateway.plan(plan(pay(amount=5), drive="agent", other_writes="deny"))
+    assert (await world.refund(999)).state == "denied"
+
+
+async def test_a_plan_is_refused_as_a_call_is_while_the_file_is_not_applied(world):
+    await world.open("default: allow")
+    world.write(ALLOW)
+    await world.restart()
+    with pytest.raises(PointsmanError, match="pointsman apply"):
+        await world.gateway.plan(plan(pay(), expect=refunded(10)))
+
+
+async def test_a_plan_sent_again_keeps_the_votes_for_its_revision(world):
+    await world.open(f"default: medium\n{CONTRACTS}")
+    task = await world.gateway.plan(plan(pay()))
+    await world.vote(task.id, verdict="turn_back")
+    await world.gateway.plan(plan(pay()))
+    await world.approve(task.id, "olga")
+    assert (await world.gateway.plan(plan(pay()))).replayed
+    await world.approve(task.id, "piet")
+    await world.reaches(task.id, "resolved")
+
+
+@pytest.mark.parametrize("told_by", ["its agent", "a person"])
+async def test_a_step_that_runs_elsewhere_is_waited_for_and_not_undone(world, told_by):
+    await world.open(ALLOW)
+    task = await world.gateway.plan(plan(pay(), pay("two", order="B2"), drive="agent"))
+    await world.refund()
+    step = await world.gateway.passport("refund", {"order_id": "B2", "amount": 10})
+    if told_by == "its agent":
+        await let_time_pass(world, task.id, 30)
+        await world.gateway.report(step.id, succeeded=True, result={"id": "R2"})
+    else:
+        await let_time_pass(world, task.id, 61)
+        assert (await world.reaches(task.id, "blocked"))["next"] == [f"pointsman show {step.id}"]
+        await world.change(Resolve(action=step.id, seen=(await world.show(step.id))["marker"], happened=True))
+    await world.reaches(task.id, "resolved")
+    assert world.shop.cancelled == []
+    await assert_verifies(world)
+
+
+async def test_revoking_an_agent_turns_its_plans_back(world):
+    await world.open(REVIEW)
+    await world.change(EnrolAgent(name="agent", tools=("*",), token="ab" * 32))
+    world.shop.faults["refund"] = [gate := asyncio.Event()]
+    running, held = (
+        await world.gateway.plan(plan(pay(), CLOSE)),
+        await world.gateway.plan(plan(pay(amount=5))),
+    )
+    await world.approve(running.id)
+    await until(lambda: "refund" in world.shop.calls)
+    await world.change(RevokeAgent(name="agent"))
+    gate.set()
+    await world.reaches((await world.show(running.id))["steps"][0]["action"], "succeeded")
+    assert [(await world.show(each.id))["state"] for each in (running, held)] == ["turned_back"] * 2
+    assert ([each["id"] for each in await world.desk.pending()], world.shop.closed) == ([running.id], [])
+    await assert_verifies(world)
+
+
+async def test_a_person_closes_a_blocked_task_and_its_verdict_stands(world):
+    await world.open(ALLOW)
+    world.shop.faults["cancel_refund"] = ["declined"]
+    task = await world.gateway.plan(plan(pay(), expect=refunded(99)))
+    assert f"pointsman task close {task.id}" in (await world.show(task.id))["next"]
+    await take_over(world, task.id, close=True)
+    view = await world.show(task.id)
+    assert (view["state"], view["verdict"], await world.desk.pending()) == ("closed", "blocked", [])
+    assert (await world.refund(5, task=task.id)).state == "denied"
+    with pytest.raises(PointsmanError, match="only a blocked task"):
+        await take_over(world, task.id)
+    assert (len(world.shop.refunds), world.shop.cancelled) == (1, [])
+    await assert_verifies(world)
+
+
+async def test_a_task_is_not_closed_while_it_runs_nor_over_an_unknown_outcome(world):
+    await world.open(ALLOW)
+    world.shop.faults["refund"] = ["reply lost"]
+    unknown = await world.gateway.plan(plan(pay()))
+    running = await world.gateway.plan(plan(CLOSE | {"bind": {}}, drive="agent"))
+    for task, words in ((unknown, "Settle it first"), (running, "blocked or turned back")):
+        with pytest.raises(PointsmanError, match=words):
+            await take_over(world, task.id, close=True)
+
+
+async def test_a_half_done_plan_that_people_turned_back_binds_its_agent_until_it_is_closed(world):
+    await world.open(ALLOW)
+    task = await world.gateway.plan(plan(pay(), CLOSE, drive="agent", other_writes="deny"))
+    await world.refund()
+    await world.halt()
+    await world.resume()
+    await world.reaches(task.id, "held")
+    await world.vote(task.id, verdict="turn_back")
+    assert [each["id"] for each in await world.desk.pending()] == [task.id]
+    assert (await world.refund(5)).state == "denied"
+    await take_over(world, task.id, close=True)
+    assert (await world.refund(5)).state == "succeeded"
     await assert_verifies(world)

@@ -12,11 +12,14 @@ from pointsman.core.changes import Resolve, Resume
 from pointsman.core.reviews import Vote
 from pointsman.core.spec import STRICTNESS
 from pointsman.core.tasks import RISK_INPUTS, risk_grade
+from pointsman.engine.proofs.erasure import erase_older
+from pointsman.store.transaction import Transaction
 from tests.support.plans import (
     ALLOW,
     REVIEW,
     admitted,
     assert_verifies,
+    let_time_pass,
     pass_stop,
     pay,
     plan,
@@ -253,4 +256,36 @@ async def test_a_task_whose_step_a_person_has_undone_is_not_resolved(world):
     await pass_stop(world, task)
     await world.reaches(task, "rolled_back")
     assert world.shop.cancelled == ["R1", "R2"]
+    await assert_verifies(world)
+
+
+async def test_closing_a_task_and_opening_it_again_cannot_lower_its_grade(world):
+    await world.open(REVIEW)
+    task = (await world.desk.open_task("Mend it", "olga", "steep"))["id"]
+    await world.vote(task, verdict="turn_back")
+    await take_over(world, task, close=True)
+    again = await world.desk.open_task("Mend it", "olga", "gentle")
+    assert (again["id"] != task, again["grade"]) == (True, "steep")
+    await assert_verifies(world)
+
+
+async def test_retention_erases_a_step_once_its_task_is_closed_and_reads_no_entry_twice(world, monkeypatch):
+    await world.open(SHORT + ALLOW)
+    store, task = world.desk.site.store, await admitted(world)
+    await world.gateway.plan(plan(pay()), task=task)
+    await world.approve(task)
+    step = (await world.reaches(task, "open"))["steps"][0]["action"]
+
+    async def sweep():
+        await let_time_pass(world, task, 2)
+        await erase_older(store, 60_000, "Too old.")
+        return [(await world.show(each))["erased"] for each in (step, task)]
+
+    assert await sweep() == [False, False]
+    await pass_stop(world, task)
+    await world.reaches(task, "resolved")
+    seen_from, starts, entries = store.size - 10, [], Transaction.entries
+    monkeypatch.setattr(Transaction, "entries", lambda tx, a, b: starts.append((a, b)) or entries(tx, a, b))
+    assert await sweep() == [True, True]
+    assert min(start for start, end in starts if end > start + 1) >= seen_from > 0
     await assert_verifies(world)

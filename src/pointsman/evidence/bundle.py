@@ -1,6 +1,5 @@
 """A task's bundle: a ZIP of its proof, evidence and postmortem. The proof's last `bundled` entry lists it."""
 
-import hashlib
 import io
 import re
 import stat
@@ -10,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput, LedgerFault
 from pointsman.evidence.locker import LARGEST_FILE
 from pointsman.ledger import entries as e
@@ -43,8 +43,10 @@ def write_bundle(members: dict[str, bytes]) -> bytes:
 
 def is_bundle(path: Path) -> bool:
     try:
+        if not path.is_file():  # a pipe can be opened only once
+            return False
         with path.open("rb") as file:
-            return path.is_file() and file.read(2) == b"PK"
+            return file.read(2) == b"PK"
     except OSError:
         return False
 
@@ -97,6 +99,6 @@ def _differences(archive: zipfile.ZipFile, listed: dict[str, str]) -> list[str]:
             problems.append(f"{name} is not a plain file at a safe path.")
         elif name != PROOF and name not in listed:
             problems.append(f"{name} is not listed in the ledger.")
-        elif name != PROOF and hashlib.sha256(archive.read(info)).hexdigest() != listed[name]:
+        elif name != PROOF and sha256(archive.read(info)) != listed[name]:
             problems.append(f"{name} does not have the hash that the ledger lists.")
     return problems

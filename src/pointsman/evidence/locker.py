@@ -33,6 +33,7 @@ class FolderShelf:
                 file.flush()
                 os.fsync(file.fileno())  # the ledger must never name what a power cut can lose
             os.replace(file.name, self._folder / name)
+            _sync_folder(self._folder)
         except OSError as error:
             raise StoreUnavailable(f"Evidence cannot be kept in {self._folder}: {error.strerror}.") from None
 
@@ -41,6 +42,18 @@ class FolderShelf:
             return (self._folder / name).read_bytes()
         except FileNotFoundError:
             return None
+        except OSError as error:
+            raise StoreUnavailable(f"Evidence cannot be read in {self._folder}: {error.strerror}.") from None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename durable. Windows cannot open a folder, and journals its renames."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class Locker:
@@ -82,7 +95,8 @@ class Locker:
 
     def put(self, content: bytes) -> str:
         digest = sha256(content)
-        self._shelf.put(digest, content)
+        if self.get(digest) is None:  # Windows cannot replace a file that is being read
+            self._shelf.put(digest, content)
         return digest
 
     def get(self, digest: str) -> bytes | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pointsman.core.plans import FrozenPlan
-from pointsman.core.sealed import scrub, seal
+from pointsman.core.sealed import seal
 from pointsman.core.tasks import AUDITOR, Failure, TaskRecord, next_stop
 from pointsman.engine.context import Context
 from pointsman.engine.plans.probes import (
@@ -17,7 +17,7 @@ from pointsman.engine.plans.probes import (
     read_once,
     watch,
 )
-from pointsman.engine.plans.steps import frozen_plan, standing_write, step_action, task_actions
+from pointsman.engine.plans.steps import frozen_plan, masked, standing_write, step_actions, task_actions
 from pointsman.engine.results import same_json
 from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence
 from pointsman.ledger import entries as e
@@ -25,14 +25,8 @@ from pointsman.store.transaction import Transaction
 
 
 def _append(tx: Transaction, task: TaskRecord, readings: Sequence[Reading], **fields: Any) -> None:
-    values = None
-    if readings and task.plan:
-        policy, plan = tx.governance.policy, frozen_plan(tx, task).plan
-        secrets = [
-            name for tool in (*task.plan.tools(), *task.plan.reads) for name in policy.contract(tool).secrets
-        ]
-        known = [plan.context, *(step.args for step in plan.steps)]
-        values = {"readings": seal(scrub([each._asdict() for each in readings], known, secrets), tx.random)}
+    seen = [reading._asdict() for reading in readings]
+    values = {"readings": seal(masked(tx, task, seen), tx.random)} if seen else None
     if fields["moment"] not in ("before", "before_undo"):  # those are only notes, to compare with later
         fields["checks"] = tuple(reading.holds for reading in readings)
     digest = values["readings"].digest() if values else ""
@@ -91,8 +85,7 @@ async def audit_start(ctx: Context, task: TaskRecord, plan: FrozenPlan) -> None:
             block(tx, current, "terms", f"{failure} Nothing was run.", conditions)
             return
         # An agent that drives may have begun, and then these are no longer readings from before.
-        early = not any(step_action(tx, current, step) for step in plan.steps)
-        _append(tx, current, readings if early else [], moment="before", phase="running")
+        _append(tx, current, [] if step_actions(tx, current) else readings, moment="before", phase="running")
 
     await _commit(ctx, task, note)
 
@@ -143,8 +136,8 @@ async def audit_outcome(ctx: Context, task: TaskRecord) -> None:
 
 
 def _undone_step(tx: Transaction, task: TaskRecord) -> str:
-    steps = task.plan.steps if task.plan and task.approved_at is not None else ()
-    return next((step for step in steps if (action := step_action(tx, task, step)) and action.undone), "")
+    steps = step_actions(tx, task) if task.approved_at is not None else {}
+    return next((step_id for step_id, action in steps.items() if action.undone), "")
 
 
 def _restored(before: Reading | None, at_failure: Reading | None) -> Callable[[Reading], bool]:
@@ -189,10 +182,9 @@ async def audit_rollback(ctx: Context, task: TaskRecord, plan: FrozenPlan) -> No
     retries = {str(kind): most for kind, most in plan.plan.retries.items()}
 
     def judge(tx: Transaction, current: TaskRecord) -> None:
-        for step_id, step in plan.steps.items():  # late evidence may have overturned a step's failure
-            action = step_action(tx, current, step_id)
-            mended_by_hand = action and readings and not step.undo and not action.contradicted
-            if action and standing_write(action, current, step_id) and not mended_by_hand:
+        for step_id, action in step_actions(tx, current).items():  # late evidence may overturn a failure
+            mended_by_hand = readings and not plan.steps[step_id].undo and not action.contradicted
+            if standing_write(action, current, step_id) and not mended_by_hand:
                 why = f"Step {step_id} happened after all. Undo {action.id}, then take the task over."
                 return block(tx, current, "undo", why, readings)
         if failing := [number for number, reading in enumerate(readings, 1) if not reading.holds]:

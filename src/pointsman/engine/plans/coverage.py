@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from pointsman.core.actions import step_key
 from pointsman.core.authority import approval_stands
 from pointsman.core.expressions import ExpressionError, Variables, expression
-from pointsman.core.plans import FrozenPlan, PlanBudget
+from pointsman.core.plans import FrozenPlan, FrozenStep, PlanBudget
 from pointsman.core.spending import exact_sum
 from pointsman.core.tasks import TaskRecord, track_of
 from pointsman.engine.drafts import Draft, recorded_draft, resource_of
 from pointsman.engine.plans.steps import bound_args, frozen_plan, step_action
 from pointsman.engine.results import same_json
+from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction
 
 _TASK_ID = re.compile(r"t\d+-[a-z0-9]{4}")
@@ -53,37 +54,36 @@ def cover_step(
     tx: Transaction, task: TaskRecord, plan: FrozenPlan, step_id: str, variables: Variables
 ) -> Cover:
     """A bound argument may have taken the step outside what the plan froze."""
-    frozen, budget = plan.steps[step_id], plan.plan.budget
+    frozen = plan.steps[step_id]
     try:
         refusal = plan.plan.outside(resource_of(tx.governance.policy.contract(frozen.tool), variables))
-        if budget and frozen.spends is None and not refusal:
-            spent = exact_sum((plan_spends(budget, variables), _spent(tx, task, plan, budget)))
-            refusal = (
-                f"It is over the plan's budget of {budget.limit}."
-                if spent > Decimal(str(budget.limit))
-                else ""
-            )
+        if not refusal and frozen.spends is None:
+            refusal = _over_budget(tx, task, plan, variables)
     except ExpressionError as error:
         refusal = f"The plan's bounds cannot be checked: {error}."
-    hold = ""
-    if (
-        task.approval
-        and frozen.watch is not UNSET
-        and not same_json(frozen.watch, variables.values.get("watch", UNSET))
-    ):
-        hold = "The watched value has changed since the plan was approved."
-    listed_then = tx.governance.pin_of(frozen.tool)
-    if task.approval and frozen.definition and frozen.definition != listed_then:
-        hold = "The tool's definition has changed since the plan was approved."
+    hold = _changed_since_approval(tx, frozen, variables) if task.approval else ""
     return Cover(task, step_id, hold, refusal or "")
 
 
-def _spent(tx: Transaction, task: TaskRecord, plan: FrozenPlan, budget: PlanBudget) -> Decimal:
-    amounts = [Decimal(step.spends) for step in plan.steps.values() if step.spends is not None]
+def _changed_since_approval(tx: Transaction, step: FrozenStep, variables: Variables) -> str:
+    if step.definition and step.definition != tx.governance.pin_of(step.tool):
+        return "The tool's definition has changed since the plan was approved."
+    if step.watch is not UNSET and not same_json(step.watch, variables.values.get("watch", UNSET)):
+        return "The watched value has changed since the plan was approved."
+    return ""
+
+
+def _over_budget(tx: Transaction, task: TaskRecord, plan: FrozenPlan, variables: Variables) -> str:
+    if (budget := plan.plan.budget) is None:
+        return ""
+    amounts = [plan_spends(budget, variables)]
     for step_id, step in plan.steps.items():
-        if step.spends is None and (action := step_action(tx, task, step_id)):
+        if step.spends is not None:
+            amounts.append(Decimal(step.spends))
+        elif action := step_action(tx, task, step_id):
             amounts.append(plan_spends(budget, recorded_draft(tx, action).variables))
-    return exact_sum(amounts)
+    is_over = exact_sum(amounts) > Decimal(str(budget.limit))
+    return f"It is over the plan's budget of {budget.limit}." if is_over else ""
 
 
 def find_cover(tx: Transaction, draft: Draft, steps: bool = True) -> Cover | None:
@@ -94,6 +94,8 @@ def find_cover(tx: Transaction, draft: Draft, steps: bool = True) -> Cover | Non
     named = tx.task_named(call.task)
     if named is None and _TASK_ID.fullmatch(call.task):
         return Cover(None, refusal=f"There is no task {call.task}.")
+    if named and named.state == "closed":
+        return Cover(named, refusal=f"A person has closed its task, {named.id}.")
     if named and (track := track_of(named, tx.governance)) != "mainline":
         return Cover(named, refusal=f"Its task, {named.id}, is on the {track} track, and waits for people.")
     driven = _driven_by(tx, call.agent)
@@ -102,10 +104,11 @@ def find_cover(tx: Transaction, draft: Draft, steps: bool = True) -> Cover | Non
             return cover
     if tx.governance.policy.contract(call.tool).plan:
         return Cover(named, refusal=f"{call.tool.name} runs only as a step of an approved plan.")
-    for task in [*driven, *([named] if named and named.plan and not named.erased else [])]:
+    if planned := [*driven, *([named] if named and named.plan and not named.erased else [])]:
+        denying = [task for task in planned if frozen_plan(tx, task).plan.other_writes == "deny"]
+        task = (denying or planned)[0]
         why = f"No open step of the plan of {task.id} covers this call."
-        denies = frozen_plan(tx, task).plan.other_writes == "deny"
-        return Cover(task, refusal=why) if denies else Cover(task, hold=why)
+        return Cover(task, refusal=why) if denying else Cover(task, hold=why)
     if named and named.phase == "closed":
         return Cover(named, refusal=f"Its task, {named.id}, is closed.")
     return None
@@ -115,13 +118,9 @@ def _driven_by(tx: Transaction, agent: str) -> list[TaskRecord]:
     """The oldest first."""
     if not tx.find(f"drives {agent}", 1):  # most agents never drive, and pay for this look-up alone
         return []
-    unfinished = "kind = 't' AND agent = ? AND state NOT IN ('resolved', 'rolled_back') ORDER BY position"
-    tasks: list[Any] = tx.select(unfinished, agent)
-    return [
-        task
-        for task in tasks
-        if task.plan and task.plan.drive == "agent" and task.phase not in ("open", "closed")
-    ]
+    tasks: list[Any] = tx.select("kind = 't' AND (due IS NOT NULL OR waiting = 1) AND agent = ?", agent)
+    driven = [task for task in tasks if task.plan and task.plan.drive == "agent" and task.phase != "open"]
+    return sorted(driven, key=lambda task: position_of(task.id) or 0)
 
 
 def _matching_step(tx: Transaction, task: TaskRecord, draft: Draft) -> Cover | None:

@@ -13,10 +13,15 @@ from pointsman.engine.context import Context
 from pointsman.engine.intake import Arrival, admit
 from pointsman.engine.plans import audit
 from pointsman.engine.plans.coverage import Cover
+from pointsman.engine.plans.steps import is_unknown
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
 _LOOK_UP_S = 1.0  # while waiting on one action, look at the task again this often
+
+
+def _standing(task: TaskRecord) -> tuple[object, ...]:
+    return task.phase_at, task.approved_at, task.agent, task.track
 
 
 class Mover:
@@ -31,11 +36,8 @@ class Mover:
         self._done.add((self.task.round, self.task.phase, step_id))
 
     async def move(self, work: Callable[[Transaction, TaskRecord], Any]) -> None:
-        seen = self.task
-
         def run(tx: Transaction) -> None:
-            task = tx.task(seen.id)
-            if (task.phase_at, task.approved_at, task.agent) == (seen.phase_at, seen.approved_at, seen.agent):
+            if _standing(task := tx.task(self.task.id)) == _standing(self.task):
                 work(tx, task)
 
         await self.ctx.store.write(run)
@@ -47,14 +49,16 @@ class Mover:
         await self.move(lambda tx, task: audit.block(tx, task, failure, reason))
 
     async def wait_for(self, action: ActionRecord, what: str) -> None:
-        if action.state == "unknown_manual":
-            await self.block(
-                "unknown", f"Nobody knows whether {what} happened. See `pointsman show {action.id}`."
-            )
+        if await self.ctx.store.read(lambda tx: is_unknown(action, tx.now)):
+            reason = f"Nobody knows whether {what} happened. See `pointsman show {action.id}`."
+            await self.block("unknown", reason)
+        elif action.state == "handed_over":
+            await self.pause()
         else:
             await until_settled(self.ctx, action, _LOOK_UP_S, through_review=True)
 
     async def pause(self) -> None:
+        """Until the ledger grows, or it is time to look again."""
         size = self.ctx.store.size
         await asyncio.sleep(self.ctx.poll_s)
         await self.ctx.store.grows(size, _LOOK_UP_S)

@@ -13,8 +13,8 @@ def note_alive(tx: Transaction, agent: str) -> None:
     )
 
 
-def has_role(tx: Transaction, agent: str, role: str | None) -> bool:
-    return agent in tx.governance.policy.spec.agent_roles.get(role or "", ())
+def roles_of(tx: Transaction, agent: str) -> set[str]:
+    return {role for role, agents in tx.governance.policy.spec.agent_roles.items() if agent in agents}
 
 
 def stand_in(tx: Transaction, task: TaskRecord, role: str | None, within_ms: int) -> str | None:
@@ -27,13 +27,5 @@ def stand_in(tx: Transaction, task: TaskRecord, role: str | None, within_ms: int
         "SELECT agent FROM presence WHERE tenant = ? AND seen >= ? ORDER BY seen DESC, agent",
         tx.now - within_ms,
     )
-    return next(
-        (
-            agent
-            for (agent,) in alive
-            if agent not in tried
-            and has_role(tx, agent, role)
-            and not tx.governance.halts_of(f"agent:{agent}")
-        ),
-        None,
-    )
+    able = (agent for (agent,) in alive if agent not in tried and role in roles_of(tx, agent))
+    return next((agent for agent in able if not tx.governance.halts_of(f"agent:{agent}")), None)

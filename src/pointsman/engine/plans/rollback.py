@@ -5,12 +5,13 @@ from msgspec.structs import replace
 from pointsman.core.actions import ActionRecord
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.plans import FrozenPlan
+from pointsman.core.spec import ToolUse
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.calls import prepare
 from pointsman.engine.plans import audit
 from pointsman.engine.plans.coverage import Cover
 from pointsman.engine.plans.moves import Mover
-from pointsman.engine.plans.steps import standing_write, step_action
+from pointsman.engine.plans.steps import is_open, standing_write, step_action
 from pointsman.engine.settling import move
 from pointsman.engine.undo import latest_undo, undo_request
 from pointsman.ledger import entries as e
@@ -21,12 +22,12 @@ from pointsman.store.transaction import Transaction
 async def roll_back(mover: Mover, plan: FrozenPlan) -> None:
     store, task = mover.ctx.store, mover.task
     standing = await store.read(lambda tx: _standing(mover, tx, plan))
-    if unsettled := [each for each in standing if each.unfinished]:
+    if unsettled := [each for each in standing if is_open(each)]:
         await _settle(mover, unsettled[0])
     elif await store.read(lambda tx: audit.earlier_readings(tx, task, "before_undo")) is None:
         await audit.note_failure(mover.ctx, task, plan)
-    elif undoable := [each for each in standing if plan.steps[each.call.step].undo]:
-        await _undo_step(mover, plan, undoable[0])
+    elif undoable := [(each, undo) for each in standing if (undo := plan.steps[each.call.step].undo)]:
+        await _undo_step(mover, *undoable[0])
     elif standing and not await store.read(lambda tx: _mended_by_hand(tx, task, plan)):
         fixed = ", ".join(each.call.step for each in reversed(standing))
         await mover.block("undo", f"{task.reason} Step {fixed} cannot be undone.")
@@ -59,21 +60,20 @@ async def _settle(mover: Mover, action: ActionRecord) -> None:
         await mover.wait_for(action, f"step {action.call.step}")
 
 
-async def _undo_step(mover: Mover, plan: FrozenPlan, original: ActionRecord) -> None:
+async def _undo_step(mover: Mover, original: ActionRecord, undo: ToolUse) -> None:
     ctx, task, step_id = mover.ctx, mover.task, original.call.step
     earlier = await ctx.store.read(lambda tx: latest_undo(tx, original))
     if earlier and (earlier.unfinished or earlier.state == "succeeded"):
         return await mover.wait_for(earlier, f"the undo of step {step_id}")
     if earlier and earlier.last > task.phase_at:  # only a person who takes over has it tried again
         return await mover.block("undo", f"The undo of step {step_id} ({earlier.id}) is {earlier.state}.")
-    if (undo := plan.steps[step_id].undo) is None or task.plan is None:
-        return None
     try:
         request = await ctx.store.read(lambda tx: undo_request(tx, original, undo))
     except ExpressionError as error:
         return await mover.block("undo", f"Step {step_id} cannot be undone: {error}.")
     policy = ctx.store.governance.policy
-    request = replace(request, tool=str(task.plan.undo_steps[step_id]), agent=task.agent, person=task.person)
+    tool = str(task.plan.undo_steps[step_id]) if task.plan else undo.tool
+    request = replace(request, tool=tool, agent=task.agent, person=task.person)
     arrival = await prepare(ctx, request, policy)
     arrival = arrival._replace(base=replace(arrival.base, undoes=original.id))
 

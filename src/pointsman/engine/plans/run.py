@@ -12,7 +12,7 @@ from pointsman.engine.plans import audit
 from pointsman.engine.plans.coverage import cover_step
 from pointsman.engine.plans.moves import Mover
 from pointsman.engine.plans.presence import stand_in
-from pointsman.engine.plans.steps import bound_args, step_action
+from pointsman.engine.plans.steps import bound_args, is_open, step_action, step_actions
 from pointsman.engine.requests import Request
 from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
@@ -28,7 +28,7 @@ async def run_on(mover: Mover, plan: FrozenPlan) -> None:
         await audit.audit_start(mover.ctx, task, plan)
     elif not outstanding:
         await mover.progress(phase="auditing", reason="Every step has succeeded.")
-    elif ended := [(step, action) for step, action in made if not action.unfinished]:
+    elif ended := [(step, action) for step, action in made if not is_open(action)]:
         step, action = ended[0]
         reason = f"Step {step.id} ({action.id}) is {action.state}. {action.reason}".strip()
         await mover.progress(
@@ -37,7 +37,7 @@ async def run_on(mover: Mover, plan: FrozenPlan) -> None:
     elif made:
         await mover.wait_for(made[0][1], f"step {made[0][0].id}")
     elif expired:
-        await mover.move(lambda tx, current: _expire(tx, current, plan))
+        await mover.move(_expire)
     elif by_gateway:
         await _send_step(mover, plan, outstanding[0][0])
     else:
@@ -60,9 +60,9 @@ def _outstanding(mover: Mover, tx: Transaction, plan: FrozenPlan) -> list[tuple[
     return outstanding
 
 
-def _expire(tx: Transaction, task: TaskRecord, plan: FrozenPlan) -> None:
+def _expire(tx: Transaction, task: TaskRecord) -> None:
     reason = "Its approval expired before it was carried out."
-    if any(step_action(tx, task, step) for step in plan.steps):
+    if step_actions(tx, task):
         tx.append(e.Progressed(subject=task.id, phase="undoing", failure="refused", reason=reason))
     else:
         turn_back(tx, tx.append(e.Progressed(subject=task.id, phase="open", reason=reason)), reason)
@@ -95,10 +95,11 @@ async def _send_step(mover: Mover, plan: FrozenPlan, step: Step) -> None:
 
 
 async def _await_agent(mover: Mover, plan: FrozenPlan) -> None:
-    patience = plan.plan.stalls_after or ""
+    if (patience := plan.plan.stalls_after) is None:
+        return await mover.pause()
 
     def stalled(tx: Transaction, task: TaskRecord) -> bool:
-        steps = filter(None, (step_action(tx, task, step) for step in plan.steps))
+        steps = step_actions(tx, task).values()
         last_sign = max([task.moved, *(action.settled or tx.now for action in steps)])
         return tx.now - last_sign >= millis(patience)
 
@@ -111,8 +112,5 @@ async def _await_agent(mover: Mover, plan: FrozenPlan) -> None:
         else:
             audit.block(tx, task, "stalled", f"{why} No other agent has its role and is alive.")
 
-    is_stalled = await mover.ctx.store.read(lambda tx: stalled(tx, mover.task)) if patience else False
-    if is_stalled:
-        await mover.move(reassign)
-    else:
-        await mover.pause()
+    is_stalled = await mover.ctx.store.read(lambda tx: stalled(tx, mover.task))
+    return await (mover.move(reassign) if is_stalled else mover.pause())

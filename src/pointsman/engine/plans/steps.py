@@ -7,6 +7,7 @@ import msgspec
 from pointsman.core.actions import ActionRecord, step_key
 from pointsman.core.expressions import Variables, expression, sources_in
 from pointsman.core.plans import Expectation, FrozenPlan, Step, steps_read
+from pointsman.core.sealed import scrub
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.results import stored_reply
 from pointsman.store.transaction import Transaction
@@ -25,25 +26,58 @@ def frozen_plan(tx: Transaction, task: TaskRecord) -> FrozenPlan:
     return plan
 
 
+def masked(tx: Transaction, task: TaskRecord, value: Any) -> Any:
+    """Without the secrets that the task's plan holds."""
+    if task.plan is None or task.erased:
+        return value
+    plan, policy = frozen_plan(tx, task).plan, tx.governance.policy
+    tools = (*task.plan.tools(), *task.plan.reads)
+    secrets = [name for tool in tools for name in policy.contract(tool).secrets]
+    return scrub(value, [plan.context, *(step.args for step in plan.steps)], secrets)
+
+
 def step_action(tx: Transaction, task: TaskRecord, step_id: str) -> ActionRecord | None:
     found: list[ActionRecord] = tx.find(step_key(task.id, task.round, step_id), 1)
     return found[0] if found else None
 
 
-def standing_write(action: ActionRecord | None, task: TaskRecord, step_id: str) -> bool:
+def step_actions(tx: Transaction, task: TaskRecord) -> dict[str, ActionRecord]:
+    """By step, for those of this round that have one."""
+    steps = task.plan.steps if task.plan else ()
+    return {step_id: action for step_id in steps if (action := step_action(tx, task, step_id))}
+
+
+def is_open(step: ActionRecord) -> bool:
+    """A plan can neither build on a step that runs elsewhere, nor undo it, until its outcome is reported."""
+    return step.unfinished or step.state == "handed_over"
+
+
+def is_unknown(action: ActionRecord, now: int) -> bool:
+    """Whether it is for a person to say what happened."""
+    return action.state == "unknown_manual" or (action.state == "handed_over" and now >= action.deadline)
+
+
+def standing_write(action: ActionRecord, task: TaskRecord, step_id: str) -> bool:
     """Whether this round's step itself created a write that may still stand."""
-    if action is None or action.call.read or not action.holds_business_key:
+    if action.call.read or not action.holds_business_key:
         return False
     return (action.call.task, action.call.round, action.call.step) == (task.id, task.round, step_id)
 
 
 def task_actions(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
     """Those that name the task, and the earlier ones that its steps turned out to be."""
-    steps = (step_action(tx, task, step) for step in (task.plan.steps if task.plan else ()))
-    return [
-        *tx.find(f"task {task.id}"),
-        *(action for action in steps if action and action.call.task != task.id),
-    ]
+    joined = [action for action in step_actions(tx, task).values() if action.call.task != task.id]
+    return tx.find(f"task {task.id}") + joined
+
+
+def open_outcomes(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
+    """The writes that were sent for the task, and may or may not have happened."""
+    unreported = [step for step in step_actions(tx, task).values() if step.state == "handed_over"]
+    return [action for action in task_actions(tx, task) if action.attempts and action.unfinished] + unreported
+
+
+def unknown_outcomes(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
+    return [action for action in open_outcomes(tx, task) if is_unknown(action, tx.now)]
 
 
 def step_results(tx: Transaction, task: TaskRecord, plan: FrozenPlan, template: Any) -> dict[str, Any]:

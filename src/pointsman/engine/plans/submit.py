@@ -10,15 +10,23 @@ from pointsman.core.plans import FrozenPlan, Plan, check_plan
 from pointsman.core.policy import strictest
 from pointsman.core.sealed import seal
 from pointsman.core.shapes import convert
-from pointsman.core.tasks import APPROVAL, PlanSeal, Submission, TaskRecord, stops
+from pointsman.core.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
 from pointsman.engine.context import Context
 from pointsman.engine.intake import NOT_APPLIED
+from pointsman.engine.plans.audit import block
 from pointsman.engine.plans.freeze import Freezer, PlanRequest
 from pointsman.engine.plans.steps import frozen_plan
-from pointsman.engine.plans.terms import block_unmet, unmet_term
+from pointsman.engine.plans.terms import unmet_term
 from pointsman.engine.requests import check_label, check_name, snapshot
 from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence, marked
-from pointsman.engine.tasks.stages import admit_again, approve_again, check_open, put_to_stop, turn_back
+from pointsman.engine.tasks.stages import (
+    admit_again,
+    approve_again,
+    check_agent,
+    check_open,
+    put_to_stop,
+    turn_back,
+)
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
@@ -30,12 +38,19 @@ _REPEAT_WINDOW_MS = 5 * 60_000
 async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, bool]:
     """Returns the task, and whether this plan had been submitted before. Raises Mistake for a bad plan."""
     check_name(request.agent, "an agent")
+    if request.person != "":
+        check_name(request.person, "a person")
     if request.key is not None:
         check_label(request.key, "A key")
+    if request.task != "":
+        check_label(request.task, "A task")
     plan = convert(snapshot(request.document, "plan"), Plan)
     check_plan(plan)
     if known := await ctx.store.read(lambda tx: _known(tx, request, plan, writes=False)):
         return known, True
+    # Before freezing, which would otherwise fault the plan for what the file already says.
+    if ctx.file_policy and ctx.file_policy not in ctx.store.governance.policies:
+        raise Refused(NOT_APPLIED, "policy_not_applied")
     freezer = Freezer(ctx, request, plan)
     await freezer.freeze()
     hypothesis, unmet = await _grounds(ctx, freezer)
@@ -43,7 +58,7 @@ async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, b
     def submit(tx: Transaction) -> tuple[TaskRecord, bool]:
         if known := _known(tx, request, plan, writes=True):
             return known, True
-        return _submit(ctx, tx, freezer, hypothesis, unmet), False
+        return _submit(tx, freezer, hypothesis, unmet), False
 
     return await ctx.store.write(submit)
 
@@ -73,35 +88,29 @@ def _known(tx: Transaction, request: PlanRequest, plan: Plan, writes: bool) -> T
     """The task that this very request is already."""
     task: TaskRecord | None
     if request.task:
-        task = tx.task(request.task)
-        if task.agent not in ("", request.agent):
-            raise Refused(f"{task.id} belongs to the agent {task.agent}. Submit as that agent.", "denied")
+        check_agent(task := tx.task(request.task), request.agent)
     else:
         task = next(iter(tx.find(_keys(tx, request, plan)[0], 1)), None)
     if task is None or task.plan is None:
         return None
+    by_key = request.key is not None and not request.task
     if task.erased:  # its plan cannot be compared, but a key must still never run twice
-        return task if request.key is not None and not request.task else None
+        return task if by_key else None
     if msgspec.to_builtins(frozen_plan(tx, task).plan) != msgspec.to_builtins(plan):
-        if request.key is not None and not request.task:
-            raise Refused(
-                f"This key was used for {task.id}, which has another plan. Use a new key.", "key_conflict"
-            )
+        if by_key:
+            message = f"This key was used for {task.id}, which has another plan. Use a new key."
+            raise Refused(message, "key_conflict")
         return None
-    if task.track == "siding" and task.phase != "open":
+    if task.track == "siding" and task.phase in WORKING and not task.review:
         return approve_again(tx, task, "It is submitted again.") if writes else None
-    if task.track == "siding":
-        return task if request.key is not None and not request.task else None
+    if task.state == "turned_back":
+        return task if by_key else None
     lapsed = task.phase == "closed" and tx.now - task.moved > _REPEAT_WINDOW_MS
-    return None if lapsed and request.key is None and not request.task else task
+    return None if lapsed and not by_key and not request.task else task
 
 
-def _submit(
-    ctx: Context, tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: str | None
-) -> TaskRecord:
+def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: str | None) -> TaskRecord:
     request, plan, governance = freezer.request, freezer.plan, tx.governance
-    if ctx.file_policy and ctx.file_policy not in governance.policies:
-        raise Refused(NOT_APPLIED, "policy_not_applied")
     if tx.held_count(request.agent) >= LIMITS.held_per_agent:
         raise Refused(
             f"This agent has the limit of {LIMITS.held_per_agent} held actions and plans.", "too_many"
@@ -134,7 +143,8 @@ def _submit(
         why = f"Its plan is {grade}, so it must pass {stage} first; then submit the plan again. {reason}"
         return admit_again(tx, task, risen.grade, why)
     if unmet:
-        return block_unmet(tx, task, unmet)
+        block(tx, task, "terms", unmet)
+        return tx.task(task.id)
     submission = Submission(
         stage=stage, grade=risen.grade, agent=request.agent, person=request.person, plan=plan_seal
     )
@@ -144,12 +154,10 @@ def _submit(
 def _task_for(tx: Transaction, request: PlanRequest, plan: Plan) -> TaskRecord:
     keys = _keys(tx, request, plan)
     # A plan that was turned back comes back as a revision of its task, which only people can pass.
-    earlier: list[TaskRecord] = (
-        [tx.task(request.task)] if request.task else [t for t in tx.find(keys[0], 1) if t.track == "siding"]
-    )
-    if earlier:
-        check_open(tx, earlier[0])
-        return earlier[0]
+    sided = [task for task in tx.find(keys[0], 1) if task.track == "siding" and task.phase != "closed"]
+    if earlier := tx.task(request.task) if request.task else next(iter(sided), None):
+        check_open(tx, earlier)
+        return earlier
     opened = e.TaskOpened(
         subject=tx.new_id("t"),
         title=plan.title,

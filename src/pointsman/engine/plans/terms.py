@@ -6,7 +6,7 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.expressions import ExpressionError, Variables, expression
 from pointsman.core.plans import Plan, Step
 from pointsman.core.spec import PlanTerms
-from pointsman.core.tasks import AUDITOR, TaskRecord
+from pointsman.engine.plans.audit import block
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
@@ -50,20 +50,6 @@ def _too_many_variables(plan: Plan, termed: Termed) -> str | None:
     return None
 
 
-def block_unmet(tx: Transaction, task: TaskRecord, reason: str) -> TaskRecord:
-    entry = e.Audited(
-        subject=task.id,
-        auditor=AUDITOR,
-        moment="stop",
-        phase="stopped",
-        verdict="blocked",
-        failure="terms",
-        reason=reason,
-    )
-    blocked: TaskRecord = tx.append(entry)
-    return blocked
-
-
 def block_early_start(tx: Transaction, denied: ActionRecord) -> None:
     """An approval that comes after the attempt to start is not the approval that was meant."""
     call = denied.call
@@ -72,4 +58,4 @@ def block_early_start(tx: Transaction, denied: ActionRecord) -> None:
         return
     planned = task.submission and task.submission.plan
     if planned and call.tool in planned.steps.values() and tx.governance.policy.contract(call.tool).plan:
-        block_unmet(tx, task, f"{call.agent} tried to start before the plan was approved ({denied.id}).")
+        block(tx, task, "terms", f"{call.agent} tried to start before the plan was approved ({denied.id}).")

@@ -2,16 +2,18 @@
 
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from itertools import takewhile
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import Refused
 from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
-from pointsman.ledger.fold import Subject, position_of
+from pointsman.ledger.fold import Subject
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
 _PAGE = 200
+_CURSOR = "pointsman:erasure"
 Erasable = ActionRecord | TaskRecord
 
 
@@ -60,41 +62,57 @@ def _erase_task(tx: Transaction, task: TaskRecord, reason: str) -> None:
     tx.has_erased = True
     for index in [index for index, entry in tx.history(task) if entry.digests()]:
         tx.query("UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?", index)
+    if tx.connection.has_table("memory"):  # its postmortem quotes them; the next search writes a new one
+        tx.query("DELETE FROM memory WHERE tenant = ? AND task = ?", task.id)
     tx.append(e.TaskErased(subject=task.id, reason=reason))
 
 
-def settled_at(subject: Erasable) -> int:
-    return subject.moved if isinstance(subject, TaskRecord) else subject.settled or subject.requested
+def _is_due(tx: Transaction, subject: Subject, before: int) -> bool:
+    if not isinstance(subject, Erasable) or subject.erased:
+        return False
+    settled = subject.moved if isinstance(subject, TaskRecord) else subject.settled or subject.requested
+    return settled < before and obstacle(tx, subject) is None
 
 
 async def erasable(store: Store, wanted: Callable[[Erasable], bool], before: int) -> AsyncIterator[list[str]]:
     """In batches, the IDs of what is wanted, was settled before that time, and can be erased."""
 
-    def page(after: int, tx: Transaction) -> tuple[list[str], int | None]:
-        unerased = "kind IN ('a', 't') AND position > ? AND body NOT LIKE ? ORDER BY position LIMIT ?"
-        subjects = [
-            s for s in tx.select(unerased, after, '%"erased":true,"last"%', _PAGE) if s.requested < before
-        ]
-        ids = [
-            subject.id
-            for subject in subjects
-            if isinstance(subject, Erasable) and not subject.erased and settled_at(subject) < before
-            if wanted(subject) and obstacle(tx, subject) is None
-        ]
-        return ids, position_of(subjects[-1].id) if len(subjects) == _PAGE else None
+    def page(start: int, tx: Transaction) -> list[str]:
+        subjects = tx.select("position >= ? AND position < ? ORDER BY position", start, start + _PAGE)
+        return [s.id for s in subjects if isinstance(s, Erasable) and wanted(s) and _is_due(tx, s, before)]
 
-    after: int | None = -1
-    while after is not None:
-        ids, after = await store.read(partial(page, after))
-        if ids:
+    for start in range(0, await store.read(lambda tx: tx.size), _PAGE):
+        if ids := await store.read(partial(page, start)):
             yield ids
 
 
 async def erase_older(store: Store, age_ms: int, reason: str) -> None:
-    def erase_ready(ids: list[str], tx: Transaction) -> None:
-        erase(tx, [each for each in ids if obstacle(tx, tx.subject(each)) is None], reason)
+    """Only an entry can make its subject erasable, so each entry is looked at once, when it comes of age."""
 
-    now = await store.read(lambda tx: tx.now)
-    async for ids in erasable(store, lambda _: True, now - age_ms):
-        await store.write(partial(erase_ready, ids))
+    def sweep(tx: Transaction) -> None:
+        before, aged = tx.now - age_ms, _aged_entries(tx, age_ms)
+        subjects = {entry.subject: tx.subject(entry.subject) for _, entry in aged if entry.subject}
+        for task in [each for each in subjects.values() if isinstance(each, TaskRecord)]:
+            if task.phase == "closed" and not task.erased:  # its steps were kept in case of an undo
+                subjects |= {action.id: action for action in tx.find(f"task {task.id}")}
+        erase(tx, [each.id for each in subjects.values() if _is_due(tx, each, before)], reason)
+        for index, _ in aged[-1:]:
+            tx.query(
+                """INSERT INTO cursors VALUES (?, ?, ?, 0)
+                ON CONFLICT (tenant, name) DO UPDATE SET position = excluded.position""",
+                *(_CURSOR, index + 1),
+            )
+
+    for _ in range(0, await store.read(lambda tx: tx.size), _PAGE):  # not for ever: erasing adds entries
+        if not await store.read(lambda tx: _aged_entries(tx, age_ms)):
+            break
+        await store.write(sweep)
     await store.purge_erased()
+
+
+def _aged_entries(tx: Transaction, age_ms: int) -> list[tuple[int, e.Entry]]:
+    """The next of those that no sweep has seen."""
+    cursor = tx.query("SELECT position FROM cursors WHERE tenant = ? AND name = ?", _CURSOR)
+    start = cursor[0][0] if cursor else 0
+    entries = ((index, e.decode(text)) for index, text, _ in tx.entries(start, start + _PAGE))
+    return list(takewhile(lambda each: each[1].time < tx.now - age_ms, entries))

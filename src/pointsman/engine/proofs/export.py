@@ -23,19 +23,8 @@ from pointsman.store.transaction import Transaction, decode_values
 from pointsman.store.tree import Tree
 
 _PAGE = 500
-_VALUE_NAMES = (
-    "all",
-    "none",
-    "args",
-    "context",
-    "watch",
-    "result",
-    "plan",
-    "readings",
-    "payload",
-    "text",
-    "value",
-)
+_VALUES = ("args", "context", "watch", "result", "plan", "readings", "payload", "text", "value")
+_VALUE_NAMES = ("all", "none", *_VALUES)
 
 
 class Disclosure:
@@ -86,14 +75,11 @@ def _header(checkpoint: Checkpoint) -> bytes:
     return encode_line(Header(format="pointsman.proof/1", checkpoint=checkpoint.note))
 
 
-def whole_lines(tx: Transaction, disclosure: Disclosure, start: int, end: int) -> Iterator[Line]:
-    for index, text, sealed in tx.entries(start, end):
-        yield Line(index=index, entry=text)
-        yield from disclosure.lines(tx, index, text, sealed)
-
-
 def _page(disclosure: Disclosure, start: int, end: int, tx: Transaction) -> bytes:
-    return b"".join(map(encode_line, whole_lines(tx, disclosure, start, end)))
+    lines = []
+    for index, text, sealed in tx.entries(start, end):
+        lines += [Line(index=index, entry=text), *disclosure.lines(tx, index, text, sealed)]
+    return b"".join(map(encode_line, lines))
 
 
 def governing_entries(tx: Transaction) -> list[tuple[int, e.Entry]]:

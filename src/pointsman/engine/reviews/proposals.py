@@ -14,10 +14,12 @@ from pointsman.core.errors import Refused
 from pointsman.core.governance import objection_to
 from pointsman.core.reviews import Review, has_passed
 from pointsman.core.spec import Ruling
+from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
-from pointsman.engine.plans.presence import has_role
-from pointsman.engine.plans.steps import frozen_plan
+from pointsman.engine.plans.presence import roles_of
+from pointsman.engine.plans.steps import frozen_plan, open_outcomes, task_actions
 from pointsman.engine.settling import move, record
+from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction, Values
@@ -34,9 +36,10 @@ def enact_unreviewed(tx: Transaction, change: Change) -> bool:
 
 
 def _review_of(tx: Transaction, change: Change) -> tuple[Ruling, list[str]]:
-    task = tx.task_named(change.scope.removeprefix("task:")) if isinstance(change, Resume) else None
-    of_task = task is not None and isinstance(change, Resume) and change.scope.startswith("task:")
-    return tx.governance.review_of(change, task.grade if task and of_task else None)
+    task = None
+    if isinstance(change, Resume) and change.scope.startswith("task:"):
+        task = tx.task_named(change.scope.removeprefix("task:"))
+    return tx.governance.review_of(change, task.grade if task else None)
 
 
 def propose(
@@ -63,13 +66,11 @@ def reconsider_proposal(tx: Transaction, proposal: Proposal) -> Proposal:
         return proposal
     review = proposal.review
     grade, roles = _review_of(tx, proposal.change)
-    stale = (
-        "The review that it needs has changed."
-        if (grade, tuple(roles)) != (review.grade, review.roles)
-        else None
-    )
+    stale = None
     if tx.now >= review.deadline:
         stale = "Nobody decided before its deadline."
+    elif (grade, tuple(roles)) != (review.grade, review.roles):
+        stale = "The review that it needs has changed."
     if problem := stale or objection(tx, proposal.change):
         proposal = tx.append(e.Dropped(subject=proposal.id, state="expired", reason=problem))
     elif has_passed(review, tx.governance.people):
@@ -83,7 +84,7 @@ def objection(tx: Transaction, change: Change) -> str | None:
     if isinstance(change, Resolve):
         return _resolve_objection(tx, change)
     if isinstance(change, TakeOver):
-        return _takeover_objection(tx, change)
+        return _closing_objection(tx, change) if change.close else _takeover_objection(tx, change)
     return objection_to(change, tx.governance, tx.now)
 
 
@@ -105,31 +106,65 @@ def _takeover_objection(tx: Transaction, change: TakeOver) -> str | None:
     task = tx.task(change.task)
     if task.phase != "stopped" or task.phase_at != change.seen:
         return f"{task.id} is {task.state}; only a blocked task can be taken over."
-    if change.agent and not (task.plan and has_role(tx, change.agent, frozen_plan(tx, task).plan.role)):
+    if change.agent and not (task.plan and frozen_plan(tx, task).plan.role in roles_of(tx, change.agent)):
         return f"{change.agent} does not have the plan's `role`. List it under `agent_roles` in the policy."
     return None
 
 
+def _closing_objection(tx: Transaction, change: TakeOver) -> str | None:
+    task = tx.task(change.task)
+    if not task.can_be_closed or task.phase_at != change.seen:
+        return f"{task.id} is {task.state}; only a task that is blocked or turned back can be closed."
+    if change.agent:
+        return "A task that is closed goes to no agent."
+    for action in [each for each in task_actions(tx, task) if each.unfinished] + open_outcomes(tx, task):
+        return f"{action.id} is {action.state}. Settle it first: see `pointsman show {action.id}`."
+    return None
+
+
 def _carry_out(tx: Transaction, proposal: Proposal) -> None:
-    change = proposal.change
+    match change := proposal.change:
+        case Resolve():
+            _resolve(tx, proposal, change)
+        case RevokeAgent():
+            _stop_work_of(tx, change.name)
+        case TakeOver():
+            _take_over(tx, proposal, change)
+
+
+def _resolve(tx: Transaction, proposal: Proposal, change: Resolve) -> None:
     voters = " and ".join(dict.fromkeys(vote.person for _, vote in proposal.review.votes))
-    if isinstance(change, Resolve):
-        resolved = e.Resolved(
-            subject=change.action,
-            state="succeeded" if change.happened else "failed",
-            proposal=proposal.id,
-            result=change.result,
-            reason=f"{voters} found that it {'happened' if change.happened else 'did not happen'}.",
-        )
-        record(tx, resolved, tx.values(position_of(proposal.id) or 0))
-    elif isinstance(change, RevokeAgent):
-        for subject in tx.open_work():
-            waits = isinstance(subject, ActionRecord) and subject.state in ("held", "ready")
-            if waits and (action := tx.action(subject.id)).call.agent == change.name:
-                move(tx, action, "denied", "Its agent was revoked.", "denied")
-    elif isinstance(change, TakeOver):
-        task, reason = tx.task(change.task), f"{change.person} took it over."
-        if change.agent:
-            tx.append(e.Reassigned(subject=task.id, agent=change.agent, reason=reason))
-        phase = "open" if task.stopped_by == "empty" else task.stopped_in or "open"
-        tx.append(e.Progressed(subject=task.id, phase=phase, proposal=proposal.id, reason=reason))
+    resolved = e.Resolved(
+        subject=change.action,
+        state="succeeded" if change.happened else "failed",
+        proposal=proposal.id,
+        result=change.result,
+        reason=f"{voters} found that it {'happened' if change.happened else 'did not happen'}.",
+    )
+    record(tx, resolved, tx.values(position_of(proposal.id) or 0))
+
+
+def _stop_work_of(tx: Transaction, agent: str) -> None:
+    """A rollback goes on, as it only takes back what the agent did."""
+    reason = "Its agent was revoked."
+    for subject in tx.open_work():
+        if isinstance(subject, ActionRecord):
+            if subject.call.agent == agent and subject.state in ("held", "ready"):
+                move(tx, subject, "denied", reason, "denied")
+        elif isinstance(subject, TaskRecord) and subject.agent == agent and _would_write(subject):
+            turn_back(tx, subject, reason)
+
+
+def _would_write(task: TaskRecord) -> bool:
+    proposes = task.phase == "open" and task.submission is not None and task.submission.plan is not None
+    return proposes or "running" in (task.phase, task.stopped_in)
+
+
+def _take_over(tx: Transaction, proposal: Proposal, change: TakeOver) -> None:
+    task, reason = tx.task(change.task), f"{change.person} took it over."
+    phase = "open" if task.stopped_by == "empty" else task.stopped_in or "open"
+    if change.close:
+        phase, reason = "closed", f"{change.person} closed it. {proposal.reason or task.reason}"
+    elif change.agent:
+        tx.append(e.Reassigned(subject=task.id, agent=change.agent, reason=reason))
+    tx.append(e.Progressed(subject=task.id, phase=phase, proposal=proposal.id, reason=reason))

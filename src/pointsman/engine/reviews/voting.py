@@ -109,13 +109,13 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
             f"Only a person who could pass {action.id} may edit it: it needs {', '.join(review.roles)}."
         )
     contract, earlier = governance.policy.contract(action.call.tool), tx.values(action.values_at)["args"]
-    if contract.key_arg in changes:
-        raise BadInput(f"The gateway fills in `{contract.key_arg}`; it cannot be set.")
+    for name in changes.keys() & set(contract.filled):
+        raise BadInput(f"The gateway fills in `{name}`; it cannot be set.")
     draft = revision.redraft(tx, action, args=snapshot(earlier.value | changes, "arguments"))
     schema = (
         tx.definition(draft.call.definition).get("inputSchema") if draft.call.definition else earlier.private
     )
-    if problem := Schema(schema).problem(draft.values["args"].value, (contract.key_arg or "",)):
+    if problem := Schema(schema).problem(draft.values["args"].value, contract.filled):
         raise Refused(f"{problem} Nothing was changed.", "invalid_arguments")
     decision = decide(tx, draft)
     overspent = budgets.charges_for(tx, draft, remember=False)[1] if budgets.enforced(tx) else ""

@@ -14,6 +14,7 @@ from pointsman.core.sealed import scrub, seal
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import shorten, timestamp, visible
 from pointsman.engine.context import Context
+from pointsman.engine.plans.presence import roles_of
 from pointsman.engine.reading import read
 from pointsman.engine.requests import check_label, check_name, snapshot
 from pointsman.evidence.locker import Locker
@@ -33,13 +34,12 @@ class Author(NamedTuple):
 
 def contributing(tx: Transaction, task_id: str, author: Author, closed_too: bool = False) -> TaskRecord:
     """The task, if this author may add to it: an enrolled person, its agent, or an agent with a role."""
-    task, governance = tx.task(task_id), tx.governance
+    task = tx.task(task_id)
     if author.agent:
         check_name(author.agent, "an agent")
-        in_team = any(author.agent in agents for agents in governance.policy.spec.agent_roles.values())
-        if task.agent not in ("", author.agent) and not in_team:
+        if task.agent not in ("", author.agent) and not roles_of(tx, author.agent):
             raise Refused(f"{task.id} belongs to another agent, and {author.agent} has no role.", "denied")
-    elif author.person not in governance.people:
+    elif author.person not in tx.governance.people:
         raise Refused(f"{author.person} is not an enrolled person. Enrol one with `pointsman people add`.")
     if task.phase == "closed" and not closed_too:
         raise Refused(f"{task.id} is {task.state}, so nothing can be added to it.")

@@ -3,11 +3,12 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
 from pointsman.core.canonical import sha256
-from pointsman.core.errors import BadInput, Refused
+from pointsman.core.errors import BadInput
 from pointsman.core.spec import Grade
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.context import Context
@@ -29,9 +30,8 @@ def examine(
         digests[path] = sha256(content)
     named = [path for path in paths if fnmatch(path.name.lower(), "claims*.json")]
     sources = sources or next((path for path in paths if fnmatch(path.name.lower(), "sources*.json")), None)
-    for claims in (
-        named or [path for path in paths if sources and path != sources and path.suffix == ".json"][:1]
-    ):
+    others = [path for path in paths if sources and path != sources and path.suffix == ".json"]
+    for claims in named or others[:1]:
         report = check_claims(claims, sources or claims.with_name("sources.json"), read)
         digests |= report.files
         failures = [*(failures or ()), *map(str, report.failures)]
@@ -53,14 +53,14 @@ async def submit_files(
     files, failures = await asyncio.to_thread(examine, paths, sources, read)
 
     def submit(tx: Transaction) -> TaskRecord:
-        task = tx.task(task_id)
-        if agent and task.agent not in ("", agent):
-            raise Refused(f"{task.id} belongs to the agent {task.agent}. Submit as that agent.", "denied")
+        stages.check_agent(task := tx.task(task_id), agent)
         return stages.submit(tx, task, files, grade, failures)
 
     return await ctx.store.write(submit), failures or []
 
 
 def _name(path: Path) -> str:
-    relative = Path(os.path.relpath(path)) if path.is_absolute() else path
-    return relative.as_posix().encode(errors="replace").decode()
+    if path.is_absolute():
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
+            path = Path(os.path.relpath(path))
+    return path.as_posix().encode(errors="replace").decode()

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from pointsman.core.errors import BadInput, Refused
-from pointsman.core.sealed import scrub, seal
+from pointsman.core.sealed import seal
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import visible
-from pointsman.engine.plans.steps import frozen_plan
+from pointsman.engine.plans.steps import masked
 from pointsman.engine.tasks.evidence import Author, check_text, contributing
 from pointsman.engine.views.tasks import case_file
 from pointsman.ledger import entries as e
@@ -32,15 +32,7 @@ _SENSITIVE = re.compile(
     | (?:password|passphrase|secret|token|api[_ -]?key|密码|密钥)["']?\s*[:=：]\s*[^\s，。；]+""",
     re.VERBOSE | re.IGNORECASE,
 )
-_HEADINGS = {
-    "hypotheses": "Hypotheses",
-    "evidence": "Evidence",
-    "steps": "Steps",
-    "setbacks": "Setbacks",
-    "risks": "Risks",
-    "rights": "Rights",
-    "lessons": "Lessons",
-}
+_SECTIONS = ("hypotheses", "evidence", "steps", "setbacks", "risks", "rights", "lessons")
 
 
 def add_lesson(tx: Transaction, task_id: str, author: Author, text: str) -> int:
@@ -54,11 +46,7 @@ def add_lesson(tx: Transaction, task_id: str, author: Author, text: str) -> int:
 
 
 def _redacted(tx: Transaction, task: TaskRecord, texts: list[str]) -> list[str]:
-    if task.plan and not task.erased:
-        plan, policy = frozen_plan(tx, task).plan, tx.governance.policy
-        secrets = [name for tool in task.plan.tools() for name in policy.contract(tool).secrets]
-        texts = scrub(texts, [plan.context, *(step.args for step in plan.steps)], secrets)
-    return [_SENSITIVE.sub("[redacted]", text) for text in texts]
+    return [_SENSITIVE.sub("[redacted]", text) for text in masked(tx, task, texts)]
 
 
 def postmortem(tx: Transaction, task: TaskRecord) -> Postmortem:
@@ -96,32 +84,25 @@ def postmortem_lines(told: Postmortem) -> Iterator[str]:
     def text(words: str) -> str:
         return re.sub(r"([\\`*_\[\]<>&#|~])", r"\\\1", visible(words))
 
-    yield from (
-        f"# {text(told['title'])}",
-        "",
-        f"Task {told['id']} is {text(told['state'])}. {text(told['reason'])}",
-    )
-    for name, heading in _HEADINGS.items():
+    yield from (f"# {text(told['title'])}", "")
+    yield f"Task {told['id']} is {text(told['state'])}. {text(told['reason'])}"
+    for name in _SECTIONS:
         if told[name]:
-            yield from ("", f"## {heading}", "", *(f"- {text(item)}" for item in told[name]))
+            yield from ("", f"## {name.capitalize()}", "", *(f"- {text(item)}" for item in told[name]))
 
 
 def _document(tx: Transaction, task: TaskRecord) -> Document:
     told = postmortem(tx, task)
-    words = [
-        told["title"],
-        told["state"],
-        told["reason"],
-        *(item for name in _HEADINGS for item in told[name]),
-    ]
-    return Document(task.id, task.last, json.dumps(told), "\n".join(words))
+    items = [item for name in _SECTIONS for item in told[name]]
+    text = "\n".join([told["title"], told["state"], told["reason"], *items])
+    return Document(task.id, task.last, json.dumps(told), text)
 
 
 def _documents(tasks: list[TaskRecord], tx: Transaction) -> list[Document]:
     return [_document(tx, task) for task in tasks]
 
 
-async def refresh_index(store: Store) -> SearchIndex:
+async def _fresh_index(store: Store) -> SearchIndex:
     index = SearchIndex(store.database, store.tenant)
     indexed = await index.markers()
     subjects = await store.read(lambda tx: tx.select("kind = 't'"))
@@ -138,4 +119,4 @@ async def recall(store: Store, query: str, most: int = 10) -> list[Postmortem]:
     check_text(query, "A query")
     if type(most) is not int or not 1 <= most <= 1000:
         raise BadInput("Ask for 1 to 1000 results.", "invalid_arguments")
-    return [json.loads(body) for body in await (await refresh_index(store)).search(query, most)]
+    return [json.loads(body) for body in await (await _fresh_index(store)).search(query, most)]

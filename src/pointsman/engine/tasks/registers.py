@@ -6,6 +6,7 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.reviews import VIEWER
 from pointsman.core.sealed import seal
 from pointsman.core.tasks import TaskRecord
+from pointsman.engine.plans.presence import roles_of
 from pointsman.engine.requests import check_label, snapshot
 from pointsman.engine.tasks.evidence import Author, check_text, contributing
 from pointsman.engine.tasks.stages import resubmit
@@ -26,13 +27,15 @@ def note_risk(
         raise BadInput(
             "Whoever answers for a risk must be enrolled, with a role that votes.", "invalid_arguments"
         )
-    facts: dict[str, Any] = {
-        "title": title,
-        "score": score,
-        "mitigation": mitigation,
-        "responsible": responsible,
-    }
-    index, task = tx.size, tx.append(e.RiskNoted(subject=task_id, **facts, **author._asdict()))
+    entry = e.RiskNoted(
+        subject=task_id,
+        title=title,
+        score=score,
+        mitigation=mitigation,
+        responsible=responsible,
+        **author._asdict(),
+    )
+    index, task = tx.size, tx.append(entry)
     if task.submission and task.summoned != before.summoned:
         resubmit(tx, task, task.submission, f"{responsible} answers for a high risk, and must pass it too.")
     return index
@@ -64,10 +67,7 @@ def set_state(tx: Transaction, task_id: str, author: Author, value: Any, if_vers
     """Compare and swap: `if_version` is the version that the writer read."""
     task, spec = contributing(tx, task_id, author), tx.governance.policy.spec
     writers = ["owner"] if spec.state_writers is None else spec.state_writers
-    if author.agent:
-        roles = {role for role, agents in spec.agent_roles.items() if author.agent in agents}
-    else:
-        roles = set(tx.governance.people[author.person].roles)
+    roles = roles_of(tx, author.agent) if author.agent else set(tx.governance.people[author.person].roles)
     if not roles & set(writers):
         who = author.agent or author.person
         raise Refused(f"{who} has no role that `state_writers` names ({', '.join(writers)}).", "denied")

@@ -31,16 +31,19 @@ def open_task(
     if owner not in tx.governance.people:
         raise BadInput(f"A task's owner must be enrolled. `pointsman people add {owner}` does that.")
     key = tx.keyed("title", " ".join(title.casefold().split()))
+    least: Ruling = grade
     for task in tx.find(key, 1):
         if task.phase != "closed":
             return _raise_grade(tx, task, grade)
+        if task.state == "closed":  # closing a task by hand is no way to a lower grade
+            least = strictest((task.grade, grade))
     opened = e.TaskOpened(
         subject=tx.new_id("t"),
         title=title,
         owner=owner,
         agent=agent,
         person=person,
-        grade=grade,
+        grade=least,
         staged=True,
         keys=(key,),
     )
@@ -68,12 +71,18 @@ def _submission(task: TaskRecord, stage: str, grade: Ruling, files: dict[str, st
     return Submission(stage=stage, grade=grade, agent=task.agent, person=task.person, files=files)
 
 
+def check_agent(task: TaskRecord, agent: str) -> None:
+    if agent and task.agent not in ("", agent):
+        raise Refused(f"{task.id} belongs to the agent {task.agent}. Submit as that agent.", "denied")
+
+
 def check_open(tx: Transaction, task: TaskRecord) -> None:
-    if task.phase != "open":
-        advice = f" A person must take it over: `pointsman task takeover {task.id}`." * (
-            task.phase == "stopped"
+    if task.phase == "stopped":
+        raise Refused(
+            f"{task.id} is blocked. A person must take it over: `pointsman task takeover {task.id}`."
         )
-        raise Refused(f"{task.id} is {task.state}, so nothing can be submitted to it.{advice}")
+    if task.phase != "open":
+        raise Refused(f"{task.id} is {task.state}, so nothing can be submitted to it.")
     if halt := tx.governance.halt_over([f"task:{task.id}"]):
         raise Refused(authority.halt_words(halt), "halted")
 
@@ -131,8 +140,7 @@ def put_to_stop(
     entry = e.Submitted(
         subject=task.id, submission=submission, deadline=tx.now + deadline_ms, review=review, reason=reason
     )
-    tx.append(entry, values)
-    task = tx.task(task.id)
+    task = tx.append(entry, values)
     return task if review else _pass_stop(tx, task, "The policy passes it.")
 
 
@@ -158,8 +166,7 @@ def _passes_by_rule(tx: Transaction, task: TaskRecord, submission: Submission) -
 
 def _pass_stop(tx: Transaction, task: TaskRecord, reason: str) -> TaskRecord:
     stage = task.submission.stage if task.submission else ""
-    tx.append(e.StopPassed(subject=task.id, stage=stage, reason=reason))
-    task = tx.task(task.id)
+    task = tx.append(e.StopPassed(subject=task.id, stage=stage, reason=reason))
     if task.phase == "open" and next_stop(task, tx.governance.policy) is None:
         tx.append(e.Progressed(subject=task.id, phase="auditing", reason="It has passed every stop."))
     return tx.task(task.id)
@@ -175,8 +182,8 @@ def approve_again(tx: Transaction, task: TaskRecord, reason: str) -> TaskRecord:
 
 
 def turn_back(tx: Transaction, task: TaskRecord, reason: str) -> TaskRecord:
-    turned: TaskRecord = tx.append(e.TurnedBack(subject=task.id, reason=reason))
-    return turned
+    tx.append(e.TurnedBack(subject=task.id, reason=reason))
+    return tx.task(task.id)
 
 
 def reconsider_task(tx: Transaction, task: TaskRecord) -> TaskRecord:

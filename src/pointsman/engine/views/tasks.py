@@ -1,10 +1,11 @@
 """A task as people see it."""
 
+from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Governance, Halt
 from pointsman.core.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
 from pointsman.core.text import timestamp
-from pointsman.engine.plans.steps import step_action, task_actions
+from pointsman.engine.plans.steps import step_actions, unknown_outcomes
 from pointsman.engine.tasks.registers import state_of
 from pointsman.engine.undo import latest_undo
 from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
@@ -104,23 +105,25 @@ def _plans(
 
 
 def _steps(tx: Transaction, task: TaskRecord, frozen: View) -> list[View]:
-    steps = []
-    for step in frozen["plan"]["steps"]:
-        action = step_action(tx, task, step["id"]) if task.phase != "open" or task.approved_at else None
-        undo = latest_undo(tx, action) if action else None
-        facts = frozen["steps"][step["id"]]
-        steps.append(
-            {"args": {}, "bind": {}, **step}
-            | {"grade": facts["grade"], "reads": facts.get("reads", False)}
-            | {name: facts.get(name) for name in ("undo", "before", "after")}
-            | ({"watch": facts["watch"]} if "watch" in facts else {})
-            | {
-                "action": action and action.id,
-                "state": action and ("undone" if action.undone else action.state),
-            }
-            | {"undo_action": undo and undo.id}
-        )
-    return steps
+    # An earlier round's actions are not those of a plan that has yet to be approved.
+    actions = step_actions(tx, task) if task.phase != "open" or task.approved_at else {}
+    return [
+        {"args": {}, "bind": {}, **step} | _step(tx, frozen["steps"][step["id"]], actions.get(step["id"]))
+        for step in frozen["plan"]["steps"]
+    ]
+
+
+def _step(tx: Transaction, frozen: View, action: ActionRecord | None) -> View:
+    undo = action and latest_undo(tx, action)
+    return {
+        "grade": frozen["grade"],
+        "reads": frozen.get("reads", False),
+        **{name: frozen.get(name) for name in ("undo", "before", "after")},
+        **({"watch": frozen["watch"]} if "watch" in frozen else {}),
+        "action": action and action.id,
+        "state": action and ("undone" if action.undone else action.state),
+        "undo_action": undo and undo.id,
+    }
 
 
 def _next_for_task(tx: Transaction, task: TaskRecord, halt: Halt | None) -> list[str]:
@@ -128,19 +131,24 @@ def _next_for_task(tx: Transaction, task: TaskRecord, halt: Halt | None) -> list
         return [resume_command(halt.scope)]
     if task.review:
         return [f"pointsman approve {task.id}", f"pointsman reject {task.id}"]
-    if task.phase == "stopped" and task.stopped_by != "unknown":
-        return [f"pointsman task takeover {task.id}"]
-    if task.phase == "stopped" and (
-        unknown := [a for a in task_actions(tx, task) if a.state == "unknown_manual"]
-    ):
-        return [f"pointsman show {action.id}" for action in unknown]
     if task.phase == "closed":
         return []
+    if task.phase == "stopped" and (unknown := unknown_outcomes(tx, task)):
+        return [f"pointsman show {action.id}" for action in unknown]
+    closing = [f"pointsman task close {task.id}"] if task.can_be_closed else []
+    return _ways_on(tx, task) + closing
+
+
+def _ways_on(tx: Transaction, task: TaskRecord) -> list[str]:
+    with_plan, with_files = (
+        f"pointsman plan run FILE --task {task.id}",
+        f"pointsman task submit {task.id} FILE",
+    )
+    if task.phase == "stopped" and (task.stopped_by != "unknown" or task.track != "mainline"):
+        return [f"pointsman task takeover {task.id}"]
     if task.phase != "open":
-        again = "FILE " * (task.track == "siding")
-        return [f"pointsman plan run {again}--task {task.id}"]
+        return [with_plan if task.track == "siding" else f"pointsman plan run --task {task.id}"]
     stop = next_stop(task, tx.governance.policy)
-    takes_plan = not task.staged or (stop is not None and stop.name == APPROVAL)
-    takes_files = task.staged and not (takes_plan and (task.plan or task.round))
-    plan = [f"pointsman plan run FILE --task {task.id}"]
-    return plan * takes_plan + [f"pointsman task submit {task.id} FILE"] * takes_files
+    if task.staged and (stop is None or stop.name != APPROVAL):
+        return [with_files]
+    return [with_plan, with_files] if task.staged and not (task.plan or task.round) else [with_plan]
