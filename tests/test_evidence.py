@@ -6,9 +6,11 @@ import shutil
 import zipfile
 
 import pytest
+from msgspec.structs import replace
 
 from pointsman import PointsmanError
 from pointsman.core.canonical import sha256
+from pointsman.core.places import BucketSpec, EvidenceSpec
 from pointsman.engine.proofs.bundle import make_bundle
 from pointsman.engine.proofs.erasure import erase
 from pointsman.evidence.bundle import read_bundle, write_bundle
@@ -61,8 +63,9 @@ async def test_only_files_from_allowed_places_attach(world, write, tmp_path):
             await case.attach(path)
     assert await case.attach("evidence/app.log") == marker
     assert [each["sha256"] for each in (await case.contents())["evidence"]] == [sha256(b"error 500")]
-    with pytest.raises(PointsmanError, match="not in a place"):
-        Locker(tmp_path, lambda: {"from": ["."]}).read_allowed(tmp_path / ".pointsman/store.db")
+    for private in (".pointsman/store.db", ".POINTSMAN/store.db"):
+        with pytest.raises(PointsmanError, match="not in a place"):
+            Locker(tmp_path, lambda: EvidenceSpec(places=["."])).read_allowed(tmp_path / private)
 
 
 @sqlite_only
@@ -293,11 +296,11 @@ async def test_an_agent_builds_a_case_over_mcp_and_an_outsider_checks_its_bundle
 @pytest.mark.integration
 def test_evidence_lives_in_s3(tmp_path):
     with minio(tmp_path, "cases") as (s3, endpoint):
-        settings = KEYS | {"store": "s3://cases/team/", "endpoint": endpoint, "region": "us-east-1"}
-        locker = Locker(tmp_path, lambda: settings)
+        bucket = BucketSpec(**KEYS, bucket="cases", prefix="team", endpoint=endpoint, region="us-east-1")
+        locker = Locker(tmp_path, lambda: EvidenceSpec(s3=bucket))
         digest = locker.put(b"error 500")
         assert (locker.get(digest), locker.get(sha256(b"other"))) == (b"error 500", None)
         s3.put_object(Bucket="cases", Key=f"team/{digest}", Body=b"altered")
         assert locker.get(digest) is None
         with pytest.raises(PointsmanError, match="SignatureDoesNotMatch"):
-            Locker(tmp_path, lambda: settings | {"secret_key": "wrong-secret"}).put(b"x")
+            Locker(tmp_path, lambda: EvidenceSpec(s3=replace(bucket, secret_key="wrong-secret"))).put(b"x")

@@ -290,7 +290,7 @@ async def test_stalled_work_goes_to_a_live_agent_with_the_role_or_else_to_a_pers
     task = await world.gateway.plan(stalling, agent="first")
     await world.approve(task.id)
     await let_time_pass(world, task.id, 6)
-    await asyncio.gather(world.gateway.alive("second"), world.gateway.alive("roleless"))
+    await asyncio.gather(world.gateway.alive(agent="second"), world.gateway.alive(agent="roleless"))
     await let_time_pass(world, task.id, 6)
 
     async def reassigned():

@@ -10,7 +10,7 @@ from pointsman.config.production import AdmissionSpec, TlsSpec
 from pointsman.config.server import NotifySpec, OidcSpec, TelemetrySpec
 from pointsman.config.team import TeamSpec
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.evidence import EvidenceSpec
+from pointsman.core.places import EvidenceSpec
 from pointsman.core.signers import KeysSpec
 from pointsman.core.spec import Duration, Name, PolicySpec, Ruling, Section, about
 

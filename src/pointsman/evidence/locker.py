@@ -7,11 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import BadInput, Refused, StoreUnavailable
-from pointsman.core.evidence import EvidenceSpec
+from pointsman.core.places import EvidenceSpec
 
 LARGEST_FILE = 256 * 2**20
 
@@ -59,22 +57,20 @@ def _sync_folder(folder: Path) -> None:
 class Locker:
     """`settings` is read on first use, so that only those who touch evidence need its credentials."""
 
-    def __init__(self, folder: Path, settings: Callable[[], object]) -> None:
+    def __init__(self, folder: Path, settings: Callable[[], EvidenceSpec | None]) -> None:
         self.folder, self._settings = folder, settings
 
     @cached_property
     def _spec(self) -> EvidenceSpec:
-        return msgspec.convert(self._settings() or {}, EvidenceSpec)
+        return self._settings() or EvidenceSpec()
 
     @cached_property
     def _shelf(self) -> Shelf:
-        if self._spec.store.startswith("s3://"):
-            from pointsman.evidence.s3 import S3Shelf
+        if self._spec.s3:
+            from pointsman.evidence.bucket import Bucket
 
-            return S3Shelf(self._spec)
-        if "://" in self._spec.store:
-            raise BadInput("`evidence.store` is a folder, or a URL that begins with s3://.")
-        return FolderShelf(self.folder / Path(self._spec.store).expanduser())
+            return Bucket(self._spec.s3, "Check `evidence:`.")
+        return FolderShelf(self.folder / Path(self._spec.folder).expanduser())
 
     def read_allowed(self, path: Path) -> bytes:
         """A relative path starts at the configuration's folder. Links are followed before the test."""
@@ -84,7 +80,8 @@ class Locker:
             raise BadInput(f"{path} is not a usable path.") from None
         places = [(self.folder / Path(place).expanduser()).resolve() for place in self._spec.places]
         private = (self.folder / ".pointsman").resolve()
-        if real.is_relative_to(private) or not any(real.is_relative_to(place) for place in places):
+        is_private = Path(str(real).lower()).is_relative_to(str(private).lower())  # a disk may ignore case
+        if is_private or not any(real.is_relative_to(place) for place in places):
             allowed = ", ".join(self._spec.places) or "none"
             raise Refused(
                 f"{path} is not in a place that evidence may come from ({allowed}). "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from pointsman.core.actions import Call, call_variables
-from pointsman.core.errors import Mistake, NotFound, Refused
+from pointsman.core.errors import Mistake, NotFound, Path, Refused
 from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.core.plans import Expectation, FrozenStep, Plan, Step
 from pointsman.core.policy import Decision, Policy, strictest
@@ -21,8 +21,6 @@ from pointsman.engine.drafts import resource_of
 from pointsman.engine.plans.coverage import plan_spends
 from pointsman.engine.plans.terms import Termed
 from pointsman.engine.reading import read_watch
-
-Path = tuple[str | int, ...]
 
 
 class PlanRequest(NamedTuple):
