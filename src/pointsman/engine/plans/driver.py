@@ -1,5 +1,7 @@
 """Driving a task as far as it can go without people."""
 
+import asyncio
+
 from pointsman.core.authority import approval_stands
 from pointsman.core.tasks import WORKING, TaskRecord
 from pointsman.engine.context import Context
@@ -44,6 +46,7 @@ async def drive(ctx: Context, task_id: str) -> None:
             await ctx.store.write(lambda tx: reconsider_task(tx, tx.task(task_id)))
             return
         await _advance(Mover(ctx, task, done))
+        await asyncio.sleep(0)  # a move that only reads may never have yielded
 
 
 class Driver:

@@ -52,7 +52,7 @@ class Mover:
         if await self.ctx.store.read(lambda tx: is_unknown(action, tx.now)):
             reason = f"Nobody knows whether {what} happened. See `pointsman show {action.id}`."
             await self.block("unknown", reason)
-        elif action.state == "handed_over":
+        elif action.call.elsewhere:  # it is for its agent to redeem the passport, and to report
             await self.pause()
         else:
             await until_settled(self.ctx, action, _LOOK_UP_S, through_review=True)
