@@ -49,7 +49,8 @@ def test_a_plan_is_shown_whole_approved_once_run_and_a_step_undone(project):
     set_up(project, "gentle")
     task = project.json("plan", "run", "plan.yaml", status=3)["id"]
     shown = project.run("approve", task, "--yes").stdout
-    assert 'c: pay {"order": "C"}' in shown and "undo: cancel" in shown and books(project) == []
+    assert 'c: pay {"order": "C"}' in shown and "undo: cancel with order = args.order" in shown
+    assert books(project) == []
     done = project.json("plan", "run", "--task", task)
     assert (done["verdict"], done["track"], books(project)) == ("resolved", "mainline", PAID)
     for _ in range(2):

@@ -19,13 +19,14 @@ def leaves(group=None, prefix=""):
 
 
 def command_lines():
+    """Without help or the names of values, which may be reworded."""
     for name, command in [("pointsman", program), *leaves()]:
         yield name
         arguments = [each for each in command.params if isinstance(each, click.Argument)]
         for number, each in enumerate(arguments, 1):
-            yield f"{name}: argument {number} {each.metavar or each.name.upper()}{_traits(each)}"
+            yield f"{name}: argument {number}{_traits(each)}"
         for each in (each for each in command.params if isinstance(each, click.Option)):
-            value = "" if each.is_flag else f" {each.metavar}"
+            value = "" if each.is_flag else " VALUE" * each.nargs
             yield from (f"{name}: {spelling}{value}{_traits(each)}" for spelling in each.opts)
 
 

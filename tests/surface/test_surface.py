@@ -50,5 +50,5 @@ def test_commands_share_their_options_and_say_what_each_is_for():
         options = {each.opts[0]: each for each in command.params if each.param_type_name == "option"}
         assert ("--json" in options) == (name not in NO_REPORT), name
         assert "--reason" not in options or {"--as", "--yes"} <= options.keys(), name
-        assert all(each.help and (each.is_flag or each.metavar) for each in options.values()), name
+        assert all(o.hidden or (o.help and (o.is_flag or o.metavar)) for o in options.values()), name
         assert len(command.short_help) <= 68, name

@@ -89,11 +89,12 @@ async def test_a_lapsed_review_reads_as_expired_and_asking_again_opens_a_new_one
     assert (await office.refund()).id != action.id and office.paid == []
 
 
-async def test_approved_work_that_is_still_queued_at_its_deadline_has_no_effect(office, later):
+async def test_approved_work_that_is_still_queued_at_its_deadline_has_no_effect(office, cli, later):
     await office.open("default: gentle")
     action = await office.refund()
     await office.stack.aclose()
     assert (await office.approve(action.id))["state"] == "ready"
+    assert "as soon as a proxy or server with refund is up, if that is within" in await cli("show", action.id)
     later(3601)
     await office.restart()
     outcome = await office.outcome(action)

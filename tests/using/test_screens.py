@@ -127,6 +127,31 @@ async def test_the_log_filters_by_agent_tool_resource_state_and_time(office, cli
     assert "is not a time" in await cli("log", "--since", "01/02/2031", status=2)
 
 
+async def test_a_line_of_the_log_says_who_did_what(office, cli):
+    await office.open("tools: {refund: {resource: args.order_id}}")
+    action = await office.refund(agent="support")
+    await office.approve(action.id)
+    requested, voted = (await cli("log", action.id)).splitlines()[:2]
+    assert f"{action.id}  held  support: refund A1" in requested
+    assert voted.endswith(f"{action.id}  olga: pass as owner, signed")
+
+
+async def test_a_query_lines_up_its_columns_and_takes_only_the_whole_ledger(office, cli):
+    await office.open("default: allow\nrules: [{when: args.amount > 1, then: gentle}]")
+    actions = [await office.refund(amount) for amount in (1, 2)]
+    await office.approve(actions[1].id)
+    await office.outcome(actions[1])
+    for name, words in {
+        "trust": ["trust"],
+        "all": ["proof", "--all"],
+        "part": ["proof", actions[0].id],
+    }.items():
+        (cli.folder / name).write_text(await cli(*words))
+    heading, *rows = (await cli("query", "all", "--trust", "trust")).splitlines()[:3]
+    assert "resource" not in heading and [row.index("{") for row in rows] == [heading.index("args")] * 2
+    assert "proof --all" in await cli("query", "part", "--trust", "trust", status=1)
+
+
 async def test_cells_stay_text_in_a_spreadsheet(office, cli):
     await office.open("tools: {refund: {resource: args.order_id}}")
     cells = {

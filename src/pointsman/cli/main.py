@@ -15,7 +15,7 @@ from pointsman.core.text import suggestion
 
 # As --help shows them, each with its module. Only the one that is run is imported, so that it starts quickly.
 SECTIONS = {
-    "Start": {"demo": "demo", "init": "init", "proxy": "proxy", "hook": "hook"},
+    "Start": {"demo": "demo", "init": "init.command", "proxy": "proxy", "hook": "hook"},
     "Review": {
         **dict.fromkeys(("pending", "show", "approve", "reject"), "reviewing"),
         "console": "console",
@@ -23,7 +23,7 @@ SECTIONS = {
     },
     "Stop and repair": {"halt": "halting", "resume": "halting", "resolve": "settling", "undo": "settling"},
     "Set the rules": {
-        "check": "check",
+        "check": "check.command",
         "apply": "apply",
         "tools": "tools",
         "people": "people",

@@ -1,0 +1,77 @@
+"""Writing the configuration, or adding servers to one."""
+
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pointsman.cli.commands.init import starter
+from pointsman.cli.commands.init.servers import (
+    Offers,
+    Secrets,
+    Upstreams,
+    from_command,
+    part_equal_names,
+    survey,
+)
+from pointsman.cli.connecting import connect
+from pointsman.cli.output import say
+from pointsman.config.files import read_text
+from pointsman.config.load import PRIVATE_FOLDER, load_config
+from pointsman.core.errors import BadInput
+from pointsman.identity.private_files import private_folder
+from pointsman.site import Site
+
+
+def new_server(path: Path, words: tuple[str, ...], secrets: Secrets) -> Upstreams:
+    """Nothing, where the file starts that very server already."""
+    if not words:
+        return {}
+    old = load_config(path) if path.exists() else None
+    present = {name: old.upstream(name) for name in old.spec.upstreams} if old else {}
+    if any(list(words) in (each.command, [each.url]) for each in present.values()):
+        return {}
+    return from_command(words, secrets, present)
+
+
+async def configure(path: Path, named: Upstreams, secrets: Secrets, can_skip: bool) -> Offers:
+    """Write or extend the file. Nothing is written until all of its new servers have started."""
+    folder, taken, old = path.absolute().parent, [], load_config(path) if path.exists() else None
+    new = {
+        name: replace(spec, cwd=".") if Path(spec.cwd) == folder else spec
+        for name, spec in named.items()
+        if not (old and name in old.spec.upstreams)
+    }
+    if old and new:
+        async with Site.open(old, "inspects") as site:
+            await connect(site)
+            taken = [listed.name.name for listed in site.ctx.catalog]
+    try:
+        offers = await survey(new, folder, secrets)
+    except BadInput as error:
+        if can_skip and error.code == "upstream_failed":
+            raise BadInput(f"{error} Nothing was changed. --skip NAME leaves a server out.") from None
+        raise
+    part_equal_names(new, offers, taken)
+    declared = old.spec.tools if old else {}  # what a person wrote goes before a server's hints
+    tools = [t for each in offers.values() for t in each if not declared.keys() & set(t.name.spellings())]
+    sections = starter.sections(new, tools)
+    private_folder(folder / PRIVATE_FOLDER)
+    if not old:
+        path.write_text(starter.starter(sections), "utf-8")
+    elif new:
+        _extend(path, sections)
+    return offers
+
+
+def _extend(path: Path, sections: dict[str, list[str]]) -> None:
+    content = starter.extended(read_text(path), sections).encode()
+    with tempfile.TemporaryDirectory() as scratch:
+        (draft := Path(scratch, path.name)).write_bytes(content)
+        try:
+            load_config(draft)
+        except BadInput:
+            for heading in filter(sections.get, sections):
+                say([f"{heading}:", *sections[heading]], err=True)
+            raise BadInput(f"{path} is laid out so that these lines do not fit. Add them by hand.") from None
+    path.write_bytes(content)
