@@ -52,6 +52,42 @@ async def test_a_review_says_all_that_a_reviewer_needs(console, world):
     assert "4242424242" not in answer.text
 
 
+async def test_a_plan_is_reviewed_with_its_expressions_as_code_and_a_word_on_signing(console, world):
+    pay = {"id": "pay", "tool": "refund", "args": {"order_id": "A1", "amount": 20}}
+    again = {"id": "again", "tool": "refund", "args": {"order_id": "A2"}, "bind": {"amount": "1 + 1"}}
+    task = await world.gateway.plan({"title": "Pay", "steps": [pay, again]})
+    said = words(await (await console.client("olga")).get(f"/reviews/{task.id}"))
+    assert re.search(r"Why it was held .* refund_id = result\.id .* amount = 1 \+ 1 .* Track", said)
+    gentle = await world.refund(20)
+    assert "will attest your vote" in words(await (await console.client("olga")).get(f"/reviews/{gentle.id}"))
+
+
+async def test_what_runs_elsewhere_says_what_it_waits_for_and_can_be_settled(console, world):
+    held, olga = await world.gateway.passport("deploy", key="k"), await console.client("olga")
+    await world.approve(held.id)
+    assert re.search("asks for it again. .* UTC left", words(await olga.get(f"/reviews/{held.id}")))
+    await world.gateway.passport("deploy", key="k")
+    assert "has not reported how it ended" in words(page := await olga.get(f"/reviews/{held.id}"))
+    found = {"finding": "happened", "seen": re.search(r'name="seen" value="(\d+)"', page.text)[1]}
+    vote = (await olga.post(f"/reviews/{held.id}/resolve", json=found)).json()
+    await olga.post(vote["post"], json=vote["with"])
+    assert (await world.show(held.id))["state"] == "succeeded"
+
+
+async def test_a_reason_is_translated_told_once_and_stays_text(console, world):
+    world.shop.faults["refund"] = ["reply lost"]
+    lost, olga = await world.refund(1), await console.client("olga")
+    await world.reaches(lost.id, "unknown_manual")
+    assert "No reply came No reply came." not in words(await olga.get(f"/reviews/{lost.id}"))
+    page = await olga.get(f"/reviews/{lost.id}", headers={"accept-language": "zh"})
+    assert "未收到响应。 该工具的契约没有 <code>lookup</code>" in page.text
+    vetoed = await world.refund(20, order="A2")
+    await olga.post(
+        "/console/vote", json=await console.ballot(vetoed.id, verdict="turn_back", reason="<i>`<b>`")
+    )
+    assert "&lt;i&gt;<code>&lt;b&gt;</code>" in (await olga.get(f"/reviews/{vetoed.id}")).text
+
+
 async def test_the_inbox_parts_your_turn_from_others_and_pages(console, world, monkeypatch):
     monkeypatch.setattr(queries, "PAGE", 2)
     gentle, medium, last = [await world.refund(amount) for amount in (10, 500, 11)]

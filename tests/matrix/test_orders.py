@@ -2,17 +2,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pointsman.doors.matrix import obeying
 from pointsman.doors.matrix.orders import order_in
 from tests.adapters.rig import configured
 from tests.server.running import eventually
 from tests.support.outside import free_port
 
+EVENT = {"type": "m.room.message", "event_id": "$1", "sender": "@olga:x", "origin_server_ts": 1}
 REPLY = {"m.in_reply_to": {"event_id": "$post"}}
 
 
 def said(body, relation=REPLY, msgtype="m.text"):
     content = {"msgtype": msgtype, "body": body, "m.relates_to": relation}
-    return order_in({"type": "m.room.message", "event_id": "$1", "sender": "@olga:x", "content": content})
+    return order_in(EVENT | {"content": content})
 
 
 @pytest.mark.parametrize(
@@ -28,7 +30,7 @@ def said(body, relation=REPLY, msgtype="m.text"):
     ],
 )
 def test_replies_as_people_type_them(body, verb, reason, role, agent):
-    assert said(body)[2:] == ("$post", verb, reason, role, agent, "")
+    assert said(body)[3:] == ("$post", verb, reason, role, agent, "")
 
 
 @pytest.mark.parametrize("body", ["approve?", "approve for now", "approved by whom", "halt?", "rejected"])
@@ -72,3 +74,18 @@ def test_the_gateway_serves_while_its_homeserver_is_away(tmp_path):
         eventually(lambda: "The homeserver did not answer" in server.errors.read_text())
         assert server.http.get("/healthz").is_success
     assert "s3cret" not in server.errors.read_text()
+
+
+async def test_an_order_counts_once_although_old_ones_are_forgotten(world, monkeypatch):
+    await world.open("default: allow")
+    store, day = world.desk.site.store, 86_400_000
+    now = await store.read(lambda tx: tx.now)
+    old, new = (said("halt")._replace(event=f"${age}", sent=now - age * day) for age in (20, 0))
+
+    def hear(*orders):
+        return store.write(lambda tx: [obeying.first_hearing(tx, order) for order in orders])
+
+    assert await hear(old, old) == [True, False]
+    monkeypatch.setattr(obeying, "_REMEMBERED_MS", 10 * day)
+    assert await hear(new, new, old) == [True, False, False]
+    assert await store.read(lambda tx: tx.query("SELECT count(*) FROM heard WHERE tenant = ?")) == [(1,)]

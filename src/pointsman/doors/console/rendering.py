@@ -1,6 +1,7 @@
 """Templates, in each language. Whatever is not marked as markup is escaped, and made visible too."""
 
 import json
+import re
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -39,6 +40,13 @@ def _shown(value: Any) -> Any:
 
 def _sentence(language: str, english: str, /, **parts: Any) -> Markup:
     return escape(translate(language, english)).format(**{name: _shown(each) for name, each in parts.items()})
+
+
+def _recorded(language: str, reason: str) -> Markup:
+    """The engine's own sentences are translated one by one, and names in backticks are set as code."""
+    text = " ".join(translate(language, each) for each in re.split(r"(?<=\.) ", reason))
+    parts = re.split(r"`([^`]+)`", visible(text))
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
 
 
 def _word(language: str, value: str, kind: str) -> str:
@@ -83,7 +91,7 @@ def _environment(language: str) -> Environment:
     }
     environment.filters |= {
         "word": partial(_word, language),
-        "recorded": partial(translate, language),
+        "recorded": partial(_recorded, language),
         "tone": words.tone,
         "named": _named,
         "moment": _moment,
@@ -91,7 +99,7 @@ def _environment(language: str) -> Environment:
         "excerpt": values.excerpt,
         "revision": lambda view: {name: view[name] for name in ("args", "context", "watch") if name in view},
         "without": lambda told, *names: {name: each for name, each in told.items() if name not in names},
-        "as_json": partial(json.dumps, ensure_ascii=False),
+        "assignments": values.assignments,
         "event_tone": drawing.tone,
         "json_block": values.block,
         "figure": "{:,}".format,

@@ -14,26 +14,10 @@ from pointsman.store.transaction import Transaction
 
 _SLICE = 2000
 _PATIENCE_S = 1.0
-_NAMING = frozenset(
-    [
-        "id",
-        "subject",
-        "type",
-        "kind",
-        "state",
-        "agent",
-        "tool",
-        "name",
-        "resource",
-        "person",
-        "by",
-        "title",
-        "reason",
-        "scope",
-        "verdict",
-        "label",
-    ]
-)
+_NAMING = {  # the fields that are searched
+    *("id", "subject", "type", "kind", "state", "verdict", "scope"),
+    *("agent", "tool", "name", "resource", "person", "by", "title", "reason", "label"),
+}
 
 
 class Search(NamedTuple):

@@ -62,6 +62,14 @@ def excerpt(value: Any) -> Any:
     return value if len(written) <= _RESULT_CHARACTERS else shorten(written, _RESULT_CHARACTERS)
 
 
+def assignments(expressions: dict[str, Any]) -> list[str]:
+    """Without quotes, which would make an expression read as a text."""
+    return [
+        f"{name} = {each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)}"
+        for name, each in expressions.items()
+    ]
+
+
 def block(value: Any) -> Markup:
     return escape(visible_json(value, indent=2))
 

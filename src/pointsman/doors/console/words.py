@@ -114,6 +114,7 @@ WORDS = {
         "by_person": "Settled by a person",
         "unsettled": "Not settled yet",
     },
+    "timing": {"within": "within", "for": "holding for", "every": "read every"},
     "period": {"1h": "Last hour", "24h": "24 hours", "7d": "7 days"},
     "key": {
         "webauthn": "Passkey",

@@ -5,7 +5,7 @@ from pointsman.core.errors import Refused
 from pointsman.core.governance import scope_words
 from pointsman.core.limits import LIMITS
 from pointsman.core.reviews import VIEWER, Person, Review, Verdict, Vote, open_roles
-from pointsman.core.text import shorten
+from pointsman.core.text import millis, shorten
 from pointsman.doors.matrix.orders import Order
 from pointsman.doors.matrix.posts import KEY, About
 from pointsman.engine import halts
@@ -14,15 +14,17 @@ from pointsman.engine.views import resume_command
 from pointsman.ledger.entries import Halted
 from pointsman.store.transaction import Transaction
 
+_REMEMBERED_MS = millis("30d")
 _VERDICTS: dict[str, Verdict] = {"approve": "pass", "reject": "turn_back", "depot": "depot"}
 
 
 def first_hearing(tx: Transaction, order: Order) -> bool:
-    name = tx.keyed("matrix", order.event)
-    if tx.query("SELECT 1 FROM heard WHERE tenant = ? AND event = ?", name):
+    """An order that is too old to be remembered is too old to count."""
+    if order.sent < (oldest := tx.now - _REMEMBERED_MS):
         return False
-    tx.query("INSERT INTO heard VALUES (?, ?)", name)
-    return True
+    tx.query("DELETE FROM heard WHERE tenant = ? AND event < ?", f"{oldest:016}")
+    name = f"{order.sent:016}{tx.keyed('matrix', order.event)}"  # so that names sort by age
+    return bool(tx.query("INSERT INTO heard VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING event", name))
 
 
 def obey(tx: Transaction, order: Order, about: About) -> str:
@@ -38,9 +40,9 @@ def obey(tx: Transaction, order: Order, about: About) -> str:
     if order.verb == "halt":
         halts.halt(tx, Halted(scope=about.scope, by=person.name, reason=order.reason or "said in Matrix"))
         return f"{person.name} halted {scope_words(about.scope)}. To lift it: {resume_command(about.scope)}"
-    return (
-        _take_over(tx, order, about, person) if order.verb == "take over" else _vote(tx, order, about, person)
-    )
+    if order.verb == "take over":
+        return _take_over(tx, order, about, person)
+    return _vote(tx, order, about, person)
 
 
 def _role(tx: Transaction, person: Person, review: Review | None) -> str:

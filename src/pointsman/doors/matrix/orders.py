@@ -40,6 +40,7 @@ class _Event(Struct):
     type: str
     event_id: str
     sender: str
+    origin_server_ts: int
     content: _Content
     unsigned: dict[str, Any] = {}
 
@@ -47,6 +48,7 @@ class _Event(Struct):
 class Order(NamedTuple):
     event: str
     sender: str
+    sent: int  # in milliseconds, by its sender's homeserver
     target: str  # the event that it answers; empty for `!halt`
     verb: str
     reason: str = ""
@@ -60,7 +62,7 @@ def order_in(raw: Any) -> Order | None:
         event = msgspec.convert(raw, _Event)
     except (msgspec.ValidationError, UnicodeEncodeError):
         return None
-    relation, said = event.content.relation, (event.event_id, event.sender)
+    relation, said = event.content.relation, (event.event_id, event.sender, event.origin_server_ts)
     if event.type == "m.reaction":
         verb = _REACTIONS.get(relation.key[:1])  # whatever skin tone or variant follows
         is_one = verb and relation.rel_type == "m.annotation" and relation.event_id

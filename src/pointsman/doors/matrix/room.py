@@ -3,11 +3,11 @@
 import json
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import quote
 
 import httpx2
 
 from pointsman.config.matrix import MatrixSpec
+from pointsman.connection import path_part
 from pointsman.core.text import shorten, visible
 from pointsman.observers.targets import TIMEOUT_S, Undelivered
 
@@ -25,10 +25,6 @@ class MatrixFault(Undelivered):
     def __init__(self, words: str, status: int = 0) -> None:
         super().__init__(words)
         self.status = status
-
-
-def _part(text: str) -> str:
-    return quote(text, safe="").replace(".", "%2E")
 
 
 class Room:
@@ -52,19 +48,14 @@ class Room:
         except (ValueError, TypeError):
             raise MatrixFault("The answer is not from a homeserver. Check `matrix.homeserver`.") from None
         if not response.is_success:
-            said, advice = (
-                visible(shorten(str(told.get("error")), 200)),
-                _ADVICE.get(response.status_code, ""),
-            )
-            raise MatrixFault(
-                f"The homeserver said: {said.rstrip('.')}. {advice}".strip(), response.status_code
-            )
+            said, status = visible(shorten(str(told.get("error")), 200)).rstrip("."), response.status_code
+            raise MatrixFault(f"The homeserver said: {said}. {_ADVICE.get(status, '')}".strip(), status)
         return told
 
     async def _get(self, path: str) -> Event | None:
         """None for what is not there."""
         try:
-            return await self._ask("GET", f"/rooms/{_part(self.id)}{path}")
+            return await self._ask("GET", f"/rooms/{path_part(self.id)}{path}")
         except MatrixFault as fault:
             if fault.status in (400, 403, 404):
                 return None
@@ -72,16 +63,16 @@ class Room:
 
     async def join(self) -> None:
         self.account = (await self._ask("GET", "/account/whoami"))["user_id"]
-        self.id = (await self._ask("POST", f"/join/{_part(self._spec.room)}", json={}))["room_id"]
+        self.id = (await self._ask("POST", f"/join/{path_part(self._spec.room)}", json={}))["room_id"]
         if await self._get("/state/m.room.encryption"):
             raise MatrixFault("The room is end-to-end encrypted. Name one that is not in `matrix.room`.")
 
     async def send(self, transaction: str, content: Event) -> None:
         """The homeserver takes a `transaction` once, for as long as it remembers it."""
-        await self._ask("PUT", f"/rooms/{_part(self.id)}/send/m.room.message/{transaction}", json=content)
+        await self._ask("PUT", f"/rooms/{path_part(self.id)}/send/m.room.message/{transaction}", json=content)
 
     async def event(self, event_id: str) -> Event | None:
-        return await self._get(f"/event/{_part(event_id)}")
+        return await self._get(f"/event/{path_part(event_id)}")
 
     async def _sync(self, **params: Any) -> Event:
         nothing: Event = {"types": []}
@@ -108,7 +99,7 @@ class Room:
         events: list[Event] = []
         while start:
             params = {"from": start, "to": end, "dir": "f", "limit": 100}
-            page = await self._ask("GET", f"/rooms/{_part(self.id)}/messages", params=params)
+            page = await self._ask("GET", f"/rooms/{path_part(self.id)}/messages", params=params)
             events += page["chunk"]
             start = page.get("end") if page.get("end") != start else None
         return events
