@@ -165,6 +165,15 @@ async def test_a_blocked_task_is_taken_over(console, world):
     assert world.shop.cancelled == ["R1"]
 
 
+async def test_a_task_that_was_turned_back_is_closed(console, world):
+    task = (await world.desk.open_task("Mend the pump", "olga", "gentle"))["id"]
+    await world.vote(task, verdict="turn_back")
+    await (page := await console.page("olga")).goto(f"/reviews/{task}")
+    await button(page, "Close the task").click()
+    await button(page, "Close it").click()
+    await expect(page.locator("#heading .badge")).to_have_text("Closed")
+
+
 async def test_a_person_is_invited_from_the_team_page(console, world):
     page, guest = await console.page("olga"), await console.page()
     await page.goto("/team")

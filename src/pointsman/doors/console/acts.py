@@ -46,6 +46,7 @@ class SettleForm(Struct):
     finding: str = ""
     result: str = ""
     agent: str = ""
+    close: str = ""  # not empty to end a task as it is
     reason: str = ""
 
 
@@ -168,7 +169,8 @@ async def undo(visit: Visit) -> Response:
 
 async def take_over(visit: Visit) -> Response:
     form, person = await visit.form(SettleForm), visit.session.person.name
-    change = TakeOver(task=_subject(visit), seen=_index(form.seen), person=person, agent=form.agent)
+    task, seen = _subject(visit), _index(form.seen)
+    change = TakeOver(task=task, seen=seen, person=person, agent=form.agent, close=bool(form.close))
     return await _then_pass(visit, await _propose(visit, change, form.reason), form.reason)
 
 

@@ -38,20 +38,19 @@ async def begin(site: Site, name: str, proof: str, only: Iterable[str] = ()) -> 
     """
     cookie = ":".join(map(quote, (site.store.tenant, secrets.token_urlsafe(32), *only)))
 
-    def insert(tx: Transaction) -> bool:
+    def insert(tx: Transaction) -> None:
         if (person := tx.governance.people.get(name)) is None:
             raise Refused(f"{name} is not an enrolled person. Ask for an invitation.")
+        if tx.connection.rows("SELECT 1 FROM sessions WHERE proof = ?", _digest(proof)):
+            raise Refused("That works only once, and has been used. Sign in afresh.")
         tx.query("DELETE FROM sessions WHERE tenant = ? AND expires < ?", tx.now)
-        return bool(
-            tx.query(
-                """INSERT INTO sessions (tenant, token, proof, person, enrolment, expires)
-                VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING person""",
-                *(_digest(cookie), _digest(proof), name, person.since, tx.now + LIFETIME_S * 1000),
-            )
+        tx.query(
+            """INSERT INTO sessions (tenant, token, proof, person, enrolment, expires)
+            VALUES (?, ?, ?, ?, ?, ?)""",
+            *(_digest(cookie), _digest(proof), name, person.since, tx.now + LIFETIME_S * 1000),
         )
 
-    if not await site.store.write(insert):
-        raise Refused("That works only once, and has been used. Sign in afresh.")
+    await site.store.write(insert)
     return cookie
 
 
@@ -78,9 +77,6 @@ async def find(hub: Hub, cookie: str) -> Session | None:
 async def end(session: Session) -> None:
     def disown(tx: Transaction) -> None:
         # The row stays, so that its proof stays used.
-        tx.query(
-            "UPDATE sessions SET person = '' WHERE tenant = ? AND token = ?",
-            _digest(session.cookie),
-        )
+        tx.query("UPDATE sessions SET person = '' WHERE tenant = ? AND token = ?", _digest(session.cookie))
 
     await session.site.store.write(disown)

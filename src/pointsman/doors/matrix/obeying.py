@@ -20,11 +20,13 @@ _VERDICTS: dict[str, Verdict] = {"approve": "pass", "reject": "turn_back", "depo
 
 def first_hearing(tx: Transaction, order: Order) -> bool:
     """An order that is too old to be remembered is too old to count."""
-    if order.sent < (oldest := tx.now - _REMEMBERED_MS):
+    oldest = tx.now - _REMEMBERED_MS
+    name = f"{order.sent:016}{tx.keyed('matrix', order.event)}"  # so that names sort by age
+    if order.sent < oldest or tx.query("SELECT 1 FROM heard WHERE tenant = ? AND event = ?", name):
         return False
     tx.query("DELETE FROM heard WHERE tenant = ? AND event < ?", f"{oldest:016}")
-    name = f"{order.sent:016}{tx.keyed('matrix', order.event)}"  # so that names sort by age
-    return bool(tx.query("INSERT INTO heard VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING event", name))
+    tx.query("INSERT INTO heard VALUES (?, ?)", name)
+    return True
 
 
 def obey(tx: Transaction, order: Order, about: About) -> str:
