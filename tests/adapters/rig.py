@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 
-from tests.server.running import Server
 from tests.support.outside import ROOT
 from tests.support.project import Project
 
@@ -32,16 +31,6 @@ NO_UPLOADS = {
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
 }
-
-
-def configured(folder, config, kind=Server):
-    """A server's folder with this configuration, and olga as its owner."""
-
-    class Configured(kind):
-        def write(self, _usual):
-            super().write(config)
-
-    return Configured(folder)
 
 
 class Rig(Project):

@@ -10,8 +10,8 @@ from datetime import date
 import pytest
 
 from pointsman import Conflict, NoResult, PointsmanError, guard
-from tests.adapters.rig import Rig, configured
-from tests.server.running import eventually
+from tests.adapters.rig import Rig
+from tests.server.running import Server, eventually
 
 CONFIG = """
 default: allow
@@ -39,14 +39,14 @@ class Declined(Exception):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with configured(tmp_path_factory.mktemp("server"), CONFIG).serving() as running:
+    with Server(tmp_path_factory.mktemp("server"), config=CONFIG).serving() as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def office(tmp_path_factory):
     """Only its folder is used: nothing serves it."""
-    return configured(tmp_path_factory.mktemp("embedded"), CONFIG)
+    return Server(tmp_path_factory.mktemp("embedded"), config=CONFIG)
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +212,16 @@ def test_a_person_can_undo_while_the_program_runs(office):
     assert eventually(lambda: cancelled) == [stay.day]
 
 
+def test_a_change_of_folder_does_not_lead_to_another_store(office, tmp_path, monkeypatch):
+    ran = []
+    once = guard(name="once", config="pointsman.yaml")(lambda order: ran.append(order))
+    (tmp_path / "pointsman.yaml").write_text(CONFIG)
+    for folder in (office.folder, tmp_path):
+        monkeypatch.chdir(folder)
+        once("D4")
+    assert ran == ["D4"]
+
+
 def test_mistakes_are_named_and_nothing_runs(office, tmp_path):
     ran = []
     for words, attempt in {
@@ -245,7 +255,7 @@ def test_a_child_does_not_use_the_store_that_its_parent_opened(tmp_path):
 
 def test_against_a_server_a_killed_call_is_never_run_again(tmp_path):
     (tmp_path / "server").mkdir()
-    server = configured(tmp_path / "server", "default: allow\ntools: {refund: {once_per: args.order_id}}")
+    server = Server(tmp_path / "server", config="default: allow\ntools: {refund: {once_per: args.order_id}}")
     with server.serving():
         rig = Rig(tmp_path, "plain")
         rig.env = {"SERVER": server.url, "TOKEN": server.token("worker")}

@@ -7,7 +7,6 @@ import uuid
 
 import pytest
 
-from tests.adapters.rig import configured
 from tests.server.running import Server, eventually
 
 CONFIG = """
@@ -39,7 +38,7 @@ class Host(Server):
 
 @pytest.fixture(scope="module", params=["local", "server"])
 def host(request, tmp_path_factory):
-    made = configured(tmp_path_factory.mktemp("host"), CONFIG, Host)
+    made = Host(tmp_path_factory.mktemp("host"), config=CONFIG)
     if request.param == "local":
         made.hook_env = {"CLAUDE_PROJECT_DIR": str(made.folder)}
         yield made

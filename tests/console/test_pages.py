@@ -67,7 +67,8 @@ async def test_what_runs_elsewhere_says_what_it_waits_for_and_can_be_settled(con
     await world.approve(held.id)
     assert re.search("asks for it again. .* UTC left", words(await olga.get(f"/reviews/{held.id}")))
     await world.gateway.passport("deploy", key="k")
-    assert "has not reported how it ended" in words(page := await olga.get(f"/reviews/{held.id}"))
+    page = await olga.get(f"/reviews/{held.id}")
+    assert "has not reported how it ended" in words(page)
     found = {"finding": "happened", "seen": re.search(r'name="seen" value="(\d+)"', page.text)[1]}
     vote = (await olga.post(f"/reviews/{held.id}/resolve", json=found)).json()
     await olga.post(vote["post"], json=vote["with"])

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from pointsman.doors.matrix import obeying
 from pointsman.doors.matrix.orders import order_in
-from tests.adapters.rig import configured
-from tests.server.running import eventually
+from tests.server.running import Server, eventually
 from tests.support.outside import free_port
 
 EVENT = {"type": "m.room.message", "event_id": "$1", "sender": "@olga:x", "origin_server_ts": 1}
@@ -54,7 +53,7 @@ def test_no_malformed_relation_makes_a_vote(relation):
 
 
 def test_a_matrix_id_is_one_persons_and_enrolling_it_keeps_their_key(tmp_path):
-    office = configured(tmp_path, "default: allow")
+    office = Server(tmp_path, config="default: allow")
     (before,) = office.json("people", "list")
 
     def add(name, matrix_id, status=0):
@@ -70,7 +69,7 @@ def test_a_matrix_id_is_one_persons_and_enrolling_it_keeps_their_key(tmp_path):
 
 def test_the_gateway_serves_while_its_homeserver_is_away(tmp_path):
     matrix = f"{{homeserver: 'http://127.0.0.1:{free_port()}', token: s3cret, room: '#work:localhost'}}"
-    with configured(tmp_path, f"matrix: {matrix}").serving() as server:
+    with Server(tmp_path, config=f"matrix: {matrix}").serving() as server:
         eventually(lambda: "The homeserver did not answer" in server.errors.read_text())
         assert server.http.get("/healthz").is_success
     assert "s3cret" not in server.errors.read_text()

@@ -11,9 +11,8 @@ import pytest
 from pointsman.config.load import load_config
 from pointsman.site import Site
 from pointsman.team.handoffs import hand_off
-from tests.adapters.rig import configured
 from tests.matrix.synapse import User, homeserver
-from tests.server.running import CONFIG, eventually
+from tests.server.running import CONFIG, Server, eventually
 
 pytestmark = [pytest.mark.integration, pytest.mark.timeout(900)]
 POLICY = """
@@ -41,7 +40,7 @@ class Team:
         agents = {"support": self.worker.id, "gatherer": self.gatherer.id}
         matrix = {"homeserver": url, "token": "${MATRIX_TOKEN}", "room": "#work:localhost", "agents": agents}
         upstreams = CONFIG.partition("default:")[0]
-        self.server = server = configured(folder, f"{upstreams}{POLICY}matrix: {json.dumps(matrix)}")
+        self.server = server = Server(folder, config=f"{upstreams}{POLICY}matrix: {json.dumps(matrix)}")
         server.env["MATRIX_TOKEN"] = self.bot.token
         server.run("people", "add", "olga", "--role", "owner", "--matrix", self.olga.id, "--yes")
         server.run("people", "add", "piet", "--role", "professional", "--matrix", self.piet.id, "--yes")

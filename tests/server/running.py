@@ -14,6 +14,8 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from pointsman import Client
+from pointsman.identity import tokens
+from pointsman.identity.keys import Key
 from tests.support.project import Project
 
 CONFIG = f"""
@@ -48,10 +50,10 @@ def eventually(condition, seconds=60):
 class Server(Project):
     """Its commands use a home of their own, so that one server can outlive a test."""
 
-    def __init__(self, folder, extra=""):
+    def __init__(self, folder, extra="", config=CONFIG):
         super().__init__(folder)
         self.env = {"POINTSMAN_HOME": str(folder / "home")}
-        self.write(CONFIG + extra)
+        self.write(config + extra)
         self.run("people", "add", "olga", "--role", "owner")
 
     def run(self, *args, env=None, **options):
@@ -83,6 +85,17 @@ class Server(Project):
             self.process.terminate()
             self.process.communicate(timeout=90)
         assert "Traceback" not in self.errors.read_text(), self.errors.read_text()
+
+    def sign_in(self, key, signer=None, host=None, lasts_ms=60_000):
+        """A person's token."""
+        expires = round(time.time() * 1000) + lasts_ms
+        claim = tokens.Claim(key.line, host or self.url.removeprefix("http://"), "default", expires)
+        return tokens.personal_token(claim, (signer or key).sign)
+
+    def enrolled(self, name, role):
+        (key := Key()).save(path := self.folder / f"{name}.key")
+        self.run("people", "add", name, "--role", role, "--key", path, "--yes")
+        return key
 
     def client(self, token):
         return Client(self.url, token)

@@ -1,7 +1,6 @@
 """The server does what its OpenAPI file says, whatever it is sent."""
 
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -27,26 +26,11 @@ def test_schemathesis_finds_nothing(tmp_path, who, monkeypatch):
     token, key = server.token("support"), Key.load(Home().keys_of("olga")[0])
     with server.serving():
         if who == "people":
-            claim = tokens.Claim(
-                key.line, server.url[7:], "default", round(time.time() * 1000) + 2 * tokens.LIFETIME_MS
-            )
-            token = tokens.personal_token(claim, key.sign)
+            token = server.sign_in(key, lasts_ms=2 * tokens.LIFETIME_MS)
         options = [
-            "--include-tag",
-            who,
-            "--checks",
-            CHECKS,
-            "--max-examples",
-            "15",
-            "--generation-deterministic",
-        ]
-        options += [
-            "--phases",
-            "coverage,fuzzing",
-            "--suppress-health-check",
-            "all",
-            "--header",
-            f"Authorization: Bearer {token}",
+            *("--include-tag", who, "--header", f"Authorization: Bearer {token}"),
+            *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--suppress-health-check", "all"),
+            *("--max-examples", "15", "--generation-deterministic"),
         ]
         done = subprocess.run(
             [fuzzer, "run", f"{server.url}/openapi.json", *options],

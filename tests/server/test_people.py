@@ -1,7 +1,6 @@
 """People, agents and tenants of a server."""
 
 import json
-import time
 
 import pytest
 
@@ -53,40 +52,29 @@ def test_a_remote_person_applies_a_policy_and_runs_a_task(server, tmp_path):
     assert "pinned" in server.remotely("tools", "list").stdout
 
 
-def test_a_sign_in_is_good_only_for_an_enrolled_key_this_host_and_now(server, tmp_path):
-    key, stranger = Key(), Key()
-    key.save(tmp_path / "key")
-    server.run("people", "add", "vera", "--role", "viewer", "--key", tmp_path / "key", "--yes")
-
-    def token(claimed=key, signer=key, host=None, lasts_ms=60_000):
-        claim = tokens.Claim(
-            claimed.line, host or server.url[7:], "default", round(time.time() * 1000) + lasts_ms
-        )
-        return tokens.personal_token(claim, signer.sign)
-
-    assert server.ask(token(), "GET", "/v1/governance").json()["you"] == "vera"
+def test_a_sign_in_is_good_only_for_an_enrolled_key_this_host_and_now(server):
+    key, stranger = server.enrolled("vera", "viewer"), Key()
     wrong = [
-        token(stranger, stranger),
-        token(signer=stranger),
-        token(host="other.example"),
-        token(lasts_ms=-1),
-        token(lasts_ms=10**9),
+        server.sign_in(stranger),
+        server.sign_in(key, signer=stranger),
+        server.sign_in(key, host="other.example"),
+        server.sign_in(key, lasts_ms=-1),
+        server.sign_in(key, lasts_ms=10**9),
         "pmp_x.y",
     ]
     assert {server.ask(each, "GET", "/v1/governance").status_code for each in wrong} == {401}
-    assert (
-        server.ask(token(), "POST", "/v1/halts", json={}).json()["detail"]
-        == "vera is a viewer, who only reads."
-    )
-    assert server.ask(token(), "POST", "/v1/actions", json={"tool": "get_order"}).status_code == 403
+    token = server.sign_in(key)
+    assert server.ask(token, "GET", "/v1/governance").json()["you"] == "vera"
+    for path in ("/v1/halts", "/v1/policies/replay"):
+        assert (
+            server.ask(token, "POST", path, json={}).json()["detail"] == "vera is a viewer, who only reads."
+        )
+    assert server.ask(token, "POST", "/v1/actions", json={"tool": "get_order"}).status_code == 403
 
 
-def test_an_unsigned_vote_is_only_ones_own(server, agent, order, tmp_path):
-    (key := Key()).save(tmp_path / "key")
-    server.run("people", "add", order, "--role", "public", "--key", tmp_path / "key", "--yes")
+def test_an_unsigned_vote_is_only_ones_own(server, agent, order):
+    token = server.sign_in(server.enrolled(order, "public"))
     held = agent.call("refund", {"order_id": order, "amount": 200})
-    claim = tokens.Claim(key.line, server.url[7:], "default", round(time.time() * 1000) + 60_000)
-    token = tokens.personal_token(claim, key.sign)
     review = server.ask(token, "GET", f"/v1/reviews/{held.id}").json()["review"]
     vote = {
         "review": review["id"],
@@ -140,11 +128,8 @@ def test_a_workers_own_key_is_enrolled_and_never_printed(server, order):
     assert server.ask(order * 4, "GET", "/v1/tools").status_code == 200
 
 
-def test_a_change_that_would_have_no_review_is_not_taken_from_a_caller(server, tmp_path):
-    (key := Key()).save(tmp_path / "key")
-    server.run("people", "add", "pinner", "--role", "public", "--key", tmp_path / "key", "--yes")
-    claim = tokens.Claim(key.line, server.url[7:], "default", round(time.time() * 1000) + 60_000)
-    token = tokens.personal_token(claim, key.sign)
+def test_a_change_that_would_have_no_review_is_not_taken_from_a_caller(server):
+    token = server.sign_in(server.enrolled("pinner", "public"))
     pin = {"kind": "accept", "tools": {"unseen": {"tool": "0" * 64}}}
     assert server.ask(token, "POST", "/v1/changes", json={"change": pin}).json()["code"] == "forbidden"
     assert server.ask(token, "POST", "/v1/changes/preview", json={"change": pin}).status_code == 403

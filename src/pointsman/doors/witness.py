@@ -53,7 +53,9 @@ class Witness:
         return Starlette(routes=routes)
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._memory, isolation_level=None)
+        seen = sqlite3.connect(self._memory, isolation_level=None)
+        seen.execute("PRAGMA fullfsync=ON")  # on macOS, or a power cut could make it forget what it cosigned
+        return seen
 
     async def _get(self, request: Request) -> Response:
         with closing(self._connect()) as seen:

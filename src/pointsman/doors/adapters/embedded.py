@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from pointsman.action import Action, Conflict
-from pointsman.config.load import load_config
+from pointsman.config.load import PYTHON_UPSTREAM, load_config
 from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply
 from pointsman.doors.adapters.caller import Caller
-from pointsman.doors.adapters.function import UPSTREAM, Function
+from pointsman.doors.adapters.function import Function
 from pointsman.engine import calls
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.reconcile import can_reconcile, reconcile
@@ -54,8 +54,10 @@ async def _site(path: Path) -> Site:
 
     async def keep_open(opened: asyncio.Future[Site], leaving: asyncio.Event) -> None:
         try:
-            if UPSTREAM in (config := load_config(path)).spec.upstreams:
-                raise BadInput(f"Functions belong to the upstream `{UPSTREAM}`. Rename the file's one.")
+            if PYTHON_UPSTREAM in (config := load_config(path)).spec.upstreams:
+                raise BadInput(
+                    f"Functions belong to the upstream `{PYTHON_UPSTREAM}`. Rename the file's one."
+                )
             async with Site.open(config) as site:
                 await site.connect()
                 await site.work()
@@ -85,7 +87,7 @@ def _for_caller(site: Site, caller: Caller, functions: Mapping[str, Function]) -
     policy = site.store.governance.policy
     # An undo is ordered by a person, so no caller waits for it.
     undoing = {each.undo.tool.rpartition("/")[2] for each in policy.spec.tools.values() if each.undo}
-    site.ctx.catalog.replace(UPSTREAM, [functions[name].tool for name in undoing if name in functions])
+    site.ctx.catalog.replace(PYTHON_UPSTREAM, [functions[name].tool for name in undoing if name in functions])
     contract, catalog = policy.contract(caller.function.tool.name), site.ctx.catalog
     reads = [use.tool.rpartition("/")[2] for use in (contract.lookup, contract.watch) if use]
     for function in (*(functions[name] for name in reads if name in functions), caller.function):

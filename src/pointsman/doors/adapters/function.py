@@ -9,13 +9,12 @@ import pydantic
 import pydantic_core
 
 from pointsman.action import Action
+from pointsman.config.load import PYTHON_UPSTREAM
 from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply, ToolName
 from pointsman.doors.adapters.outcomes import NoResult
 from pointsman.engine.results import same_json
 from pointsman.upstreams.python import PythonTool, reply_to
-
-UPSTREAM = "python"
 
 
 class Arguments(NamedTuple):
@@ -60,14 +59,14 @@ class Function:
     def tool(self) -> PythonTool:
         """Its schema, and a way to run it with no caller."""
         if not self.context:
-            return PythonTool(ToolName(self.name, UPSTREAM), self.run)
+            return PythonTool(ToolName(self.name, PYTHON_UPSTREAM), self.run)
 
         def without_caller(**_: Any) -> None:
             raise BadInput(f"{self.name} takes `{min(self.context)}`, so only a call of it can run it.")
 
         kept = [each for name, each in self._signature.parameters.items() if name not in self.context]
         vars(without_caller)["__signature__"] = self._signature.replace(parameters=kept)
-        return PythonTool(ToolName(self.name, UPSTREAM), without_caller)
+        return PythonTool(ToolName(self.name, PYTHON_UPSTREAM), without_caller)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         (bound := self._signature.bind(*args, **kwargs)).apply_defaults()

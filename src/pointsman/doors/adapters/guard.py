@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from pointsman.action import Action, Conflict
@@ -60,12 +61,17 @@ def guard(
         raise BadInput("With `client`, its server and token say it all. Drop `config`, `agent` and `person`.")
     adapter, neighbours = FRAMEWORKS[framework], _functions.setdefault(os.fspath(config or ""), {})
 
+    @functools.cache
+    def located() -> Path:
+        """Once, or a change of folder could lead to another store, which has seen no earlier call."""
+        return config_path(config).absolute()
+
     async def ask(caller: Caller, key: str | None) -> Action:
         if client:
             return await remote.call(client, caller, key, wait)
         tool, args = caller.function.name, caller.arguments.recorded
         request = Request(tool=tool, args=args, agent=agent or "agent", person=person or "", key=key)
-        return await embedded.call(config_path(config).absolute(), neighbours, caller, request, wait)
+        return await embedded.call(located(), neighbours, caller, request, wait)
 
     async def decide(caller: Caller, key: str | None) -> Action:
         action = await ask(caller, key)

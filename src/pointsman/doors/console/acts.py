@@ -14,7 +14,7 @@ from pointsman.core.reviews import Verdict, Vote
 from pointsman.core.text import millis, shorten, visible_json
 from pointsman.doors.console import links, passkeys
 from pointsman.doors.console.seats import seat_of
-from pointsman.doors.console.visit import Visit
+from pointsman.doors.console.visit import Visit, whole_number
 from pointsman.engine.requests import check_label
 from pointsman.engine.views import View
 from pointsman.ledger.entries import Halted
@@ -70,12 +70,6 @@ def _json(text: str, name: str) -> Any:
         raise BadInput(f"`{shorten(name, 60)}` is {error}. Text needs double quotes.") from None
 
 
-def _index(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 16):
-        raise BadInput("The form names no entry of the ledger. Reload the page.")
-    return int(text)
-
-
 def _reason(text: str) -> str:
     if len(text) > LIMITS.reason_characters:
         raise BadInput(f"A reason may have {LIMITS.reason_characters} characters. Shorten it.")
@@ -120,9 +114,7 @@ async def _propose(visit: Visit, change: Change, reason: str = "", result: Any =
 async def _then_pass(visit: Visit, proposal: View, reason: str = "") -> Response:
     """The proposer's own pass follows at once, if the review has a place for it."""
     review, person = proposal["review"], visit.session.person
-    roles = (
-        await visit.read(lambda tx: seat_of(person, tx.subject(proposal["id"]), tx.governance))
-    ).passes_as
+    roles = await visit.read(lambda tx: seat_of(person, tx.subject(proposal["id"]), tx.governance).passes_as)
     if not roles or (review["grade"] == "steep" and not visit.passkeys):
         return _go(proposal["id"])
     form = VoteForm(review["id"], review["digest"], roles[0], "pass", reason)
@@ -144,7 +136,7 @@ async def halt(visit: Visit) -> Response:
 
 async def resume(visit: Visit) -> Response:
     form = await visit.form(ScopeForm)
-    halts = tuple(_index(marker.removeprefix("K")) for marker in form.halts.split())
+    halts = tuple(whole_number(marker.removeprefix("K")) for marker in form.halts.split())
     proposal = await _propose(visit, Resume(scope=form.scope, halts=halts), form.reason)
     return await _then_pass(visit, proposal, form.reason)
 
@@ -153,7 +145,9 @@ async def resolve(visit: Visit) -> Response:
     form = await visit.form(SettleForm)
     if form.finding not in ("happened", "did_not_happen"):
         raise BadInput("Say whether it happened.")
-    change = Resolve(action=_subject(visit), seen=_index(form.seen), happened=form.finding == "happened")
+    change = Resolve(
+        action=_subject(visit), seen=whole_number(form.seen), happened=form.finding == "happened"
+    )
     result = _json(form.result, "result") if change.happened and form.result.strip() else None
     return await _then_pass(visit, await _propose(visit, change, form.reason, result), form.reason)
 
@@ -169,7 +163,7 @@ async def undo(visit: Visit) -> Response:
 
 async def take_over(visit: Visit) -> Response:
     form, person = await visit.form(SettleForm), visit.session.person.name
-    task, seen = _subject(visit), _index(form.seen)
+    task, seen = _subject(visit), whole_number(form.seen)
     change = TakeOver(task=task, seen=seen, person=person, agent=form.agent, close=bool(form.close))
     return await _then_pass(visit, await _propose(visit, change, form.reason), form.reason)
 

@@ -18,21 +18,14 @@ class Station(NamedTuple):
     event: View | None  # None for a halt, which is not among the task's own entries
 
     @property
-    def kind(self) -> str:
-        """Which of the plain words names it."""
-        return self._naming()[0]
-
-    @property
-    def name(self) -> str:
-        return self._naming()[1]
-
-    def _naming(self) -> tuple[str, str]:
+    def naming(self) -> tuple[str, str]:
+        """Its name, and the kind of word that that is."""
         if self.event is None:
-            return "entry", "halted"
+            return "halted", "entry"
         if self.event["type"] == "stop_passed":
-            return "stop", self.event["stage"]
+            return self.event["stage"], "stop"
         state = self.event.get("verdict") or self.event.get("phase")
-        return ("state", state) if state else ("entry", self.event["type"])
+        return (state, "state") if state else (self.event["type"], "entry")
 
 
 class Route(NamedTuple):

@@ -102,9 +102,8 @@ def similar(tx: Transaction, action_id: str) -> list[View]:
     """Recent calls of the same tool, those on the same object first."""
     call, like = tx.action(action_id).call, "body LIKE ? ESCAPE '!'"
     tool, resource = containing(call.tool.name), containing(call.resource)
-    found = _recent_actions(tx, 200, f"{like} AND {like}", tool, resource) + _recent_actions(
-        tx, 20, like, tool
-    )
+    found = _recent_actions(tx, 200, f"{like} AND {like}", tool, resource)
+    found += _recent_actions(tx, 20, like, tool)
     others = {
         each.id: each
         for each in found

@@ -25,6 +25,14 @@ Needs = Literal["nobody", "reader", "actor"]
 _STATUS = ((NotFound, 404), (BadInput, 400), (Refused, 403), (StoreUnavailable, 503), (PointsmanError, 500))
 
 
+def whole_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise BadInput(
+            "The address or the form holds something else where a number belongs. Reload the page."
+        )
+    return int(text)
+
+
 class Visit:
     def __init__(self, hub: Hub, request: Request) -> None:
         self.hub, self.request = hub, request
@@ -60,11 +68,7 @@ class Visit:
         return self.request.query_params.get(name, "").strip()
 
     def number(self, name: str) -> int | None:
-        if not (text := self.query(name)):
-            return None
-        if not (text.isascii() and text.isdigit() and len(text) < 16):
-            raise BadInput(f"`{name}` in the address must be a whole number.")
-        return int(text)
+        return whole_number(text) if (text := self.query(name)) else None
 
     async def form(self, shape: type[T]) -> T:
         # Another site's form cannot send this type, so it cannot sign anybody in either.

@@ -100,6 +100,9 @@ WORDS = {
         "state_set": "Shared state set",
         "learned": "Lesson noted",
         "bundled": "Evidence bundled",
+        "handed_off": "Handed off",
+        "skill_used": "Skill used",
+        "linked": "Linked to a project",
     },
     "decision": {
         "allowed": "Allowed by policy",
