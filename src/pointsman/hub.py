@@ -8,8 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import msgspec
-
 from pointsman.config.load import Config
 from pointsman.config.server import OidcSpec, check_url
 from pointsman.core.errors import Mistake, NotFound, PointsmanError
@@ -29,8 +27,8 @@ class Hub:
     def __init__(self, config: Config, works: bool, stack: AsyncExitStack) -> None:
         self.config, self.works, self._stack = config, works, stack
         self.sites: dict[str, Site] = {}
-        self.url: str = (config.expanded("public_url") or "").rstrip("/")  # `serving` fills in a default
-        self.oidc = msgspec.convert(config.expanded("oidc"), OidcSpec) if config.spec.oidc else None
+        self.url = config.public_url  # `serving` fills in a default
+        self.oidc: OidcSpec | None = config.expanded("oidc")
         self.on_call: Callable[[str, float], None] = lambda _state, _seconds: None
         self._readings: dict[Site, tuple[float, asyncio.Task[None]]] = {}  # the latest, and when it began
         self._opening = asyncio.Lock()

@@ -136,7 +136,7 @@ async def test_traces_continue_the_callers_and_a_hold_is_no_error(tmp_path, hook
 
 
 async def test_arguments_go_on_spans_only_when_asked_for_and_masked(world, tmp_path):
-    await world.open(f"telemetry: {{file: otel.jsonl, arguments: true}}\n{POLICY}")
+    await world.open(f"telemetry: {{file: otel.jsonl, include_args: true}}\n{POLICY}")
     await world.refund(args={"note": "shown", "card": {"number": "4242424242"}})
     await world.stop()
     written = (tmp_path / "otel.jsonl").read_text()

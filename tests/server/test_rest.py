@@ -226,7 +226,7 @@ def test_a_rate_limit_allows_a_burst_and_forgets_callers_who_have_left(monkeypat
 
 
 def test_sigterm_drains_and_a_caller_over_its_rate_is_slowed(tmp_path):
-    server = Server(tmp_path, "rate_limit: 1")
+    server = Server(tmp_path, "requests_per_second: 1")
     eager, calm = server.token("eager"), server.token("calm")
     answers = []
     with server.serving(), server.client(calm) as client:

@@ -17,7 +17,8 @@ _FAILED_SIGN_INS_PER_S = 20
 class Doorman:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._callers = hub, Callers(hub)
-        self._known, self._unknown = RateLimit(hub.config.spec.rate_limit), RateLimit(_FAILED_SIGN_INS_PER_S)
+        self._known = RateLimit(hub.config.spec.requests_per_second)
+        self._unknown = RateLimit(_FAILED_SIGN_INS_PER_S)
 
     async def admit(self, scope: Scope, who: Who) -> Principal:
         """Raises Refused."""

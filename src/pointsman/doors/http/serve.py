@@ -6,11 +6,9 @@ import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-import msgspec
 import uvicorn
 from starlette.types import ASGIApp
 
-from pointsman.config.production import TlsSpec
 from pointsman.config.server import LOOPBACK
 from pointsman.core.errors import BadInput
 from pointsman.doors.tls import context_for
@@ -73,7 +71,7 @@ async def serving(hub: Hub, host: str, port: int) -> AsyncIterator[int]:
             f"To listen on {host}, set `public_url` to the address by which people reach this server."
         )
     given = hub.config.expanded("tls")
-    tls = context_for(msgspec.convert(given, TlsSpec), hub.config.folder) if given else None
+    tls = context_for(given, hub.config.folder) if given else None
     listener = listen(host, port)
     port = listener.getsockname()[1]
     # A name, because a passkey cannot belong to an address.

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import msgspec
-
 from pointsman.config.matrix import MatrixSpec
 from pointsman.config.server import check_url
 from pointsman.core.errors import Mistake
@@ -35,7 +33,7 @@ async def in_room(hub: Hub) -> AsyncIterator[None]:
 
 
 def _settings(hub: Hub) -> MatrixSpec:
-    spec = msgspec.convert(hub.config.expanded("matrix"), MatrixSpec)
+    spec: MatrixSpec = hub.config.expanded("matrix")
     with hub.config.file.located():
         # Whoever can change what the homeserver says can vote.
         check_url(("matrix", "homeserver"), spec.homeserver, secure=True)

@@ -86,7 +86,7 @@ def order_in(raw: Any) -> Order | None:
     if not (match := _STOP.fullmatch(text) or _GO.fullmatch(text)):
         return Order(*said, target, "", problem=UNCLEAR)
     verb = match[1].lower().replace("takeover", "take over")
-    parts = {name: (value or "").strip() for name, value in match.groupdict().items()}
+    parts: dict[str, Any] = {name: (value or "").strip() for name, value in match.groupdict().items()}
     if verb == "approve" and parts["agent"]:  # "approve for now" is no plain yes
         return Order(*said, target, "", problem=UNCLEAR)
     # Its sender may have taken it back while the gateway was away.
