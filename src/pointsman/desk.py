@@ -37,7 +37,7 @@ _GLANCE_S = 2.0
 
 
 def _refuse_first_pins(tx: Transaction, change: Change) -> None:
-    """An upstream's first definitions come from the upstream, and from nobody's word."""
+    """An upstream's first definitions need no review, so only the engine, which heard them, may pin them."""
     if isinstance(change, Accept) and not change.tools.keys() <= tx.governance.pins.keys():
         raise Refused("No such upstream has offered any tools. `pointsman tools list` lists them.")
 

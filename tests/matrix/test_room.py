@@ -147,7 +147,7 @@ def test_a_handoff_wakes_only_the_agents_with_the_next_role(team):
             await site.store.write(lambda tx: hand_off(tx, task, "boss", "lead", "assignment", []))
 
     asyncio.run(assign())
-    assert woken(team.sees("Handoff", task)) == [team.gatherer.id]
+    assert woken(team.sees("Handed on", task)) == [team.gatherer.id]
 
 
 def test_a_blocked_task_is_taken_over_by_a_reaction(team):

@@ -14,21 +14,13 @@ from pointsman.core.text import shorten, visible, visible_json
 from pointsman.engine import views
 from pointsman.engine.views import View
 from pointsman.ledger.fold import Subject
+from pointsman.observers.targets import HEADLINES
 from pointsman.store.transaction import Transaction
 
 ABOUT = "pointsman.about"
 KEY = "matrix "
 _DETAIL_CHARACTERS = 8000  # an event holds 64 KiB
 _DETAILS = ("args", "context", "watch", "before", "plan", "files", "change")
-_HEADLINES = {
-    "held": "Waits for review",
-    "handoff": "Handoff",
-    "finished": "Finished",
-    "unknown": "Outcome needs a person",
-    "blocked": "Blocked",
-    "halted": "Halted",
-}
-EVENTS = tuple(_HEADLINES)
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -68,7 +60,7 @@ def post_for(tx: Transaction, event: Mapping[str, Any], agents: Mapping[str, str
     kind, subject = event["event"], tx.subject(event["id"]) if event["id"] else None
     about = About(ledger=event["ledger"], id=event["id"] or "", scope=_scope(tx, subject))
     state = f" ({event['id']}, {event['state']})" if subject else ""
-    lines = [_line(f"{_HEADLINES[kind]}: {event['summary']}{state}")]
+    lines = [_line(f"{HEADLINES[kind]}: {event['summary']}{state}")]
     lines += [_line(f"Reason: {event['reason']}")] * bool(event["reason"])
     link = [event["url"] or ""]
     if kind == "held":

@@ -11,9 +11,10 @@ from pointsman.core.errors import BadInput, LedgerFault, PointsmanError, Refused
 from pointsman.core.text import visible
 from pointsman.doors.matrix.obeying import first_hearing, obey
 from pointsman.doors.matrix.orders import Order, order_in
-from pointsman.doors.matrix.posts import ABOUT, EVENTS, About, content_of, post_for
+from pointsman.doors.matrix.posts import ABOUT, About, content_of, post_for
 from pointsman.doors.matrix.room import MatrixFault, Room
 from pointsman.engine.context import log
+from pointsman.observers.targets import HEADLINES
 from pointsman.site import Site
 from pointsman.store.transaction import Transaction
 
@@ -21,7 +22,7 @@ _LONGEST_PAUSE_S = 30
 
 
 class Relay:
-    on = EVENTS
+    on = tuple(HEADLINES)
 
     def __init__(self, site: Site, spec: MatrixSpec) -> None:
         self.site, self._spec, self._room = site, spec, Room(spec)
