@@ -46,7 +46,7 @@ async def test_a_passkey_vote_runs_the_call_and_verifies_offline(console, world,
         (auditor / "trust.json").write_text(json.dumps(trust | {"people": people}))
         checked = ("verify", proof, "--trust", "trust.json", "--require", "people", "--require", "signed")
         report = await asyncio.to_thread(Project(auditor).run, *checked, status=status)
-        assert ("Failed: 9 (people)" if status else "pass: nina as owner, signed") in report.stdout
+        assert ("Failed: check 9 (people)" if status else "pass: nina as owner, signed") in report.stdout
 
 
 async def test_a_passkey_signs_in_and_nothing_less_votes_for_its_owner(console, world):

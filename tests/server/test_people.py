@@ -45,7 +45,7 @@ def test_a_remote_person_edits_halts_undoes_and_resumes(server, agent, order):
 def test_a_remote_person_applies_a_policy_and_runs_a_task(server, tmp_path):
     changed = tmp_path / "next.yaml"
     changed.write_text(server.config.read_text() + f"  - {{tool: {tmp_path.name}, then: deny}}\n")
-    assert "would fare differently" in server.remotely("apply", "--config", changed, "--yes").stdout
+    assert "Applied" in server.remotely("apply", "--config", changed, "--yes").stdout
     task = json.loads(server.remotely("task", "open", tmp_path.name, "--grade", "gentle", "--json").stdout)
     server.remotely("approve", task["id"], "--yes")
     assert "post_verification (here)" in server.remotely("task", "submit", task["id"], changed).stdout

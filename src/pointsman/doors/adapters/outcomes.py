@@ -9,7 +9,7 @@ from pointsman.core.text import shorten
 
 _AGAIN = "Make exactly the same call again later"
 _WORDS = {
-    "held": "is held for a person's review, and has not run. {reason} Ask them to run "
+    "held": "is held for a person's review, and has not run. {reason} Ask a person to run "
     "`pointsman approve {id}`, then make exactly the same call again. Do not work around the hold.",
     "ready": f"is approved, and has not run yet. {_AGAIN}.",
     "running": f"is still running. {_AGAIN}, for its outcome.",
