@@ -145,7 +145,10 @@ def test_processes_that_make_and_share_a_store_keep_keys_and_budgets_exact(tmp_p
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
     for process in processes:
         process.stdin.close()
-    paid = [int(line) for process in processes for line in process.stdout]
+    paid = []
+    for process in processes:
+        with process.stdout as lines:
+            paid += map(int, lines)
     assert ([process.wait() for process in processes], sorted(paid)) == ([0] * 3, list(range(45)))
 
 

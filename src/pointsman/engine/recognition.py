@@ -65,9 +65,15 @@ def by_business_key(tx: Transaction, call: Call, itself: str = "") -> Match | No
         if _identical(action, call):
             return Match(action)
     for action in holders:
-        told = "is under way" if action.unfinished else "was done already"
-        return Match(action, "duplicate", f"The same thing {told}, as {action.id} ({action.state}).")
+        return Match(action, "duplicate", taken_words(action))
     return None
+
+
+def taken_words(holder: ActionRecord) -> str:
+    tool = holder.call.tool.name
+    return (
+        f"{tool} runs once for each value of its `once_per`, and {holder.id} ({holder.state}) has this one."
+    )
 
 
 def overtaken(tx: Transaction, action: ActionRecord) -> str:
