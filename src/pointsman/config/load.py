@@ -107,9 +107,6 @@ def load_config(given: str | os.PathLike[str] | None = None) -> Config:
     document = {k: v for k, v in file.document.items() if v is not None or not _is_section(k)}
     if isinstance(tools := document.get("tools"), dict):
         document["tools"] = {name: {} if contract is None else contract for name, contract in tools.items()}
-    document = {"requests_per_second" if k == "rate_limit" else k: v for k, v in document.items()}
-    if isinstance(document.get("telemetry"), dict) and "arguments" in document["telemetry"]:
-        document["telemetry"]["include_args"] = document["telemetry"].pop("arguments")
     with file.located():
         check_document(document)
         spec = convert(with_ready_contracts(document), FileSpec)

@@ -44,7 +44,3 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
     admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
     tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []
-
-    @property
-    def rate_limit(self) -> int:
-        return self.requests_per_second
