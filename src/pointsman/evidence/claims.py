@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pointsman.core.canonical import canonical, parse_json, sha256
 from pointsman.core.errors import BadInput
-from pointsman.evidence import figures
+from pointsman.evidence import figures, hashes
 
 Read = Callable[[Path], bytes]
 HASH_KEY = "content_sha256"
@@ -56,95 +56,96 @@ def _said(value: Any) -> bool:
     return bool(value.strip()) if isinstance(value, str) else isinstance(value, int | float)
 
 
-def _other_line_ends(content: bytes) -> list[bytes]:
-    unix = content.replace(b"\r\n", b"\n")
-    forms = [unix, unix.replace(b"\n", b"\r\n")]
-    return [*forms, *(form.rstrip(b"\r\n") + end for form in forms for end in (b"", b"\n", b"\r\n"))]
+class _Files:
+    """Each is read once, so that its hash is of what was checked."""
 
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self.contents: dict[Path, bytes] = {}
 
-class _Check:
-    def __init__(self, claims: Path, sources: Path, read: Read) -> None:
-        self._claims, self._sources, self._read = claims, sources, read
-        self._contents: dict[Path, bytes] = {}
-        self._failures: list[Failure] = []
-        self._counts = dict.fromkeys(("numbers", "citations", "hashes", "translations"), 0)
-        self._known: dict[str, Any] = {}
-        self._cited: set[str] = set()
+    def content(self, path: Path) -> bytes:
+        if path not in self.contents:
+            self.contents[path] = self._read(path)
+        return self.contents[path]
 
-    def run(self) -> Report:
-        claims, self._known = self._object(self._claims), self._object(self._sources)
-        stated = {key: value for key, value in claims.items() if key != HASH_KEY}
-        parts = list(_walk(stated, f"{self._claims.name}#"))
-        if not any(_said(value) for _, value in parts):
-            self._fail(self._claims.name, "it claims nothing")
-        for place, value in parts:
-            for text in value if isinstance(value, dict) else [value] * isinstance(value, str):
-                self._citations(place, text)
-            if isinstance(value, dict):
-                self._copies(place, value)
-                self._pointers(place, value)
-                self._file_hash(place, value, self._claims)
-        self._translations(stated.get("translations", []))
-        if HASH_KEY in claims:
-            self._own_hash(claims[HASH_KEY], stated)
-        self._every_source()
-        if (
-            not self._failures
-            and not self._counts["numbers"]
-            and any(_is_number(value) for _, value in parts)
-        ):
-            self._fail(
-                self._claims.name, "no number is compared. Add NAME_alt1 and NAME_alt2, or `value` with `in`"
-            )
-        if not self._failures and not any(
-            self._counts[kind] for kind in ("numbers", "citations", "translations")
-        ):
-            self._fail(self._claims.name, "nothing in it can be checked. Cite a source, as source:ID")
-        return Report(
-            self._failures, self._counts, {path: sha256(data) for path, data in self._contents.items()}
-        )
-
-    def _fail(self, place: str, problem: str) -> None:
-        self._failures.append(Failure(place, problem))
-
-    def _bytes(self, path: Path) -> bytes:
-        if path not in self._contents:  # read once, so that the hash is of what was checked
-            self._contents[path] = self._read(path)
-        return self._contents[path]
-
-    def _text(self, path: Path) -> str:
+    def text(self, path: Path) -> str:
         try:
-            text = self._bytes(path).decode("utf-8-sig")
+            text = self.content(path).decode("utf-8-sig")
         except UnicodeError:
             text = "\0"
         if "\0" in text:
             raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.")
         return text
 
-    def _json(self, path: Path) -> Any:
-        text = self._text(path)
+    def document(self, path: Path) -> Any:
+        text = self.text(path)
         try:
             canonical(document := parse_json(text))
         except BadInput as error:
             raise BadInput(f"{path}: {error}.") from None
         return document
 
-    def _object(self, path: Path) -> dict[str, Any]:
-        if not isinstance(document := self._json(path), dict):
+    def mapping(self, path: Path) -> dict[str, Any]:
+        if not isinstance(document := self.document(path), dict):
             raise BadInput(f"{path} must hold one JSON object, in braces.")
         return document
 
-    def _beside(self, naming: Path, name: Any) -> Path:
+    def beside(self, naming: Path, name: Any) -> Path:
         relative = Path(os.path.normpath(name.replace("\\", "/"))) if isinstance(name, str) else None
         if relative is None or relative.anchor or ".." in relative.parts or "\0" in name:
             raise _Absent(f"`{name}` is not a path inside the folder of {naming.name}")
         try:
-            self._bytes(path := naming.parent / relative)
+            self.content(path := naming.parent / relative)
         except BadInput as error:
             if error.code != "not_found":
                 raise
             raise _Absent(f"there is no file `{name}`") from None
         return path
+
+
+class _Check:
+    def __init__(self, claims: Path, sources: Path, read: Read) -> None:
+        self._claims, self._sources, self._files = claims, sources, _Files(read)
+        self._failures: list[Failure] = []
+        self._counts = dict.fromkeys(("numbers", "citations", "hashes", "translations"), 0)
+        self._known: dict[str, Any] = {}
+        self._cited: set[str] = set()
+
+    def run(self) -> Report:
+        claims, self._known = self._files.mapping(self._claims), self._files.mapping(self._sources)
+        stated = {key: value for key, value in claims.items() if key != HASH_KEY}
+        parts = list(_walk(stated, f"{self._claims.name}#"))
+        if not any(_said(value) for _, value in parts):
+            self._fail(self._claims.name, "it claims nothing")
+        for place, value in parts:
+            if isinstance(value, str):
+                self._citations(place, value)
+            elif isinstance(value, dict):
+                for key in value:
+                    self._citations(place, key)
+                self._copies(place, value)
+                self._pointers(place, value)
+                self._file_hash(place, value, self._claims)
+        self._translations(stated.get("translations", []))
+        if HASH_KEY in claims:
+            content = json.dumps(stated, sort_keys=True, ensure_ascii=False).encode()
+            place = f"{self._claims.name}#/{HASH_KEY}"
+            self._compare(place, claims[HASH_KEY], content, hashes.forms_of_json, "the other claims")
+        self._every_source()
+        if not self._failures:
+            self._something_compared(has_numbers=any(_is_number(value) for _, value in parts))
+        digests = {path: sha256(content) for path, content in self._files.contents.items()}
+        return Report(self._failures, self._counts, digests)
+
+    def _something_compared(self, has_numbers: bool) -> None:
+        place = self._claims.name
+        if has_numbers and not self._counts["numbers"]:
+            self._fail(place, "no number is compared. Add NAME_alt1 and NAME_alt2, or `value` with `in`")
+        elif not any(self._counts[kind] for kind in ("numbers", "citations", "translations")):
+            self._fail(place, "nothing in it can be checked. Cite a source, as source:ID")
+
+    def _fail(self, place: str, problem: str) -> None:
+        self._failures.append(Failure(place, problem))
 
     def _citations(self, place: str, text: str) -> set[str]:
         # "source: the report" is prose, and "source: CALL" is a citation as people type it.
@@ -190,11 +191,8 @@ class _Check:
         if "in" not in claim:
             return
         pointers = claim["in"] if isinstance(claim["in"], list) else [claim["in"]]
-        if (
-            not _is_number(claim.get("value"))
-            or not pointers
-            or not all(isinstance(p, str) for p in pointers)
-        ):
+        are_places = bool(pointers) and all(isinstance(pointer, str) for pointer in pointers)
+        if not _is_number(claim.get("value")) or not are_places:
             self._fail(place, 'a claim that points needs a number as `value`, and "FILE#PLACE" as `in`')
             return
         self._counts["numbers"] += 1
@@ -208,13 +206,13 @@ class _Check:
 
     def _figure(self, pointer: str) -> list[Decimal]:
         name, _, where = pointer.partition("#")
-        match (path := self._beside(self._claims, name)).suffix.lower():
+        match (path := self._files.beside(self._claims, name)).suffix.lower():
             case ".json":
-                return figures.in_json(self._json(path), where)
+                return figures.in_json(self._files.document(path), where)
             case ".csv" | ".tsv":
-                return figures.in_csv(self._text(path), where)
+                return figures.in_csv(self._files.text(path), where)
             case ".md" | ".markdown" | ".txt":
-                return figures.in_markdown(self._text(path), where)
+                return figures.in_markdown(self._files.text(path), where)
         raise figures.NotThere("only .json, .csv and .md files can be pointed into")
 
     def _file_hash(self, place: str, claim: dict[str, Any], naming: Path) -> None:
@@ -223,31 +221,16 @@ class _Check:
         try:
             if (name := claim.get("file", claim.get("path"))) is None:
                 raise _Absent("a `sha256` needs the `file` that it is of")
-            content = self._bytes(self._beside(naming, name))
+            content = self._files.content(self._files.beside(naming, name))
         except _Absent as error:
             self._fail(place, str(error))
             return
-        self._compare(place, claim["sha256"], content, _other_line_ends, name)
+        self._compare(place, claim["sha256"], content, hashes.forms_of_file, name)
 
-    def _own_hash(self, claimed: Any, stated: dict[str, Any]) -> None:
-        def others(content: bytes) -> list[bytes]:
-            return [unix := content.replace(rb"\r\n", rb"\n"), unix.replace(rb"\n", rb"\r\n")]
-
-        content = json.dumps(stated, sort_keys=True, ensure_ascii=False).encode()
-        self._compare(f"{self._claims.name}#/{HASH_KEY}", claimed, content, others, "the other claims")
-
-    def _compare(
-        self, place: str, claimed: Any, content: bytes, others: Callable[[bytes], list[bytes]], what: str
-    ) -> None:
+    def _compare(self, place: str, claimed: Any, content: bytes, forms: hashes.Forms, what: str) -> None:
         self._counts["hashes"] += 1
-        if (claimed := str(claimed).strip().lower()) == sha256(content):
-            return
-        bare, cause = content.removeprefix(b"\xef\xbb\xbf"), f"it is {sha256(content)}"
-        if claimed in map(sha256, others(content)):
-            cause = "only the line ends differ (CRLF and LF). Save it as it was, or hash it again"
-        elif claimed in map(sha256, [bare, b"\xef\xbb\xbf" + bare, *others(bare)]):
-            cause = "only a byte-order mark, and perhaps the line ends, differ. Save it as it was"
-        self._fail(place, f"the SHA-256 of {what} does not match: {cause}")
+        if cause := hashes.mismatch(str(claimed), content, forms):
+            self._fail(place, f"the SHA-256 of {what} does not match: {cause}")
 
     def _translations(self, listed: Any) -> None:
         place = f"{self._claims.name}#/translations"
@@ -256,7 +239,9 @@ class _Check:
             try:
                 if not isinstance(group, list) or len(group) < 2:
                     raise _Absent('list the versions of a document, such as ["a.md", "a.zh.md"]')
-                texts = {name: self._text(self._beside(self._claims, name)) for name in map(str, group)}
+                texts = {
+                    name: self._files.text(self._files.beside(self._claims, name)) for name in map(str, group)
+                }
             except _Absent as error:
                 self._fail(place, str(error))
                 continue

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -25,7 +26,7 @@ def examine(
         raise BadInput("Name at least one file.", "invalid_arguments")
     digests, failures = {}, None
     for path in paths:
-        if not (content := read(path)).removeprefix(b"\xef\xbb\xbf").strip():
+        if not (content := read(path)).removeprefix(BOM_UTF8).strip():
             raise BadInput(f"{path} is empty, so there is nothing to review.")
         digests[path] = sha256(content)
     named = [path for path in paths if fnmatch(path.name.lower(), "claims*.json")]
