@@ -54,7 +54,7 @@ class Client:
         wait: float | None = None,
     ) -> Action:
         """A held call returns at once; one under way is awaited for `wait` seconds. Raises Conflict."""
-        return _action(self._send("POST", "/actions", _request(tool, args, context, task), key, wait=wait))
+        return _asked(self._send("POST", "/actions", _request(tool, args, context, task), key, wait=wait))
 
     def wait(self, id: str, *, wait: float | None = None) -> Action:
         """Wait for an action, through its review too. `wait=0` only looks."""
@@ -79,7 +79,7 @@ class Client:
         task: str | None = None,
     ) -> Action:
         """Ask to run something elsewhere. One answer, and no other, has the `passport`."""
-        return _action(self._send("POST", "/passports", _request(tool, args, context, task), key))
+        return _asked(self._send("POST", "/passports", _request(tool, args, context, task), key))
 
     def report(self, id: str, *, succeeded: bool, result: Any = None, error: str = "") -> Action:
         """Say how something that was run elsewhere ended. Report a failure only if it had no effect."""
@@ -192,9 +192,17 @@ def _action(response: httpx2.Response) -> Action:
         raise Conflict(told["detail"], told["code"], _as(Action, told["action"]))
     if "action" in told:
         return _as(Action, told["action"])
-    if told["code"] in ("too_large", "invalid_arguments"):  # refused before it could be recorded
-        return Action(id=None, state="denied", code=told["code"], reason=told["detail"])
     raise error_of(response)
+
+
+def _asked(response: httpx2.Response) -> Action:
+    """Arguments that were refused before they could be recorded are a denial too."""
+    try:
+        return _action(response)
+    except BadInput as error:
+        if error.code not in ("too_large", "invalid_arguments"):
+            raise
+        return Action(id=None, state="denied", code=error.code, reason=str(error))
 
 
 def _request(

@@ -8,6 +8,7 @@ import pytest
 from pointsman import Client, Conflict, Gateway, PointsmanError
 from pointsman.case import Case
 from pointsman.client import RemoteCase
+from tests.server.running import Server
 
 
 def calls_of(kind):
@@ -41,6 +42,9 @@ def test_it_has_the_same_states_and_conflicts(server, agent, order):
     repeat = agent.repeat(first.id)
     assert (repeat.state, agent.withdraw(repeat.id).state) == ("held", "withdrawn")
     assert len(server.paid(order)) == 1
+    assert agent.call("refund", args | {"amount": float("nan")}).state == "denied"
+    with pytest.raises(PointsmanError, match="wait"):  # what has run never reads as denied
+        agent.wait(first.id, wait=float("nan"))
 
 
 def test_an_agent_builds_its_own_tasks_case(server, agent, order):
@@ -66,6 +70,16 @@ def test_an_agent_builds_its_own_tasks_case(server, agent, order):
         ):
             with pytest.raises(PointsmanError, match=words):
                 refused()
+
+
+def test_a_member_of_a_team_cannot_go_round_its_role(tmp_path):
+    server = Server(tmp_path, config="team: {}\nagent_roles: {collector: [gatherer]}")
+    member, outsider = server.token("gatherer"), server.token("outsider")
+    task = server.json("task", "open", "Drift", "--grade", "gentle")["id"]
+    with server.serving(), server.client(member) as gatherer, server.client(outsider) as control:
+        assert control.case(task).risk("Rain", 1, "Wait.", "olga")
+        with pytest.raises(PointsmanError, match="collector works through its own tools"):
+            gatherer.case(task).risk("Rain", 1, "Wait.", "olga")
 
 
 def test_a_lesson_is_recalled(agent, order):
