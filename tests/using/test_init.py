@@ -78,6 +78,7 @@ async def test_a_second_server_is_added_with_its_reads_and_takes_effect_once_app
     "text",
     [
         "tools:\n  note: {timeout: 1s}",
+        "version: 1\r\ntools:\n  note: {timeout: 1s}\r",
         "\ufefftools: # x\r\n    note: {timeout: 1s}\r\n\r\nrules:\r\n- {tool: p*, then: steep}\r\n",
     ],
 )

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pointsman.cli.output import View, say
-from pointsman.cli.render import change_lines, render
+from pointsman.cli.render import render
+from pointsman.cli.render.changes import change_lines
 from pointsman.cli.session import Session
 from pointsman.cli.unlocking import unlocked
 from pointsman.core.changes import Change

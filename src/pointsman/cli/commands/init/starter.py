@@ -96,7 +96,7 @@ def starter(lines: dict[str, list[str]]) -> str:
 def extended(text: str, lines: dict[str, list[str]]) -> str:
     """With these lines at the end of their sections, and all else as it was typed."""
     end_of_line = "\r\n" if "\r\n" in text else "\n"
-    old = text.removesuffix(end_of_line).split(end_of_line)
+    old = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
     for heading, new in lines.items():
         start = next((n for n, line in enumerate(old) if re.fullmatch(rf"{heading}:\s*(#.*)?", line)), None)
         if start is None:
