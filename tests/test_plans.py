@@ -411,6 +411,22 @@ async def test_revoking_an_agent_turns_its_plans_back(world):
     await assert_verifies(world)
 
 
+@pytest.mark.parametrize(("retries", "state"), [(0, "rolled_back"), (1, "turned_back")])
+async def test_a_revoked_agents_plan_is_rolled_back_but_never_retried(world, retries, state):
+    await world.open(ALLOW)
+    await world.change(EnrolAgent(name="agent", tools=("*",), token="ab" * 32))
+    world.shop.faults["cancel_refund"] = [gate := asyncio.Event()]
+    task = await world.gateway.plan(
+        plan(pay(), expect=refunded(99), retries={"expectation": retries}), wait=0
+    )
+    await until(lambda: "cancel_refund" in world.shop.calls)
+    await world.change(RevokeAgent(name="agent"))
+    gate.set()
+    await world.reaches((await world.reaches(task.id, state))["steps"][0]["undo_action"], "succeeded")
+    assert len(world.shop.refunds) == 1
+    await assert_verifies(world)
+
+
 async def test_a_person_closes_a_blocked_task_and_its_verdict_stands(world):
     await world.open(ALLOW)
     world.shop.faults["cancel_refund"] = ["declined"]

@@ -145,19 +145,22 @@ def _resolve(tx: Transaction, proposal: Proposal, change: Resolve) -> None:
 
 
 def _stop_work_of(tx: Transaction, agent: str) -> None:
-    """A rollback goes on, as it only takes back what the agent did."""
     reason = "Its agent was revoked."
     for subject in tx.open_work():
         if isinstance(subject, ActionRecord):
             if subject.call.agent == agent and subject.state in ("held", "ready"):
                 move(tx, subject, "denied", reason, "denied")
-        elif isinstance(subject, TaskRecord) and subject.agent == agent and _would_write(subject):
+        elif isinstance(subject, TaskRecord) and subject.agent == agent and _may_send_steps(tx, subject):
             turn_back(tx, subject, reason)
 
 
-def _would_write(task: TaskRecord) -> bool:
-    proposes = task.phase == "open" and task.submission is not None and task.submission.plan is not None
-    return proposes or "running" in (task.phase, task.stopped_in)
+def _may_send_steps(tx: Transaction, task: TaskRecord) -> bool:
+    """An audit or a rollback may go on without its agent, unless a retry could follow it."""
+    if task.phase == "open":
+        return task.submission is not None and task.submission.plan is not None
+    if task.plan is None:
+        return False
+    return "running" in (task.phase, task.stopped_in) or any(frozen_plan(tx, task).plan.retries.values())
 
 
 def _take_over(tx: Transaction, proposal: Proposal, change: TakeOver) -> None:
