@@ -12,7 +12,7 @@ from pointsman.core.changes import Resolve, Resume
 from pointsman.core.reviews import Vote
 from pointsman.core.spec import STRICTNESS
 from pointsman.core.tasks import RISK_INPUTS, risk_grade
-from pointsman.engine.proofs.erasure import erase_older
+from pointsman.engine.proofs import erasure
 from pointsman.store.transaction import Transaction
 from tests.support.plans import (
     ALLOW,
@@ -278,7 +278,7 @@ async def test_retention_erases_a_step_once_its_task_is_closed_and_reads_no_entr
 
     async def sweep():
         await let_time_pass(world, task, 2)
-        await erase_older(store, 60_000, "Too old.")
+        await erasure.erase_older(store, 60_000, "Too old.")
         return [(await world.show(each))["erased"] for each in (step, task)]
 
     assert await sweep() == [False, False]
@@ -287,5 +287,5 @@ async def test_retention_erases_a_step_once_its_task_is_closed_and_reads_no_entr
     seen_from, starts, entries = store.size - 10, [], Transaction.entries
     monkeypatch.setattr(Transaction, "entries", lambda tx, a, b: starts.append((a, b)) or entries(tx, a, b))
     assert await sweep() == [True, True]
-    assert min(start for start, end in starts if end > start + 1) >= seen_from > 0
+    assert min(start for start, end in starts if end - start == erasure._PAGE) >= seen_from > 0
     await assert_verifies(world)
