@@ -93,6 +93,14 @@ def test_a_task_goes_from_open_to_resolved(project):
     assert [each["verdict"] for each in project.json("task", "list")] == [None, "resolved"]
 
 
+def test_a_plan_that_was_turned_back_is_closed_and_never_runs(project):
+    set_up(project, "gentle")
+    task = project.json("plan", "run", "plan.yaml", status=3)["id"]
+    project.run("reject", task, "--yes")
+    assert f"{task} is closed." in project.run("task", "close", task, "--yes").stdout
+    assert (project.json("plan", "run", "--task", task, status=1)["state"], books(project)) == ("closed", [])
+
+
 async def test_an_agent_submits_a_plan_over_mcp_and_hears_its_verdict(project):
     set_up(project, "gentle")
     steps = [{"id": "a", "tool": "pay", "args": {"order": "A"}}]

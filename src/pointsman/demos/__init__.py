@@ -1,4 +1,7 @@
-"""Scenarios, which use only the public API and commands. Each is a module with a `scenario` function."""
+"""Each scenario is a module with a `scenario` function, which uses only the commands and the MCP tools.
+
+`live`, for `demo --serve`, also reaches inside, to sign for its scripted reviewers at the pace of traffic.
+"""
 
 SCENARIOS = {
     "shop": "An allowed, a held, a denied and a retried refund, ending in a verified proof.",

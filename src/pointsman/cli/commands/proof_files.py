@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import click
+from click import option, progressbar
 
-from pointsman.cli.options import Option, file_option
+from pointsman.cli.options import file_option
 from pointsman.cli.output import REFUSED, View, say
 from pointsman.core.errors import BadInput
 from pointsman.core.text import shorten, visible_json
@@ -22,8 +22,12 @@ TRUST = file_option("--trust", "trust_file", help="From `pointsman trust`, obtai
 OUTSIDE = file_option(
     "--checkpoint", "outside", multiple=True, help="An earlier one, or a folder of them. May be repeated."
 )
-REQUIRE: Option = click.option(
-    "--require", metavar="CHECK", multiple=True, help="Fail unless it passes: a name, a number or `all`."
+VERIFIES = (
+    TRUST,
+    OUTSIDE,
+    option(
+        "--require", metavar="CHECK", multiple=True, help="Fail unless it passes: a name, a number or all."
+    ),
 )
 _LARGEST_TRUST = 16 * 2**20
 _WORTH_A_BAR = 4 * 2**20
@@ -66,7 +70,7 @@ def load_checkpoints(paths: Iterable[Path]) -> list[Checkpoint]:
 @contextmanager
 def progress(length: int, worth_it: bool) -> Iterator[Callable[[int], None]]:
     hidden = not (worth_it and sys.stderr.isatty())
-    with click.progressbar(length=length, label="Verifying", file=sys.stderr, hidden=hidden) as bar:
+    with progressbar(length=length, label="Verifying", file=sys.stderr, hidden=hidden) as bar:
         yield bar.update
 
 

@@ -9,15 +9,8 @@ from typing import Any
 from click import argument, option
 
 from pointsman.cli import typed
-from pointsman.cli.commands.proof_files import (
-    OUTSIDE,
-    REQUIRE,
-    TRUST,
-    load_checkpoints,
-    load_trust,
-    read_into,
-    stop_unless_verified,
-)
+from pointsman.cli.commands import proof_files
+from pointsman.cli.commands.proof_files import VERIFIES, load_checkpoints, load_trust, read_into
 from pointsman.cli.options import CSV, command, flag
 from pointsman.cli.output import REFUSED, View, say, table, write_csv, write_json
 from pointsman.cli.session import Session
@@ -29,16 +22,13 @@ from pointsman.verify.proofs import Verifier
 from pointsman.verify.query import COLUMNS, Query, Question
 
 
-@command()
+@command(VERIFIES)
 @argument("proof", type=typed.path)
-@TRUST
 @option("--tool", "tools", metavar="GLOB", multiple=True, help="Only these tools' calls. May be repeated.")
 @option("--since", type=typed.moment, metavar="TIME", help="Such as 90d, or 2031-01-01.")
 @option("--until", type=typed.moment, metavar="TIME", help="Up to, and not including.")
 @option("--where", metavar="CEL", help="Such as 'args.amount > 500'.")
 @flag("--unsent", help="Also list what was never dispatched.")
-@OUTSIDE
-@REQUIRE
 @CSV
 def query(
     session: Session,
@@ -62,7 +52,7 @@ def query(
             raise Refused(
                 "A query needs the whole ledger, and this is a part. Ask for `pointsman proof --all`."
             )
-        stop_unless_verified(report)
+        proof_files.stop_unless_verified(report)
         counts: Counter[str] = Counter()
         _write(_counted(asked.rows(), counts), as_csv, session.as_json)
     say(_notes(asked, report, tools, counts), err=True)

@@ -6,16 +6,8 @@ from pathlib import Path
 from click import argument
 
 from pointsman.cli import typed
-from pointsman.cli.commands.proof_files import (
-    OUTSIDE,
-    REQUIRE,
-    TRUST,
-    load_checkpoints,
-    load_trust,
-    progress,
-    read_into,
-    report_lines,
-)
+from pointsman.cli.commands import proof_files
+from pointsman.cli.commands.proof_files import VERIFIES, load_checkpoints, load_trust, read_into
 from pointsman.cli.options import ON_STORE, command
 from pointsman.cli.output import REFUSED
 from pointsman.cli.session import Session
@@ -28,11 +20,8 @@ from pointsman.verify.proofs import Verifier
 _ENTRIES_WORTH_A_BAR = 10_000
 
 
-@command(ON_STORE)
+@command(VERIFIES, ON_STORE)
 @argument("proof", required=False, type=typed.path)
-@TRUST
-@OUTSIDE
-@REQUIRE
 async def verify(
     session: Session,
     proof: Path | None,
@@ -53,7 +42,7 @@ async def verify(
         with Verifier(load_trust(trust_file), earlier, list(require)) as verifier:
             bundled = proof.is_file() and is_bundle(proof)
             report = _of_bundle(verifier, proof) if bundled else read_into(verifier, proof)
-    session.report(report.as_json(), report_lines(report))
+    session.report(report.as_json(), proof_files.report_lines(report))
     return 0 if report.ok else REFUSED
 
 
@@ -75,5 +64,5 @@ async def _of_store(
         store, outside = desk.site.store, desk.site.engine.checkpoints.outside
         if outside and (remembered := outside.recall()):
             earlier = [*earlier, remembered]
-        with progress(store.size, store.size > _ENTRIES_WORTH_A_BAR) as advance:
+        with proof_files.progress(store.size, store.size > _ENTRIES_WORTH_A_BAR) as advance:
             return await verify_store(store, trust, earlier, require, advance)
