@@ -197,11 +197,11 @@ async def test_a_tool_that_changed_while_the_proxy_was_down_is_refused_and_hidde
         assert "Me too" in str((await client.list_tools()).tools)
 
 
-def test_what_a_tool_prints_stays_off_the_wire_and_a_client_that_does_not_read_stops_nothing(cli):
+def test_a_tool_cannot_touch_the_wire_and_a_client_that_does_not_read_stops_nothing(cli):
     (cli.folder / "tools.py").write_text(
-        "from pathlib import Path\n"
+        "import sys\nfrom pathlib import Path\n"
         "async def shout(size: int):\n"
-        "    print('noise', flush=True)\n"
+        "    print('noise', sys.stdin.read(), flush=True)\n"
         "    Path(__file__).with_name(f'ran {size}').touch()\n"
         "    return 'x' * size\n"
     )
@@ -227,6 +227,16 @@ def test_an_approved_action_is_sent_although_no_client_ever_speaks(cli, tiny):
     assert cli.json("approve", action, "--yes")["state"] == "ready"
     with subprocess.Popen([cli.program, "proxy"], cwd=cli.folder, stdin=subprocess.PIPE):
         asyncio.run(until(lambda: tiny.calls, 120))
+
+
+def test_a_proxy_whose_input_cannot_be_watched_reads_it_all_the_same(cli):
+    """As on Windows."""
+    cli.write("default: allow")
+    hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+    (path := cli.folder / "messages").write_text(json.dumps(hello))
+    with path.open() as file:
+        answer = subprocess.check_output([cli.program, "proxy"], cwd=cli.folder, stdin=file)
+    assert json.loads(answer)["result"]["serverInfo"]["name"] == "pointsman"
 
 
 def test_a_proxy_that_cannot_serve_says_why(cli, tiny):

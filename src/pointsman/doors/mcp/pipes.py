@@ -10,18 +10,43 @@ from contextlib import suppress
 import anyio.to_thread
 
 
-def read_lines(lines: asyncio.Queue[bytes]) -> None:
-    """Into the queue, and then an empty one. A daemon thread does it, because a read cannot be cancelled."""
-    loop = asyncio.get_running_loop()
+class Input:
+    """It takes standard input for itself, so that no tool can read a message away."""
 
-    def read() -> None:
+    def __init__(self) -> None:
+        self._loop, self._wire = asyncio.get_running_loop(), os.dup(sys.stdin.fileno())
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), sys.stdin.fileno())
+        self._reader, self._ended = asyncio.StreamReader(limit=sys.maxsize), False
+        self.readline = self._reader.readline
+        try:
+            self._loop.add_reader(self._wire, lambda: self._take(self._read()))
+        except (NotImplementedError, OSError):  # Windows, or a file: neither can be watched
+            threading.Thread(target=self._read_all, daemon=True).start()  # a read cannot be cancelled
+
+    def end(self) -> None:
+        self._ended = True
+        self._reader.feed_eof()
+        with suppress(NotImplementedError):
+            self._loop.remove_reader(self._wire)
+
+    def _take(self, data: bytes) -> None:
+        if not data:
+            self.end()
+        elif not self._ended:
+            self._reader.feed_data(data)
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self._wire, 1 << 16)
+        except OSError:
+            return b""
+
+    def _read_all(self) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            with suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as stdin:
-                for line in stdin:
-                    loop.call_soon_threadsafe(lines.put_nowait, line)
-            loop.call_soon_threadsafe(lines.put_nowait, b"")
-
-    threading.Thread(target=read, daemon=True).start()
+            while data := self._read():
+                self._loop.call_soon_threadsafe(self._take, data)
+            self._loop.call_soon_threadsafe(self.end)
 
 
 class Output:

@@ -34,7 +34,6 @@ _PASSED_ON = (
 class StdioProxy:
     def __init__(self, site: Site, agent: str, person: str) -> None:
         self._site, self._agent, self._person = site, agent, person
-        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._problems: dict[Any, BadInput] = {}  # by request ID
         self._met = False
         self._older_session: Any = None  # which can be told at any time; a newer client listens on the bus
@@ -54,25 +53,25 @@ class StdioProxy:
     async def serve(self) -> None:
         """Until the client goes, or a signal comes. Either way, calls under way are finished first."""
         loop, ctx, server = asyncio.get_running_loop(), self._site.ctx, self._door.server
-        pipes.read_lines(self._lines)
+        stdin = pipes.Input()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(lambda: ctx.spawn(self._drain())))
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(lambda: ctx.spawn(self._drain(stdin))))
         ctx.spawn(self._follow_governance())
         options = server.create_initialization_options(NotificationOptions(True, True, True))
-        files: Any = self._messages(), pipes.Output()
+        files: Any = self._messages(stdin), pipes.Output()
         try:
             async with stdio_server(*files) as (incoming, outgoing):
                 await server.run(incoming, outgoing, options)
         except* ConnectionError:
             pass  # the client has gone
 
-    async def _drain(self) -> None:
+    async def _drain(self, stdin: pipes.Input) -> None:
         await self._site.engine.drain()
         await asyncio.sleep(0.2)  # for the last answers to be written
-        self._lines.put_nowait(b"")
+        stdin.end()
 
-    async def _messages(self) -> AsyncIterator[str]:
-        while line := await self._lines.get():
+    async def _messages(self, stdin: pipes.Input) -> AsyncIterator[str]:
+        while line := await stdin.readline():
             message, request_id, problem = screened(line)
             if problem:
                 self._problems[request_id] = problem
