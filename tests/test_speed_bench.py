@@ -11,6 +11,7 @@ OWN_SECTIONS = "lone concurrent durability proxy stored approval memory idle rul
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_every_section_that_needs_no_peer_reports_and_the_chart_is_drawn(tmp_path):
     tiny = ["--no-peers", "--length", "0.01", "--stored", "20", "--served", "100"]

@@ -17,7 +17,7 @@ rect { fill: #9ba5b0 } rect.ours { fill: #0969da } rect.page { fill: #fff; strok
 
 
 def _note(words):
-    return f' <tspan class="note">{escape(words)}</tspan>' if words else ""
+    return f' <tspan class="note">({escape(words)})</tspan>' if words else ""
 
 
 def _row(bar, length, y):
@@ -34,9 +34,7 @@ def svg(comparisons):
     for each in comparisons:
         y += _ROW + 14
         scale = f"{each.unit}; {'shorter' if each.unit == 'ms' else 'longer'} is better"
-        parts.append(
-            f'<text class="title" x="{_MARGIN}" y="{y}">{escape(each.title)}{_note(f"({scale})")}</text>'
-        )
+        parts.append(f'<text class="title" x="{_MARGIN}" y="{y}">{escape(each.title)}{_note(scale)}</text>')
         greatest = max(bar.value for bar in each.bars)
         for bar in each.bars:
             y += _ROW

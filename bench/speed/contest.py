@@ -15,6 +15,7 @@ from tests.support.outside import python_with
 @dataclass(frozen=True)
 class Side:
     name: str
+    module: str
     ways: tuple[str, ...] = ("tasks",)
     pins: tuple[str, ...] = ()
 
@@ -29,13 +30,13 @@ class Side:
 
 
 _BOTH = ("threads", "tasks")
-POINTSMAN, FLOOR = Side("Pointsman"), Side("Floor")
-DBOS = Side("DBOS", _BOTH, ("dbos==3.9.0",))
+POINTSMAN, FLOOR = Side("Pointsman", "pointsman"), Side("Two plain commits", "floor")
+DBOS = Side("DBOS", "dbos", _BOTH, ("dbos==3.9.0",))
 PEERS = (
-    Side("agentbarrier", _BOTH, ("agentbarrier==1.1.0",)),
-    Side("ctrlrun", _BOTH, ("ctrlrun==0.12.2",)),
+    Side("agentbarrier", "agentbarrier", _BOTH, ("agentbarrier==1.1.0",)),
+    Side("ctrlrun", "ctrlrun", _BOTH, ("ctrlrun==0.12.2",)),
     DBOS,
-    Side("LangGraph", _BOTH, ("langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2")),
+    Side("LangGraph", "langgraph", _BOTH, ("langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2")),
 )
 
 
@@ -81,7 +82,7 @@ class Entrant:
 
 @contextmanager
 def entered(side, way, location, under=()):
-    command = [*under, side.python(), "-m", "bench.speed.sides", side.name.lower(), way, location]
+    command = [*under, side.python(), "-m", "bench.speed.sides", side.module, way, location]
     with subprocess.Popen(
         command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:

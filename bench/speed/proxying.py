@@ -16,6 +16,7 @@ from bench.speed import mcp_servers, usage
 from bench.speed.figures import Bar, Comparison, Figure
 from bench.speed.rig import POINTSMAN, POLICY, Rig, fresh_number
 from bench.speed.run import median_ms
+from bench.speed.sides import floor
 
 _SERVERS = [sys.executable, "-P", mcp_servers.__file__]
 _UPSTREAM = [*_SERVERS, "upstream"]
@@ -46,11 +47,12 @@ async def proxy(run):
             clients = [
                 await stack.enter_async_context(_client(rig, each, mode)) for each in commands.values()
             ]
-            medians = await median_ms(
-                [partial(_write, each) for each in clients], run.times(100), each_turn=10
-            )
+            commit_twice = await stack.enter_async_context(floor.tasks(rig.folder / "floor.db", str))
+            calls = [*(partial(_write, each) for each in clients), partial(commit_twice, "key")]
+            *medians, commits = await median_ms(calls, run.times(100), each_turn=10)
         yield Comparison(f"A write over MCP, from {client_words}", "ms", list(map(Bar, commands, medians)))
         yield Figure("Against the bare pass-through", medians[2] / medians[1], "times", must=1.5, aim=1.2)
+        yield Figure("Two plain commits, meanwhile", commits, "ms")
 
 
 def _times_of_votes(rig):
