@@ -187,7 +187,7 @@ def test_check_says_what_each_tool_is_promised_and_what_is_unsafe(cli, tiny):
     cli.run("init", "--as", "olga")
     said = cli.run("check").stdout
     for words in (
-        "allow or medium or deny",
+        "allow, medium, deny or gentle",
         "once per args.to",
         "the upstream deduplicating on key for 23h",
         "never sends it again, and asks a person",
