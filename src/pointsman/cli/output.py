@@ -17,9 +17,9 @@ REFUSED, BAD_INPUT, WAITING = 1, 2, 3  # exit statuses
 
 def at_terminal() -> bool:
     """Whether a person can be asked. Windows calls NUL a terminal, but opens it as a plain file."""
-    if sys.platform == "win32" and isinstance(getattr(sys.stdin.buffer, "raw", None), io.FileIO):
+    if not sys.stdin.isatty():
         return False
-    return sys.stdin.isatty()
+    return sys.platform != "win32" or not isinstance(getattr(sys.stdin.buffer, "raw", None), io.FileIO)
 
 
 def say(lines: Iterable[str], err: bool = False) -> None:
