@@ -19,7 +19,7 @@ from pointsman.engine import calls, handover
 from pointsman.engine.context import Context
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.proofs import export
-from pointsman.engine.requests import Answer, Request, check_caller, check_name
+from pointsman.engine.requests import Answer, Request, check_name
 from pointsman.engine.tasks.evidence import Author
 from pointsman.engine.tasks.memory import recall
 from pointsman.site import Site
@@ -127,7 +127,6 @@ class Gateway:
     ) -> Task:
         """Submit a plan, or the file that holds one, and drive it as far as it can go."""
         ctx, request = self._open(), PlanRequest(None, agent, person or "", task or "", key)
-        check_caller(_request("", None, agent, person, key, None, task))
         if isinstance(plan, Mapping):
             record, replayed = await submit_plan(ctx, request._replace(document=dict(plan)))
         else:

@@ -27,7 +27,7 @@ from pointsman.store.transaction import Needs, Transaction
 
 async def call(ctx: Context, request: Request, wait_s: float | None = None) -> Answer:
     """A held call is answered at once; one that is under way keeps its caller up to `wait_s`."""
-    check_caller(request)
+    check_caller(request.agent, request.person, request.key, request.task)
     admission = None
     while admission is None:
         policy = ctx.store.governance.policy

@@ -10,14 +10,14 @@ from pointsman.core.errors import LedgerFault, PointsmanError, Refused
 from pointsman.core.governance import Governance
 from pointsman.core.policy import Policy
 from pointsman.core.reviews import Vote
-from pointsman.core.tasks import WORKING, TaskRecord
+from pointsman.core.tasks import TaskRecord
 from pointsman.core.tools import Tool
 from pointsman.engine import halts
 from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.keeper import Keeper
+from pointsman.engine.plans.driver import is_under_way
 from pointsman.engine.plans.presence import note_alive
-from pointsman.engine.plans.steps import step_action
 from pointsman.engine.reviews import voting
 from pointsman.engine.reviews.proposals import enact_unreviewed
 from pointsman.ledger import entries as e
@@ -72,8 +72,10 @@ class Engine:
             if (changed := news(tx.governance)) is not None:
                 for each in listed:
                     tx.put_definition(each.tool.definition)
-                if not enact_unreviewed(tx, Accept(tools={upstream: digests})):
+                if upstream in tx.governance.pins:
                     tx.append(e.Offered(upstream=upstream, tools=changed))
+                else:
+                    tx.append(e.Enacted(change=Accept(tools={upstream: digests})))
 
         if all(tool.pinned for tool in tools) and news(self.governance) is not None:
             await self.store.write(record)
@@ -112,17 +114,7 @@ class Engine:
         """Wait until the task is closed, or waits for people or for its agent."""
 
         def look(tx: Transaction) -> tuple[TaskRecord, bool]:
-            task = tx.task(task_id)
-            if task.review or task.track != "mainline":
-                return task, through_review and task.review is not None
-            steps = [step_action(tx, task, step) for step in (task.plan.steps if task.plan else ())]
-            states = {action.state for action in (*steps, *tx.find(f"task {task.id}", 1)) if action}
-            if task.phase == "stopped":
-                return task, task.stopped_by == "unknown" and "unknown_manual" not in states
-            by_agent = task.plan is not None and task.plan.drive == "agent" and task.phase == "running"
-            if by_agent and task.begun and None in steps and states <= {"succeeded"}:
-                return task, False
-            return task, task.phase in WORKING and (through_review or "held" not in states)
+            return (task := tx.task(task_id)), is_under_way(tx, task, through_review)
 
         until = self.ctx.clock() + wait_s
         while True:

@@ -188,4 +188,4 @@ def change_words(change: Change) -> str:
             return f"resume {scope_words(change.scope)}"
         case Resolve():
             return f"resolve {change.action}: it {'happened' if change.happened else 'did not happen'}"
-    return f"{change.person} takes over {change.task}"
+    return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"

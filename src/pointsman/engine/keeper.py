@@ -11,7 +11,7 @@ from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.halts import reconsider_all
-from pointsman.engine.plans.driver import Driver, can_drive
+from pointsman.engine.plans.driver import can_drive, drive
 from pointsman.engine.reading import can_read
 from pointsman.engine.reconcile import can_reconcile, note_silence, reconcile
 from pointsman.engine.reviews.voting import refresh
@@ -124,7 +124,7 @@ class Keeper:
     def _work_for(self, subject: Subject, now: int) -> Callable[[], Coroutine[Any, Any, None]] | None:
         ctx = self._ctx
         if isinstance(subject, TaskRecord) and not subject.review:
-            return Driver(ctx, subject).drive if can_drive(ctx, subject) else None
+            return (lambda: drive(ctx, subject.id)) if can_drive(ctx, subject) else None
         if isinstance(subject, ActionRecord):
             tool = subject.call.tool
             if subject.state == "ready" and now < subject.deadline:

@@ -53,14 +53,14 @@ def check_label(text: Any, what: str) -> None:
         raise BadInput(f"{what} must be printable text of 1 to {limit} characters.", "invalid_arguments")
 
 
-def check_caller(request: Request) -> None:
-    check_name(request.agent, "an agent")
-    if request.person != "":
-        check_name(request.person, "a person")
-    if request.key is not None:
-        check_label(request.key, "A key")
-    if request.task != "":
-        check_label(request.task, "A task")
+def check_caller(agent: str, person: str, key: str | None, task: str) -> None:
+    check_name(agent, "an agent")
+    if person != "":
+        check_name(person, "a person")
+    if key is not None:
+        check_label(key, "A key")
+    if task != "":
+        check_label(task, "A task")
 
 
 def snapshot(value: Any, what: str) -> dict[str, Any]:

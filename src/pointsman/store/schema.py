@@ -15,6 +15,8 @@ _FIRST = [
     "CREATE INDEX due ON subjects (tenant, due) WHERE due IS NOT NULL",
     "CREATE INDEX waiting ON subjects (tenant, agent, state) WHERE waiting = 1",
     "CREATE INDEX tasks ON subjects (tenant, position) WHERE kind = 't'",
+    """CREATE INDEX live_tasks ON subjects (tenant, agent)
+        WHERE kind = 't' AND (due IS NOT NULL OR waiting = 1)""",
     """CREATE TABLE subject_keys (tenant TEXT NOT NULL, name TEXT NOT NULL, since BIGINT NOT NULL,
         subject BIGINT NOT NULL, PRIMARY KEY (tenant, name, since)) WITHOUT ROWID""",
     """CREATE TABLE charges (tenant TEXT NOT NULL, bucket TEXT NOT NULL, subject BIGINT NOT NULL,

@@ -13,6 +13,7 @@ _FILLERS = frozenset(
     {"a", "an", "and", "for", "in", "is", "it", "of", "on", "or", "the", "to", "was", "with"}
 )
 _MOST_TERMS = 64
+_DELETED_AT_ONCE = 500
 
 
 class _Dialect(NamedTuple):
@@ -80,8 +81,13 @@ class SearchIndex:
         def run(connection: Connection, _now: int) -> None:
             for statement in () if connection.has_table("memory") else self._dialect.create:
                 connection.rows(statement)
-            for task in (*dropped, *(each.task for each in documents)):
-                connection.rows("DELETE FROM memory WHERE tenant = ? AND task = ?", self._tenant, task)
+            stale = [*dropped, *(each.task for each in documents)]
+            for start in range(0, len(stale), _DELETED_AT_ONCE):  # SQLite scans the table for each statement
+                tasks = stale[start : start + _DELETED_AT_ONCE]
+                among = ", ".join("?" * len(tasks))
+                connection.rows(
+                    f"DELETE FROM memory WHERE tenant = ? AND task IN ({among})", self._tenant, *tasks
+                )
             for each in documents:
                 terms = " ".join(_terms(each.text, for_query=False))
                 connection.rows(self._dialect.insert, self._tenant, each.task, each.marker, each.body, terms)

@@ -20,7 +20,7 @@ def can_drive(ctx: Context, task: TaskRecord) -> bool:
     return applied and all(ctx.catalog.own(tool) for tool in tools)
 
 
-def goes_on(tx: Transaction, task: TaskRecord, through_review: bool) -> bool:
+def is_under_way(tx: Transaction, task: TaskRecord, through_review: bool) -> bool:
     """Whether the task is worth waiting for: it is not closed, and waits for no person and no agent."""
     if task.review or task.track != "mainline":
         return through_review and task.review is not None
@@ -47,14 +47,6 @@ async def drive(ctx: Context, task_id: str) -> None:
             return
         await _advance(Mover(ctx, task, done))
         await asyncio.sleep(0)  # a move that only reads may never have yielded
-
-
-class Driver:
-    def __init__(self, ctx: Context, task: TaskRecord) -> None:
-        self._ctx, self._task_id = ctx, task.id
-
-    async def drive(self) -> None:
-        await drive(self._ctx, self._task_id)
 
 
 async def _advance(mover: Mover) -> None:

@@ -17,7 +17,7 @@ from pointsman.engine.plans.audit import block
 from pointsman.engine.plans.freeze import Freezer, PlanRequest
 from pointsman.engine.plans.steps import frozen_plan
 from pointsman.engine.plans.terms import unmet_term
-from pointsman.engine.requests import check_label, check_name, snapshot
+from pointsman.engine.requests import check_caller, snapshot
 from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence, marked
 from pointsman.engine.tasks.stages import (
     admit_again,
@@ -37,13 +37,7 @@ _REPEAT_WINDOW_MS = 5 * 60_000
 
 async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, bool]:
     """Returns the task, and whether this plan had been submitted before. Raises Mistake for a bad plan."""
-    check_name(request.agent, "an agent")
-    if request.person != "":
-        check_name(request.person, "a person")
-    if request.key is not None:
-        check_label(request.key, "A key")
-    if request.task != "":
-        check_label(request.task, "A task")
+    check_caller(request.agent, request.person, request.key, request.task)
     plan = convert(snapshot(request.document, "plan"), Plan)
     check_plan(plan)
     if known := await ctx.store.read(lambda tx: _known(tx, request, plan, writes=False)):

@@ -2,6 +2,7 @@
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.changes import (
+    Accept,
     Change,
     Proposal,
     Resolve,
@@ -85,6 +86,9 @@ def objection(tx: Transaction, change: Change) -> str | None:
         return _resolve_objection(tx, change)
     if isinstance(change, TakeOver):
         return _closing_objection(tx, change) if change.close else _takeover_objection(tx, change)
+    if isinstance(change, Accept) and not change.tools.keys() <= tx.governance.pins.keys():
+        # An upstream's first definitions come from the upstream, and from nobody's word.
+        return "No such upstream has offered any tools. `pointsman tools list` lists them."
     return objection_to(change, tx.governance, tx.now)
 
 
