@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord
-from pointsman.core.changes import Accept, Change, Resolve
+from pointsman.core.changes import Change, Resolve
 from pointsman.core.errors import Refused
 from pointsman.core.policy import Policy
 from pointsman.core.reviews import Vote
@@ -34,12 +34,6 @@ from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
 _GLANCE_S = 2.0
-
-
-def _refuse_first_pins(tx: Transaction, change: Change) -> None:
-    """An upstream's first definitions need no review, so only the engine, which heard them, may pin them."""
-    if isinstance(change, Accept) and not change.tools.keys() <= tx.governance.pins.keys():
-        raise Refused("No such upstream has offered any tools. `pointsman tools list` lists them.")
 
 
 class Desk:
@@ -151,7 +145,6 @@ class Desk:
         check_change(change)
 
         def preview(tx: Transaction) -> View:
-            _refuse_first_pins(tx, change)
             if problem := proposals.objection(tx, change):
                 raise Refused(problem)
             told = {"title": journal.change_words(change), "change": views.change_view(tx, change)}
@@ -164,7 +157,6 @@ class Desk:
         check_change(change)
 
         def propose(tx: Transaction) -> Subject | None:
-            _refuse_first_pins(tx, change)
             if proposals.enact_unreviewed(tx, change):
                 return None
             if by not in tx.governance.people:
