@@ -89,7 +89,8 @@ def _function(name, function):
 
 def _type(annotation):
     """Without modules and quotes, and alike on every version of Python."""
-    return re.sub(r"(\w+\.)+|'", "", inspect.formatannotation(annotation))
+    text = re.sub(r"(\w+\.)+|'", "", inspect.formatannotation(annotation))
+    return re.sub(r"^Optional\[(.*)]$", r"\1 | None", text)
 
 
 def rest():
