@@ -59,3 +59,9 @@ def test_each_alert_uses_real_metrics_and_has_advice():
         assert f"| `{rule['alert']}` |" in (ROOT / "docs/production.md").read_text("utf-8")
         for name in re.findall(r"pointsman_(\w+)", rule["expr"]):
             assert re.search(rf'"(pointsman_)?{name}"', metrics), name
+
+
+def test_the_tests_that_the_workflow_names_exist():
+    named = re.findall(r"tests/\S+", (ROOT / ".github/workflows/ci.yml").read_text("utf-8"))
+    listed = subprocess.run(["bash", "-c", f"ls -d {' '.join(named)}"], cwd=ROOT, capture_output=True)
+    assert named and listed.returncode == 0, listed.stderr
