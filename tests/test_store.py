@@ -64,7 +64,7 @@ def count_commits(store):
             sizes.append(result.size - before)
         return result
 
-    store.database.transact = counting
+    store.database.transact, store.database.write_at_once = counting, lambda _: None
     return sizes
 
 
@@ -74,10 +74,24 @@ async def test_writes_that_arrive_together_share_one_commit_in_their_order(opene
     assert (commits, await notes(await opened())) == ([50], [str(n) for n in range(50)])
 
 
+@sqlite_only
+async def test_a_lone_write_waits_for_no_company_and_a_crowd_shares_a_commit_again(opened):
+    store = await opened()
+    await store.write(note("the first"))
+    writes = [store.write(note(str(n))) for n in range(3)]
+    assert [write.done() for write in writes] == [True, False, False]
+    await asyncio.gather(*writes)
+    writes = [store.write(note(str(n))) for n in range(3, 6)]
+    assert not any(write.done() for write in writes)
+    await asyncio.gather(*writes)
+    assert await notes(await opened()) == ["the first", *"012345"]
+
+
+@pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize(
     "how", ["refuses at once", "refuses after a change", "has a bug", "breaks a constraint"]
 )
-async def test_a_failing_write_leaves_no_trace_and_spares_its_batch(opened, how):
+async def test_a_failing_write_leaves_no_trace_and_spares_its_batch(opened, how, alone):
     store, hooks = await opened(), []
 
     def hooked(text):
@@ -90,9 +104,12 @@ async def test_a_failing_write_leaves_no_trace_and_spares_its_batch(opened, how)
             tx.query("INSERT INTO tenants VALUES (?, 'again')")
         raise ZeroDivisionError if how == "has a bug" else Refused("No.")
 
-    outcomes = await asyncio.gather(
-        *map(store.write, (hooked("a"), failing, hooked("b"))), return_exceptions=True
-    )
+    writes = []
+    for work in (hooked("a"), failing, hooked("b")):
+        writes.append(store.write(work))
+        if alone:
+            await asyncio.wait(writes)
+    outcomes = await asyncio.gather(*writes, return_exceptions=True)
     assert [isinstance(outcome, Exception) for outcome in outcomes] == [False, True, False]
     assert (
         await notes(store) == hooks == [halt.reason for halt in store.governance.halts.values()] == ["a", "b"]

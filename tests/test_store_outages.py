@@ -69,7 +69,7 @@ def failed_writes(store):
             failures.extend([error] * (lock is not None))
             raise
 
-    store.database.transact = noting
+    store.database.transact, store.database.write_at_once = noting, lambda _: None
     return failures
 
 
@@ -110,17 +110,21 @@ async def test_a_lock_that_is_soon_released_only_delays_a_call(world, store_loca
 async def test_a_commit_whose_acknowledgement_is_lost(world, commit, state, payments):
     await world.open("default: allow\nlease: 1h")
     store = world.gateway._ctx.store
-    transact, first = store.database.transact, store.size
+    transact, write_at_once, first = store.database.transact, store.database.write_at_once, store.size
     lost = []
 
-    async def losing(work, lock):
-        tx = await transact(work, lock)
-        if lock is not None and tx.size == first + 1 + commit and not lost:
+    def acknowledged(tx):
+        if tx and tx.size == first + 1 + commit and not lost:
             lost.append(commit)
             raise StoreUnavailable("The connection broke.")
         return tx
 
+    async def losing(work, lock):
+        outcome = await transact(work, lock)
+        return outcome if lock is None else acknowledged(outcome)
+
     store.database.transact = losing
+    store.database.write_at_once = lambda work: acknowledged(write_at_once(work))
     await asyncio.gather(world.refund(key="k"), return_exceptions=True)
     action = await world.refund(key="k")
     assert (lost, action.state, len(world.shop.refunds)) == ([commit], state, payments)

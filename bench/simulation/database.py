@@ -58,6 +58,17 @@ class Link:
             raise StoreUnavailable("The connection broke.")
         return result
 
+    def write_at_once(self, work):
+        if self._weather.must_wait():
+            return None
+        fault = self._weather.store_fault(True)
+        if fault == "store unreachable":
+            raise StoreUnavailable("The store is out of reach.")
+        result = self._memory.attempt(work, self._process.time(), fault != "commit failed")
+        if fault == "commit unacknowledged":
+            raise StoreUnavailable("The connection broke.")
+        return result
+
     async def news(self, tenant, every_s):
         await asyncio.sleep(3 * every_s)
 

@@ -34,6 +34,10 @@ class Weather:
             process.paused_until = process.time() + self._rng.uniform(0, LONGEST_PAUSE_S)
         await asyncio.sleep(self._rng.random() * 0.02 if risk >= 1 else 0)
 
+    def must_wait(self):
+        """Mostly, because only a write that waits has steps at which its process can be struck."""
+        return self._rng.random() < 0.75
+
     def store_fault(self, writes):
         if not self.stormy:
             return ""

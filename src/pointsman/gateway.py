@@ -182,7 +182,7 @@ def _request(
 
 
 def _plain(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else value
+    return value if value is None or type(value) is dict or not isinstance(value, Mapping) else dict(value)
 
 
 def action_of(answer: Answer) -> Action:

@@ -23,6 +23,9 @@ class Database(Protocol):
         Raises StoreUnavailable, after which a write may or may not have been committed.
         """
 
+    def write_at_once(self, work: Callable[[Connection, int], T]) -> T | None:
+        """As `transact` with a lock. None, with nothing done, where that would mean waiting."""
+
     async def news(self, tenant: str, every_s: float) -> None:
         """Return once another process may have written since this last returned. News can be lost.
 

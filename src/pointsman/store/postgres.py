@@ -114,6 +114,9 @@ class Postgres:
         self._reads.append((work, done))
         return await done
 
+    def write_at_once(self, work: Callable[[Connection, int], T]) -> None:
+        return None
+
     def _lock(self, lock: str, link: Link) -> int:
         now, needed = _last_row(link, _WRITE.format(f"pointsman {lock}") if lock else _MIGRATE)
         if needed > len(schema.MIGRATIONS):

@@ -54,15 +54,25 @@ class Sqlite:
             try:
                 return self._attempt(work, lock is not None)
             except sqlite3.DatabaseError as error:
-                name = getattr(error, "sqlite_errorname", "")
-                if name == "SQLITE_NOTADB":
-                    raise self._not_a_store() from None
-                if not name.startswith("SQLITE_BUSY") or waited > _PATIENCE_S:
-                    raise StoreUnavailable(
-                        f"The store {self._path} cannot be used: {error}. Try again once that is mended."
-                    ) from None
+                self._raise_unless_busy(error, waited)
             await asyncio.sleep(pause)
             waited, pause = waited + pause, min(2 * pause, 0.01)
+
+    def write_at_once(self, work: Callable[[Connection, int], T]) -> T | None:
+        try:
+            return self._attempt(work, True)
+        except sqlite3.DatabaseError as error:
+            self._raise_unless_busy(error, 0)
+            return None
+
+    def _raise_unless_busy(self, error: sqlite3.DatabaseError, waited_s: float) -> None:
+        name = getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_NOTADB":
+            raise self._not_a_store() from None
+        if not name.startswith("SQLITE_BUSY") or waited_s > _PATIENCE_S:
+            raise StoreUnavailable(
+                f"The store {self._path} cannot be used: {error}. Try again once that is mended."
+            ) from None
 
     def _attempt(self, work: Callable[[Connection, int], T], writes: bool) -> T:
         db = self._db

@@ -3,14 +3,13 @@
 import asyncio
 import os
 from collections.abc import Callable
-from typing import Any
-
-from msgspec import Struct
+from contextlib import suppress
 
 from pointsman.core.errors import LedgerFault, NotFound, PointsmanError, StoreUnavailable
 from pointsman.core.governance import Governance
 from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
+from pointsman.store.batch import Batch, Spoiled, Write
 from pointsman.store.database import Connection, Database, T
 from pointsman.store.schema import migrate
 from pointsman.store.secrets import Keyed, Random, random_in_blocks
@@ -18,18 +17,6 @@ from pointsman.store.transaction import Needs, Transaction
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
-
-
-class _Write(Struct):
-    work: Callable[[Transaction], Any]
-    done: asyncio.Future[Any]
-    needs: Needs | None
-    result: Any = None
-    error: Exception | None = None
-
-
-class _Spoiled(Exception):
-    """A write failed after it had changed something, so its batch must run again without it."""
 
 
 class Store:
@@ -40,7 +27,9 @@ class Store:
         self.size = 0
         self.fault: PointsmanError | None = None  # while set, every write fails with it
         self._erased = False
-        self._queue: list[_Write] = []
+        self._queue: list[Write] = []
+        self._loop = asyncio.get_running_loop()
+        self._alone = False  # whether the last commit had only one write
         self._writer: asyncio.Task[None] | None = None
         self._watchers: list[asyncio.Future[None]] = []
         self._stirred: asyncio.Future[None] | None = None
@@ -80,11 +69,13 @@ class Store:
         await store.read(lambda _: None)
         return store
 
-    def _opener(self) -> Callable[[Connection, int], Transaction]:
+    def _opener(self, writes: bool = False) -> Callable[[Connection, int], Transaction]:
         """With what is known beforehand: other transactions may learn more than its snapshot holds."""
         governance, size = self.governance, self.size
 
         def begin(connection: Connection, now: int) -> Transaction:
+            if writes and self.fault:
+                raise self.fault
             random = self._random or random_in_blocks()
             tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size)
             if tx.size < size:  # a forgotten intent could be sent again
@@ -122,65 +113,52 @@ class Store:
         It is committed, and its `after_commit` hooks run, even if the caller stops waiting.
         `needs` is only for speed.
         """
-        loop = self._writer.get_loop() if self._writer else asyncio.get_running_loop()
-        write = _Write(work, loop.create_future(), needs)
+        write = Write(work, self._loop.create_future(), needs)
+        if self._alone and self._writer is None and self._commit_at_once(write):
+            return write.done
         self._queue.append(write)
         if self._writer is None:
-            self._writer = loop.create_task(self._drain())
+            self._writer = self._loop.create_task(self._drain())
         return write.done
+
+    def _commit_at_once(self, write: Write) -> bool:
+        """While writes come one at a time, none waits for company. A second in the same turn is queued."""
+        self._alone = False
+        self._loop.call_soon(self._still_alone)
+        batch = Batch([write], self.database, self._opener(writes=True))
+        try:
+            if (tx := self.database.write_at_once(batch.run)) is None:
+                return False
+            self._committed(tx)
+        except Spoiled:
+            pass  # it has its error
+        except Exception as error:
+            batch.fail(error)
+        batch.answer()
+        return True
+
+    def _still_alone(self) -> None:
+        self._alone = self._writer is None
 
     async def _drain(self) -> None:
         try:
             while self._queue:
-                batch, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
+                writes, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
+                self._alone, batch = len(writes) == 1, Batch(writes, self.database, self._opener(writes=True))
                 try:
-                    await self._commit(batch)
+                    self._committed(await self._commit(batch))
                 except Exception as error:
-                    for write in batch:
-                        write.error = error
-                for write in batch:
-                    if write.done.done():
-                        continue
-                    if write.error:
-                        write.done.set_exception(write.error)
-                    else:
-                        write.done.set_result(write.result)
+                    batch.fail(error)
+                batch.answer()
         finally:
             self._writer = None
 
-    async def _commit(self, batch: list[_Write]) -> None:
-        def run(connection: Connection, now: int) -> Transaction:
-            if self.fault:
-                raise self.fault
-            tx = begin(connection, now)
-            if len(batch) > 1:
-                tx.fetch_ahead([write.needs for write in batch if write.needs])
-            for write in batch:
-                mark = tx.writes + len(tx.after_commit)
-                try:
-                    write.result, write.error = write.work(tx), None
-                except Exception as error:
-                    if self.database.is_fault(error):
-                        raise
-                    write.error = error
-                    if tx.writes + len(tx.after_commit) != mark or not isinstance(error, PointsmanError):
-                        raise _Spoiled(write) from None
-            tx.flush()
-            after_doubt[:] = tx.after_doubt
-            return tx
-
-        begin = self._opener()
-        after_doubt: list[Callable[[], None]] = []
+    async def _commit(self, batch: Batch) -> Transaction:
         while True:
-            try:
-                tx = await self.database.transact(run, self.tenant)
-                break
-            except StoreUnavailable:
-                for hook in after_doubt:
-                    hook()
-                raise
-            except _Spoiled as spoiled:
-                batch = [write for write in batch if write is not spoiled.args[0]]
+            with suppress(Spoiled):
+                return await self.database.transact(batch.run, self.tenant)
+
+    def _committed(self, tx: Transaction) -> None:
         self._learn(tx)
         self._stir()
         self._erased |= tx.has_erased

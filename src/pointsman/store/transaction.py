@@ -31,10 +31,6 @@ _ERASE = "UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?"
 _encode = msgspec.json.Encoder().encode
 
 
-def keys_given(entry: e.Entry) -> list[str]:
-    return list(entry.keys_given())
-
-
 def decode_values(sealed: str | None) -> Values:
     return _VALUES.decode(sealed) if sealed else {}
 
@@ -61,7 +57,6 @@ class Transaction:
     ) -> None:
         """`known` is the governance after the first `known_size` entries, or later."""
         self.connection, self.tenant, self.keyed, self.random = connection, tenant, keyed, random
-        self.tallies = Tallies(connection, tenant)
         last = connection.rows(
             "SELECT position, time FROM entries WHERE tenant = ? ORDER BY position DESC LIMIT 1", tenant
         )
@@ -80,6 +75,10 @@ class Transaction:
         self._entries: list[Row] = []
         self._keys: dict[str, list[tuple[int, int]]] = {}
         self._unused_keys: set[str] = set()  # known to have no stored row
+
+    @property
+    def tallies(self) -> Tallies:
+        return Tallies(self.connection, self.tenant)
 
     def _learn_governance(self) -> None:
         for index, text in self.connection.rows(

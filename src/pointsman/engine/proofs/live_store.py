@@ -19,7 +19,7 @@ from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Line, Trust
 from pointsman.store.database import Row
 from pointsman.store.store import Store
-from pointsman.store.transaction import Transaction, keys_given
+from pointsman.store.transaction import Transaction
 from pointsman.store.tree import LOWEST_KEPT, Tree
 from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
@@ -108,7 +108,7 @@ class _Inspection:
             self._valueless.pop(entry.subject, None)
         elif names != entry.digests().keys() and not isinstance(entry, e.Proposed):
             self._valueless.setdefault(entry.subject, index)
-        for key in keys_given(entry):
+        for key in entry.keys_given():
             self._keys += 1
             given = "SELECT subject FROM subject_keys WHERE tenant = ? AND name = ? AND since = ?"
             if self._tx.query(given, key, index) != [(position_of(entry.subject),)]:
