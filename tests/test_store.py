@@ -17,12 +17,14 @@ from hypothesis import strategies as st
 
 from pointsman.config.load import load_config
 from pointsman.core.errors import BadInput, LedgerFault, NotFound, Refused
+from pointsman.engine.settling import owe
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
 from pointsman.site import open_database
 from pointsman.store import schema
 from pointsman.store.store import Store
+from tests.support.world import until
 
 sqlite_only = pytest.mark.parametrize("store_location", [".pointsman/store.db"], ids=["sqlite"])
 
@@ -353,3 +355,22 @@ async def test_an_altered_governing_entry_is_named_with_the_way_out(opened):
     await sql(store, "UPDATE entries SET entry = '{' WHERE position = 1")
     with pytest.raises(LedgerFault, match=r"altered at K1: .*store restore"):
         await opened()
+
+
+@sqlite_only
+@pytest.mark.parametrize(("stamped", "owed"), [(True, True), (False, False)])
+async def test_what_a_write_knew_is_dropped_once_another_process_writes(world, monkeypatch, stamped, owed):
+    """The other's change has no entry, so the ledger's size would not show it."""
+    await world.open("default: allow")
+    world.shop.faults["refund"] = [gate := asyncio.Event()]
+    call, store = asyncio.create_task(world.refund()), world.gateway._ctx.store
+    await until(lambda: world.shop.calls)
+    ((action_id, _),) = world.gateway._ctx.sending
+    with monkeypatch.context() as patched:
+        if not stamped:
+            patched.setattr(store.database, "stamp", lambda: 0)
+        await store.write(lambda tx: tx.action(action_id))
+        await world.desk.site.store.write(lambda tx: owe(tx, tx.action(action_id), True))
+        assert await store.write(lambda tx: tx.action(action_id).owed) == owed
+    gate.set()
+    await call

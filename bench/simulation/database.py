@@ -21,6 +21,9 @@ class Memory:
     def has_table(self, name):
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
+    def stamp(self):
+        return self._db.total_changes
+
     def size(self):
         return self.rows("SELECT max(position) + 1 FROM entries WHERE tenant = 'default'")[0][0]
 

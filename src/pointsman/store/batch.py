@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pointsman.core.errors import PointsmanError, StoreUnavailable
 from pointsman.store.database import Connection, Database
-from pointsman.store.transaction import Needs, Transaction
+from pointsman.store.transaction import Leftover, Needs, Transaction
 
 
 class Write(Struct):
@@ -30,6 +30,7 @@ class Batch:
         self._all = self._left = writes
         self._database, self._begin = database, begin
         self._after_doubt: Sequence[Callable[[], None]] = ()
+        self.leftover: Leftover | None = None
 
     def run(self, connection: Connection, now: int) -> Transaction:
         tx, writes = self._begin(connection, now), self._left
@@ -47,7 +48,7 @@ class Batch:
                     self._left = [other for other in writes if other is not write]
                     raise Spoiled from None
         tx.flush()
-        self._after_doubt = tx.after_doubt
+        self._after_doubt, self.leftover = tx.after_doubt, tx.leftover()
         return tx
 
     def fail(self, error: Exception) -> None:

@@ -14,6 +14,9 @@ class Connection(Protocol):
 
     def has_table(self, name: str) -> bool: ...
 
+    def stamp(self) -> object:
+        """Two are equal only if nobody wrote, or tried to, in between. None where that is not known."""
+
 
 class Database(Protocol):
     async def transact(self, work: Callable[[Connection, int], T], lock: str | None) -> T:

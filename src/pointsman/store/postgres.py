@@ -62,6 +62,9 @@ class _Statements:
             some = rows[start : start + _ROWS_AT_ONCE]
             self._cursor.execute(_translate(statement, len(some)), [value for row in some for value in row])
 
+    def stamp(self) -> None:
+        return None
+
     def has_table(self, name: str) -> bool:
         # Not to_regclass, whose cache can miss a table made while this transaction waited for its lock.
         visible = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"

@@ -31,7 +31,8 @@ class Sqlite:
             self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"The store {path} cannot be opened: {error}. Check `store:`.") from None
-        self._configured, self._version = False, -1
+        self._configured, self._version_heard = False, -1
+        self._version_now: int | None = None
 
     def rows(self, statement: str, *parameters: Any) -> list[Row]:
         return self._db.execute(statement, parameters).fetchall()
@@ -44,6 +45,15 @@ class Sqlite:
         if tables and "pointsman_format" not in tables:  # some other program's database
             raise self._not_a_store()
         return name in tables
+
+    def stamp(self) -> object:
+        if self._version_now is None:  # other connections' commits, which a transaction does not see change
+            self._version_now = self._data_version()
+        return self._version_now, self._db.total_changes
+
+    def _data_version(self) -> int:
+        version: int = self._db.execute("PRAGMA data_version").fetchall()[0][0]
+        return version
 
     def _not_a_store(self) -> BadInput:
         return BadInput(f"{self._path} is not a Pointsman store. Check `store:`.")
@@ -80,6 +90,7 @@ class Sqlite:
             for pragma in (*_DURABLE, *_QUICK):
                 db.execute(f"PRAGMA {pragma}")
             self._configured = True
+        self._version_now = None
         db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
             result = work(self, self._clock())
@@ -91,11 +102,11 @@ class Sqlite:
 
     async def news(self, tenant: str, every_s: float) -> None:
         """Asking reads shared memory only, and costs far less than a transaction."""
-        known = self._version
-        while self._version == known:
+        known = self._version_heard
+        while self._version_heard == known:
             await asyncio.sleep(every_s)
             with suppress(sqlite3.Error):
-                self._version = self.rows("PRAGMA data_version")[0][0]
+                self._version_heard = self._data_version()
 
     async def purge(self) -> bool:
         try:

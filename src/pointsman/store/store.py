@@ -13,7 +13,7 @@ from pointsman.store.batch import Batch, Spoiled, Write
 from pointsman.store.database import Connection, Database, T
 from pointsman.store.schema import migrate
 from pointsman.store.secrets import Keyed, Random, random_in_blocks
-from pointsman.store.transaction import Needs, Transaction
+from pointsman.store.transaction import Leftover, Needs, Transaction
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
@@ -27,6 +27,7 @@ class Store:
         self.size = 0
         self.fault: PointsmanError | None = None  # while set, every write fails with it
         self._erased = False
+        self._leftover: Leftover | None = None
         self._queue: list[Write] = []
         self._loop = asyncio.get_running_loop()
         self._alone = False  # whether the last commit had only one write
@@ -71,13 +72,13 @@ class Store:
 
     def _opener(self, writes: bool = False) -> Callable[[Connection, int], Transaction]:
         """With what is known beforehand: other transactions may learn more than its snapshot holds."""
-        governance, size = self.governance, self.size
+        governance, size, leftover = self.governance, self.size, self._leftover if writes else None
 
         def begin(connection: Connection, now: int) -> Transaction:
             if writes and self.fault:
                 raise self.fault
             random = self._random or random_in_blocks()
-            tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size)
+            tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size, leftover)
             if tx.size < size:  # a forgotten intent could be sent again
                 raise LedgerFault(
                     f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "
@@ -129,7 +130,7 @@ class Store:
         try:
             if (tx := self.database.write_at_once(batch.run)) is None:
                 return False
-            self._committed(tx)
+            self._committed(batch, tx)
         except Spoiled:
             pass  # it has its error
         except Exception as error:
@@ -146,7 +147,7 @@ class Store:
                 writes, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
                 self._alone, batch = len(writes) == 1, Batch(writes, self.database, self._opener(writes=True))
                 try:
-                    self._committed(await self._commit(batch))
+                    self._committed(batch, await self._commit(batch))
                 except Exception as error:
                     batch.fail(error)
                 batch.answer()
@@ -158,7 +159,8 @@ class Store:
             with suppress(Spoiled):
                 return await self.database.transact(batch.run, self.tenant)
 
-    def _committed(self, tx: Transaction) -> None:
+    def _committed(self, batch: Batch, tx: Transaction) -> None:
+        self._leftover = batch.leftover
         self._learn(tx)
         self._stir()
         self._erased |= tx.has_erased

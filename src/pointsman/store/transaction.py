@@ -28,6 +28,7 @@ _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 _VALUES = msgspec.json.Decoder(Values)
 _ID_CHARACTERS = b"abcdefghijkmnpqrstuvwxyz23456789" * 8  # by byte
 _ERASE = "UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?"
+_UNUSED_KEYS_KEPT = 64
 _encode = msgspec.json.Encoder().encode
 
 
@@ -42,6 +43,16 @@ class Needs(Struct, frozen=True, gc=False):
     key: str = ""
 
 
+class Leftover(Struct, frozen=True, gc=False):
+    """What a committed write knew. It holds while the database's stamp stays the same."""
+
+    stamp: object
+    size: int
+    time: int
+    running: dict[int, Subject]
+    unused_keys: set[str]
+
+
 class Transaction:
     """Rows are written together at the end, or before a query that would miss them."""
 
@@ -54,14 +65,16 @@ class Transaction:
         known: Governance,
         random: Random,
         known_size: int = 0,
+        leftover: Leftover | None = None,
     ) -> None:
         """`known` is the governance after the first `known_size` entries, or later."""
         self.connection, self.tenant, self.keyed, self.random = connection, tenant, keyed, random
-        last = connection.rows(
-            "SELECT position, time FROM entries WHERE tenant = ? ORDER BY position DESC LIMIT 1", tenant
-        )
-        self.size: int = last[0][0] + 1 if last else 0
-        self.now: int = max(now, last[0][1]) if last else now  # the ledger's time never runs backwards
+        if leftover is None or leftover.stamp != connection.stamp():
+            last = "SELECT position + 1, time FROM entries WHERE tenant = ? ORDER BY position DESC LIMIT 1"
+            size, time = next(iter(connection.rows(last, tenant)), (0, now))
+            leftover = Leftover(None, size, time, {}, set())
+        self.size = leftover.size
+        self.now = max(now, leftover.time)  # the ledger's time never runs backwards
         self.governance = known
         if self.size > known_size:
             self._learn_governance()
@@ -70,11 +83,19 @@ class Transaction:
         self.after_commit: list[Callable[[], None]] = []
         self.after_doubt: list[Callable[[], None]] = []  # if the commit seems to fail
         self.launches: set[tuple[str, int]] = set()  # the attempts to be sent after the commit
-        self._subjects: dict[int, Subject] = {}
+        self._subjects = dict(leftover.running)
         self._unsaved: set[int] = set()
         self._entries: list[Row] = []
         self._keys: dict[str, list[tuple[int, int]]] = {}
-        self._unused_keys: set[str] = set()  # known to have no stored row
+        self._unused_keys = set(leftover.unused_keys)  # known to have no stored row
+
+    def leftover(self) -> Leftover | None:
+        """After the last flush."""
+        if (stamp := self.connection.stamp()) is None:
+            return None
+        running = {at: subject for at, subject in self._subjects.items() if subject.state == "running"}
+        unused = self._unused_keys if len(self._unused_keys) <= _UNUSED_KEYS_KEPT else set()
+        return Leftover(stamp, self.size, self.now, running, unused)
 
     @property
     def tallies(self) -> Tallies:
@@ -170,12 +191,15 @@ class Transaction:
 
     def fetch_ahead(self, needs: list[Needs]) -> None:
         """Only before anything is appended."""
-        positions = [position_of(each.subject) for each in needs if each.subject]
+        wanted = [position_of(each.subject) for each in needs if each.subject]
+        positions = [position for position in wanted if position not in self._subjects]
         for position, body in self._each("body FROM subjects", "position", positions):
             with suppress(msgspec.DecodeError):  # a damaged record must fail only the write that needs it
                 self._subjects[position] = _SUBJECTS.decode(body or "")
         keys = [each.key for each in needs if each.key]
-        self._unused_keys = {key for key, used in self._each("1 FROM subject_keys", "name", keys) if not used}
+        self._unused_keys |= {
+            key for key, used in self._each("1 FROM subject_keys", "name", keys) if not used
+        }
 
     def _each(self, what: str, column: str, values: list[Any]) -> list[Row]:
         """Not with IN, for which PostgreSQL may scan the whole tenant until it has statistics."""
