@@ -61,7 +61,7 @@ class Call(Frozen, frozen=True, kw_only=True):
     ordered_by: str = ""  # the person who ordered this undo
 
     def keys(self) -> list[str]:
-        keys = [key for key in (self.request, self.caller_key, self.business_key, self.lock) if key]
+        keys = list(filter(None, (self.request, self.caller_key, self.business_key, self.lock)))
         if self.repeats:
             keys.append(f"repeats {self.repeats}")
         if self.undoes:

@@ -91,7 +91,7 @@ class Contract(Section, frozen=True, kw_only=True):
     @property
     def filled(self) -> tuple[str, ...]:
         """The arguments that the gateway fills in, and hides from agents."""
-        return tuple(name for name in (self.key_arg, self.passport_arg) if name)
+        return tuple(filter(None, (self.key_arg, self.passport_arg)))
 
 
 class Trip(Section, frozen=True, kw_only=True):

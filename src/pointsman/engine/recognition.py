@@ -113,7 +113,9 @@ def within_window(tx: Transaction, contract: Contract, recent: list[ActionRecord
 
 def lock_holder(tx: Transaction, call: Call, itself: str = "") -> ActionRecord | None:
     """Only the latest taker of a lock can still hold it; an edit of its own may come after that."""
-    takers: list[ActionRecord] = tx.find(call.lock, 2) if call.lock else []
+    if not call.lock:
+        return None
+    takers: list[ActionRecord] = tx.find(call.lock, 2)
     return next((a for a in takers if a.unfinished and a.call.lock == call.lock and a.id != itself), None)
 
 

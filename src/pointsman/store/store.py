@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from pointsman.core.errors import LedgerFault, NotFound, PointsmanError, StoreUnavailable
 from pointsman.core.governance import Governance
@@ -70,23 +71,24 @@ class Store:
         await store.read(lambda _: None)
         return store
 
-    def _opener(self, writes: bool = False) -> Callable[[Connection, int], Transaction]:
-        """With what is known beforehand: other transactions may learn more than its snapshot holds."""
-        governance, size, leftover = self.governance, self.size, self._leftover if writes else None
+    def _begin(
+        self, governance: Governance, size: int, writes: int, connection: Connection, now: int
+    ) -> Transaction:
+        """With what was known beforehand: other transactions may learn more than its snapshot holds."""
+        if writes and self.fault:
+            raise self.fault
+        random = self._random or (random_in_blocks() if writes > 1 else os.urandom)
+        leftover = self._leftover if writes else None
+        tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size, leftover)
+        if tx.size < size:  # a forgotten intent could be sent again
+            raise LedgerFault(
+                f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "
+                "Find out what was sent since, then start this process again."
+            )
+        return tx
 
-        def begin(connection: Connection, now: int) -> Transaction:
-            if writes and self.fault:
-                raise self.fault
-            random = self._random or random_in_blocks()
-            tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size, leftover)
-            if tx.size < size:  # a forgotten intent could be sent again
-                raise LedgerFault(
-                    f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "
-                    "Find out what was sent since, then start this process again."
-                )
-            return tx
-
-        return begin
+    def _batch(self, writes: list[Write]) -> Batch:
+        return Batch(writes, self.database, partial(self._begin, self.governance, self.size, len(writes)))
 
     def _learn(self, tx: Transaction) -> None:
         if tx.governance.at > self.governance.at:
@@ -100,10 +102,10 @@ class Store:
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         def run(connection: Connection, now: int) -> tuple[Transaction, T]:
-            tx = begin(connection, now)
+            tx = self._begin(governance, size, 0, connection, now)
             return tx, work(tx)
 
-        begin = self._opener()
+        governance, size = self.governance, self.size
         tx, result = await self.database.transact(run, None)
         self._learn(tx)
         return result
@@ -126,7 +128,7 @@ class Store:
         """While writes come one at a time, none waits for company. A second in the same turn is queued."""
         self._alone = False
         self._loop.call_soon(self._still_alone)
-        batch = Batch([write], self.database, self._opener(writes=True))
+        batch = self._batch([write])
         try:
             if (tx := self.database.write_at_once(batch.run)) is None:
                 return False
@@ -145,7 +147,7 @@ class Store:
         try:
             while self._queue:
                 writes, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
-                self._alone, batch = len(writes) == 1, Batch(writes, self.database, self._opener(writes=True))
+                self._alone, batch = len(writes) == 1, self._batch(writes)
                 try:
                     self._committed(batch, await self._commit(batch))
                 except Exception as error:

@@ -179,8 +179,8 @@ class Transaction:
     def _row(self, position: int) -> Row:
         subject = self._subjects[position]
         agent = subject.call.agent if isinstance(subject, ActionRecord) else getattr(subject, "agent", "")
-        columns = (subject.id[0], subject.state, agent, subject.due, int(subject.needs_person))
-        return (self.tenant, position, *columns, _encode(subject).decode())
+        waiting, body = int(subject.needs_person), _encode(subject).decode()
+        return self.tenant, position, subject.id[0], subject.state, agent, subject.due, waiting, body
 
     def query(self, statement: str, *parameters: Any) -> list[Row]:
         """The tenant is the first parameter."""
@@ -242,18 +242,17 @@ class Transaction:
 
     def find(self, key: str, most: int = 1_000_000) -> list[Any]:
         """The subjects that were ever given this key, the latest first."""
-        if key in self._unused_keys and key not in self._keys:
-            return []
-        positions = [position for _, position in reversed(self._keys.get(key, ()))][:most]
+        positions = [position for _, position in self._keys[key][::-1][:most]] if key in self._keys else []
         if len(positions) < most and key not in self._unused_keys:
             stored = self.connection.rows(
                 "SELECT subject FROM subject_keys WHERE tenant = ? AND name = ? ORDER BY since DESC LIMIT ?",
                 *(self.tenant, key, most - len(positions)),
             )
-            positions += [position for (position,) in stored]
-            if not stored:
+            if stored:
+                positions += [position for (position,) in stored]
+            else:
                 self._unused_keys.add(key)
-        return [self._at(position) for position in dict.fromkeys(positions)]
+        return list(map(self._at, dict.fromkeys(positions)))
 
     def select(self, condition: str, *parameters: Any) -> list[Subject]:
         rows = self.query(f"SELECT body FROM subjects WHERE tenant = ? AND {condition}", *parameters)
