@@ -232,6 +232,20 @@ async def test_erasing_a_task_takes_its_lessons_out_of_memory_at_once(world):
     assert (await world.gateway.recall("refund"))[0]["lessons"] == ["[erased]"]
 
 
+@sqlite_only
+async def test_an_erased_lessons_words_leave_the_stores_files(world):
+    def stored():
+        return b"".join(path.read_bytes() for path in world.path.parent.glob(".pointsman/store.db*"))
+
+    await world.open(ALLOW)
+    store, task = world.desk.site.store, await world.gateway.plan(plan(pay()))
+    await world.gateway.case(task.id).lesson("Ask Xqzwvk first.")
+    assert await world.gateway.recall("Xqzwvk") and b"xqzwvk" in stored()
+    await store.write(lambda tx: erase(tx, [task.id], "She asked."))
+    await store.purge_erased()
+    assert b"xqzwvk" not in stored().lower()
+
+
 async def test_a_broken_memory_never_blocks_a_task(world):
     await world.open(ALLOW)
     await world.desk.site.store.database.transact(lambda c, _: c.rows("CREATE TABLE memory (x TEXT)"), "")

@@ -36,6 +36,17 @@ async def test_a_tool_sees_its_own_callers_context_variables_although_calls_shar
     assert await asyncio.gather(*map(call, range(3))) == ["customer 0", "customer 1", "customer 2"]
 
 
+@pytest.mark.parametrize(
+    ("condition", "replayed"),
+    [("args.amount == 10", 1), ("args.card.pin.startsWith('4')", 0), ("args['card'].pin == '4711'", 0)],
+)
+async def test_trying_rules_on_recorded_calls_tells_nothing_of_a_secret(world, condition, replayed):
+    await world.open("default: allow\ntools: {refund: {secrets: [pin]}}")
+    await world.refund(args={"card": {"pin": "4711"}})
+    told = await world.desk.replay({"default": "allow", "rules": [{"when": condition, "then": "deny"}]})
+    assert (told["replayed"], told["different"], told["without_values"]) == (replayed, replayed, 1 - replayed)
+
+
 @pytest.mark.parametrize("beside", ["plain", "naïve", 1.5])
 async def test_an_enum_of_text_or_numbers_is_its_value(world, beside):
     await world.open("default: allow")

@@ -8,8 +8,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 import pytest
 
 from bench.faults.cases import run_rounds
-from bench.faults.rig import Rig, eventually
+from bench.faults.rig import Rig
 from tests.support.project import Project
+from tests.support.world import until
 
 pytestmark = pytest.mark.integration
 GATED = {"fault": "waits at the gate"}
@@ -34,11 +35,11 @@ async def reaches(rig, item, state):
         action = (await rig.actions()).get(item)
         return action and action.state == state and action
 
-    return await eventually(there)
+    return await until(there)
 
 
 async def landed(rig, *items):
-    await eventually(lambda: rig.counted("effects").keys() >= set(items))
+    await until(lambda: rig.counted("effects").keys() >= set(items))
 
 
 async def test_a_charge_whose_reply_dies_with_the_gateway_is_made_once_and_its_result_comes_back(rig):
@@ -48,7 +49,7 @@ async def test_a_charge_whose_reply_dies_with_the_gateway_is_made_once_and_its_r
         first.call(tool, item=tool, **GATED)
     first.call("pay_bound", item="lost", fault="request lost")
     await landed(rig, *tools)
-    await eventually(lambda: "lost" in rig.counted("requests"))
+    await until(lambda: "lost" in rig.counted("requests"))
     first.signal(SIGKILL)
     for tool in tools[:3]:  # nobody has asked the second gateway for anything
         await reaches(rig, tool, "succeeded")
@@ -65,7 +66,7 @@ async def test_a_paused_gateway_is_not_taken_for_a_dead_one(rig):
     paused, _ = await asyncio.gather(rig.start_proxy(), rig.start_proxy())
     paused.call("crm_bound", item="lost", fault="request lost")
     reply = paused.call("crm_plain", item="answered", **GATED)
-    await eventually(lambda: len(rig.counted("requests")) == 2)
+    await until(lambda: len(rig.counted("requests")) == 2)
     # While this process has the store's lock, the gateway cannot be paused with it.
     await rig.site.store.write(lambda _: paused.signal(SIGSTOP))
     await reaches(rig, "answered", "unknown_manual")
@@ -74,7 +75,7 @@ async def test_a_paused_gateway_is_not_taken_for_a_dead_one(rig):
         action = (await rig.actions())["lost"]
         return action.doubted and action.due > action.doubted + 7000 and action
 
-    action = await eventually(looked_past_the_bound)
+    action = await until(looked_past_the_bound)
     assert (action.state, action.attempts[0].ended, rig.counted("requests")["lost"]) == ("in_doubt", None, 1)
     rig.open_gate("answered")
     paused.signal(SIGCONT)
@@ -89,7 +90,7 @@ async def test_a_crashed_upstream_is_started_again(rig):
     proxy = await rig.start_proxy()
     proxy.call("crm_lookup", item="done", **GATED)
     proxy.call("crm_key", item="lost", fault="request lost")
-    await eventually(lambda: len(rig.counted("requests")) == 2 and rig.counted("effects"))
+    await until(lambda: len(rig.counted("requests")) == 2 and rig.counted("effects"))
     rig.signal_crm(proxy)
     assert (await reaches(rig, "done", "succeeded")).settled_by == "lookup"
     await reaches(rig, "lost", "succeeded")

@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 
 from pointsman.config.load import load_config
 from pointsman.core.errors import BadInput, LedgerFault, NotFound, Refused
+from pointsman.databases import open_database
 from pointsman.engine.settling import owe
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
-from pointsman.site import open_database
 from pointsman.store import schema
 from pointsman.store.store import Store
 from tests.support.world import until

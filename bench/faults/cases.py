@@ -5,8 +5,9 @@ import itertools
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
-from bench.faults.rig import UPSTREAMS, eventually
+from bench.faults.rig import UPSTREAMS
 from bench.faults.upstream import KINDS
+from tests.support.world import until
 
 UNANSWERED = ("request lost", "reply lost", "lands late", "error before effect", "error after effect")
 FAULTS = ("none", "late reply", *UNANSWERED)
@@ -72,10 +73,10 @@ async def _strike(rig, victim, strike, answers, rng):
         return [item in arrived or answer.done() for item, answer in answers.items()]
 
     if strike.endswith("amid sending"):
-        await eventually(lambda: any(on_their_way()))
+        await until(lambda: any(on_their_way()))
         await asyncio.sleep(rng.random() * 0.02)
     else:
-        await eventually(lambda: all(on_their_way()))
+        await until(lambda: all(on_their_way()))
     if strike.startswith("gateway paused"):
         victim.signal(SIGSTOP)
         await asyncio.sleep(_PAUSE_S)
@@ -114,7 +115,7 @@ async def run_rounds(rig, strikes, rng):
     async def at_rest():
         return not await rig.site.store.read(lambda tx: tx.open_work())
 
-    await eventually(at_rest)
+    await until(at_rest)
     actions, requests, effects = await rig.actions(), rig.counted("requests"), rig.counted("effects")
     return {
         case.item: case.verdict(actions[case.item], requests.get(case.item, 0), effects.get(case.item, 0))

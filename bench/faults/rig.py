@@ -30,15 +30,6 @@ def contracts(name, **terms):
     return tools | {f"{name}_find": {"effect": "read"}}
 
 
-async def eventually(condition, seconds=90):
-    async with asyncio.timeout(seconds):
-        while True:
-            value = condition()
-            if value := await value if asyncio.iscoroutine(value) else value:
-                return value
-            await asyncio.sleep(0.05)
-
-
 class Proxy:
     """`pointsman proxy`, and an MCP client of it that outlives its death."""
 

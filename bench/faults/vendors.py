@@ -10,9 +10,10 @@ from contextlib import AsyncExitStack
 from signal import SIGKILL
 
 from bench.faults.cases import Verdict
-from bench.faults.rig import ROOT, Proxy, eventually
+from bench.faults.rig import ROOT, Proxy
 from examples.stand_ins import hubspot, stripe
 from tests.support.vendors import hubspot_upstream, localstripe, stripe_upstream
+from tests.support.world import until
 
 LOSSES = (None, "lose_request", "lose_reply", "land_late", "bad_gateway")
 _AMOUNT, _LATE_S = 100, 3
@@ -135,7 +136,7 @@ async def _round(vendor, weather, strike, victim, survivor):
     weather.let_go.clear()
     for args in calls.values():
         victim.call(vendor.tool, **args)
-    await eventually(lambda: not weather.waiting)
+    await until(lambda: not weather.waiting)
     if strike == "killed":
         victim.signal(SIGKILL)
         await victim.process.wait()

@@ -15,10 +15,10 @@ from pointsman.core.errors import Mistake, Refused, StoreUnavailable
 from pointsman.core.reviews import open_roles
 from pointsman.core.tools import Reply
 from pointsman.engine import calls, halts
-from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context
 from pointsman.engine.engine import Engine
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.engine.proofs.live_store import verify_store
 from pointsman.engine.requests import Request
 from pointsman.engine.results import seal_reply

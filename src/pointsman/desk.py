@@ -14,19 +14,19 @@ from pointsman.core.reviews import Vote
 from pointsman.core.spec import Grade
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.tools import Reply
-from pointsman.engine import journal, views
+from pointsman.engine import views
 from pointsman.engine.calls import until_settled
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.plans.driver import can_drive
 from pointsman.engine.requests import snapshot
 from pointsman.engine.results import seal_reply
 from pointsman.engine.reviews import proposals, voting
+from pointsman.engine.reviews.wellformed import check_change, check_document
 from pointsman.engine.settling import attend_at, contract_of
 from pointsman.engine.tasks import stages
 from pointsman.engine.trials.replay import replay
 from pointsman.engine.undo import order_undo
-from pointsman.engine.views import View
-from pointsman.engine.wellformed import check_change, check_document
+from pointsman.engine.views import View, journal
 from pointsman.ledger.entries import Halted
 from pointsman.ledger.fold import Subject
 from pointsman.site import Site

@@ -14,6 +14,7 @@ from pointsman.core.errors import Mistake, NotFound, PointsmanError
 from pointsman.core.governance import Governance
 from pointsman.engine.context import log
 from pointsman.site import Site
+from pointsman.store.schema import tenants_of
 from pointsman.store.store import DEFAULT_TENANT
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Hub:
 
     async def open_new_tenants(self) -> None:
         async with self._opening:
-            for tenant in await self.sites[DEFAULT_TENANT].tenants():
+            for tenant in await tenants_of(self.sites[DEFAULT_TENANT].store.database):
                 if tenant not in self.sites:
                     await self._open(tenant)
 

@@ -5,15 +5,15 @@ import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
 from pointsman.config.load import Config
 from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import millis, suggestion
 from pointsman.custody.custodian import Custodian
-from pointsman.custody.local import LogKeys
+from pointsman.custody.keyring import Keyring
 from pointsman.custody.rollback import halt_if_rolled_back
+from pointsman.databases import open_database
 from pointsman.engine import calls
 from pointsman.engine.context import Context
 from pointsman.engine.engine import Engine
@@ -21,17 +21,13 @@ from pointsman.engine.handover import with_tool
 from pointsman.engine.requests import Answer, Request, check_name
 from pointsman.evidence.locker import Locker
 from pointsman.identity.liveness import Liveness
-from pointsman.identity.private_files import create_private, private_folder
-from pointsman.ledger.note import Signer, VerifierKey
+from pointsman.identity.private_files import private_folder
 from pointsman.observers.watch import start_notifiers, start_telemetry
 from pointsman.store.database import Database
-from pointsman.store.sqlite import Sqlite
 from pointsman.store.store import DEFAULT_TENANT, Store
 from pointsman.upstreams.registry import Upstream, make_upstream
 
 if TYPE_CHECKING:
-    from pointsman.identity.passports import PassportSigner
-    from pointsman.identity.signers.outside import OutsideSigner
     from pointsman.observers.telemetry import Telemetry
     from pointsman.upstreams.mcp import McpUpstream
 
@@ -43,39 +39,9 @@ def chosen_tenant() -> str:
     return os.environ.get("POINTSMAN_TENANT") or DEFAULT_TENANT
 
 
-def store_file(config: Config) -> Path | None:
-    """None for PostgreSQL."""
-    location: str = config.expanded("store")
-    if location.startswith(("postgresql://", "postgres://")):
-        return None
-    if "://" in location:
-        raise BadInput("`store:` is a file's path, or a URL that begins with postgresql://.")
-    return config.path("store")
-
-
-def open_database(config: Config) -> Database:
-    if path := store_file(config):
-        if not path.parent.exists():
-            private_folder(path.parent)
-        elif not path.exists() and path.parent != config.private_folder:
-            create_private(path.parent / ".gitignore", f"/{path.name}*\n".encode())
-        return Sqlite(path)
-    return open_postgres(config.expanded("store"))
-
-
-def open_postgres(url: str) -> Database:
-    try:
-        from pointsman.store.postgres import Postgres
-    except ImportError:
-        raise BadInput(
-            "A PostgreSQL store needs the `postgres` extra: in a checkout, pip install '.[postgres]'."
-        ) from None
-    return Postgres(url)
-
-
 class Site:
-    def __init__(self, config: Config, store: Store, liveness: Liveness) -> None:
-        self.config, self.store, self._liveness = config, store, liveness
+    def __init__(self, config: Config, store: Store, keys: Keyring, liveness: Liveness) -> None:
+        self.config, self.store, self.keys, self._liveness = config, store, keys, liveness
         self.ctx = Context(
             store,
             liveness.sender,
@@ -83,16 +49,13 @@ class Site:
             wait_s=millis(config.spec.wait) / 1000,
             is_dead=liveness.is_dead,
             locker=Locker(config.folder, lambda: config.expanded("evidence")),
-            sign_passport=lambda *what: self.passport_signer().sign(store.governance.origin, *what),
+            sign_passport=lambda *what: keys.passport_signer().sign(store.governance.origin, *what),
         )
-        self.engine = Engine(self.ctx, self.log_signer)
-        self._custodian = Custodian(config, config.spec.ledger, self.ctx, self.engine.checkpoints)
+        self.engine = Engine(self.ctx, lambda: keys.log_signer(store.governance.log_key))
+        self._custodian = Custodian(config, self.ctx, self.engine.checkpoints)
         self.connected: dict[str, Upstream] = {}
         self.upstreams: dict[str, McpUpstream] = {}  # those of them that speak MCP
         self.on_call: Callable[[str, float], None] | None = None  # hears each answer's state and seconds
-        self._log_keys = LogKeys(config.private_folder)
-        self._passport_signer: PassportSigner | None = None
-        self.outside_signers: dict[str, OutsideSigner | None] = {}
         self._observers = AsyncExitStack()
         self._telemetry: Telemetry | None = None
 
@@ -114,14 +77,9 @@ class Site:
         database = database or open_database(config)
         liveness = Liveness(config.private_folder / "run")
         try:
-            store = await Store.open(
-                database,
-                (lambda: outside_signer(config, "log") or LogKeys(config.private_folder).for_new_ledger())
-                if makes
-                else None,
-                tenant,
-            )
-            site = cls(config, store, liveness)
+            keys = Keyring(config)
+            store = await Store.open(database, keys.for_new_ledger if makes else None, tenant)
+            site = cls(config, store, keys, liveness)
             try:
                 sound = stance == "inspects" or await site.engine.checkpoints.check()
                 if sound and (stance == "acts" or (stance == "reports" and not store.governance.policies)):
@@ -174,36 +132,6 @@ class Site:
             self.ctx.catalog.find(str(call.tool), permitted=() if call.elsewhere else permitted)
         return await calls.repeat(self.ctx, action_id, agent, wait_s, relay)
 
-    async def tenants(self) -> list[str]:
-        rows = await self.store.read(
-            lambda tx: tx.connection.rows("SELECT tenant FROM tenants ORDER BY tenant")
-        )
-        return [tenant for (tenant,) in rows]
-
-    def passport_signer(self) -> "PassportSigner":
-        if self._passport_signer is None:
-            from pointsman.identity.keys import Key
-            from pointsman.identity.passports import PassportSigner
-
-            if (outside := self._outside_signer("passport")) is None:
-                Key().save(self.config.private_folder / "passport.key")
-            self._passport_signer = PassportSigner(
-                outside or Key.load(self.config.private_folder / "passport.key")
-            )
-        return self._passport_signer
-
-    def _outside_signer(self, use: str) -> "OutsideSigner | None":
-        if use not in self.outside_signers:
-            self.outside_signers[use] = outside_signer(self.config, use)
-        return self.outside_signers[use]
-
-    def log_signer(self) -> Signer | None:
-        """None where this process does not have the ledger's key."""
-        outside = self._outside_signer("log")
-        if outside and outside.public == VerifierKey.parse(self.store.governance.log_key).public:
-            return outside
-        return self._log_keys.private(self.store.governance.log_key)
-
     async def connect(self, names: Iterable[str] | None = None, errors: TextIO | None = None) -> None:
         """Start upstreams, all by default. `errors` takes what they write to standard error."""
         declared = self.config.spec.upstreams
@@ -235,17 +163,6 @@ class Site:
         await self.catch_up()
         self.engine.start()
         self._custodian.start()
-
-
-def outside_signer(config: Config, use: str) -> "OutsideSigner | None":
-    """What `keys:` says for `log` or `passport`, if anything."""
-    if getattr(config.spec.keys, use) is None:
-        return None
-    from pointsman.identity.signers.outside import OutsideSigner
-
-    spec = config.expanded("keys", use)
-    with config.file.located():
-        return OutsideSigner(use, spec, config.folder)
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

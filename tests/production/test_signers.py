@@ -12,8 +12,9 @@ import pytest
 
 from pointsman import Gateway, PointsmanError, verify_passport
 from pointsman.config.load import load_config
+from pointsman.custody.keyring import outside_signer
 from pointsman.identity.keys import Key
-from pointsman.site import Site, outside_signer
+from pointsman.site import Site
 from pointsman.store.tree import Tree
 from tests.production.parts import listening, remote_keys, signing
 from tests.support.outside import missing, program
@@ -35,17 +36,17 @@ async def test_an_outage_delays_checkpoints_and_passports_and_loses_nothing(proj
         with pytest.raises(PointsmanError, match="signer of the passport key"):
             await gateway.passport("deploy", {"to": "prod"})
         await until(lambda: "signer of the log key cannot be used" in caplog.text)
-        assert site.outside_signers["log"].failing
+        assert site.keys.outside_signers["log"].failing
         assert await site.store.read(lambda tx: Tree(tx).checkpoint()) is None
 
         with signing(project.folder, port):
             handed = await gateway.passport("deploy", {"to": "prod"})
-            jwks = site.passport_signer().jwks()
+            jwks = site.keys.passport_signer().jwks()
             assert verify_passport(handed.passport, jwks, tool="deploy", args={"to": "prod"})
             await until(
                 lambda: site.store.read(lambda tx: (c := Tree(tx).checkpoint()) and c.size == tx.size)
             )
-            assert not site.outside_signers["log"].failing
+            assert not site.keys.outside_signers["log"].failing
     project.run("verify")
     assert not list(project.folder.glob(".pointsman/*.key"))
 

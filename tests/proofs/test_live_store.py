@@ -6,8 +6,7 @@ import pytest
 
 from pointsman.core.errors import LedgerFault, Refused
 from pointsman.custody.local import Memory
-from pointsman.engine import checkpoints
-from pointsman.engine.proofs import erasure
+from pointsman.engine.proofs import checkpoints, erasure
 from pointsman.engine.proofs.live_store import verify_store
 from tests.proofs import ledgers
 from tests.proofs.forger import check, checkpoint_of, failed, proof_of, trust_of

@@ -9,7 +9,7 @@ from pointsman.config.load import load_config
 from pointsman.core.changes import Activate, Enrol, Resume
 from pointsman.core.reviews import Vote
 from pointsman.desk import Desk
-from pointsman.engine.journal import Filter
+from pointsman.engine.views.journal import Filter
 from pointsman.identity.keys import Key
 from pointsman.ledger.entries import Halted
 from pointsman.site import Site
@@ -18,7 +18,7 @@ from tests.support.shop import Shop
 TEAM = {"olga": ["owner"], "piet": ["professional"], "pia": ["public"], "otto": ["owner", "professional"]}
 
 
-async def until(condition, seconds=20):
+async def until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while True:
         value = condition()

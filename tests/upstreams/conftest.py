@@ -1,4 +1,3 @@
-import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
@@ -30,13 +29,3 @@ async def opened(project):
 
     async with AsyncExitStack() as stack:
         yield open_gateway
-
-
-@pytest.fixture
-def until():
-    async def wait(condition):
-        async with asyncio.timeout(120):
-            while not condition():
-                await asyncio.sleep(0.02)
-
-    return wait

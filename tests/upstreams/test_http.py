@@ -20,6 +20,7 @@ from pointsman.upstreams.pacing import Pace, retry_after
 from pointsman.upstreams.wire import Failure
 from tests.support.outside import ROOT
 from tests.support.rest_shop import CONTRACT, TOKEN, RestShop
+from tests.support.world import until
 
 REFUND = {"order": "A1", "amount": 5}
 
@@ -126,7 +127,7 @@ async def test_a_second_send_rests_on_the_header(opened, shop, deduplicates, ref
     assert (action.state, len(shop.writes), len(shop.refunds)) == ("succeeded", 2, refunds)
 
 
-async def test_a_marker_is_looked_for_and_never_sent_again(opened, shop, until):
+async def test_a_marker_is_looked_for_and_never_sent_again(opened, shop):
     shop.faults.append("land_late")
     gateway = await opened(shop.upstream("key_field: reference") + CONTRACT)
     action = await gateway.call("refund", REFUND, wait=0)

@@ -3,6 +3,7 @@ import pytest
 from examples.stand_ins.stripe import KEY, KEY_IN_USE, RATE_LIMITED, error
 from pointsman.core.errors import BadInput
 from tests.support.vendors import localstripe, stripe_upstream
+from tests.support.world import until
 
 
 def refund(server, amount=300):
@@ -45,7 +46,7 @@ async def test_one_refund_whatever_is_lost(opened, stripe, fault, sends):
     assert (len(stripe.writes), len(stripe.refunds)) == (sends, 1)
 
 
-async def test_the_lookup_reads_every_page(opened, stripe, until):
+async def test_the_lookup_reads_every_page(opened, stripe):
     gateway, args = await opened(stripe_upstream(stripe)), refund(stripe)
     answer = stripe.answer
 
@@ -62,7 +63,7 @@ async def test_the_lookup_reads_every_page(opened, stripe, until):
 
 
 @pytest.mark.parametrize(("status", "state"), [("succeeded",) * 2, ("failed",) * 2, ("canceled", "failed")])
-async def test_a_pending_refund_is_followed_and_not_sent_again(opened, stripe, until, status, state):
+async def test_a_pending_refund_is_followed_and_not_sent_again(opened, stripe, status, state):
     stripe.new_status = "pending"
     gateway = await opened(stripe_upstream(stripe))
     action = await gateway.call("create_refund", refund(stripe), wait=0)
@@ -83,7 +84,7 @@ async def test_definite_failures(opened, stripe):
     assert "greater than" in too_much.error
 
 
-async def test_a_stored_500_is_never_taken_for_a_failure(opened, stripe, until):
+async def test_a_stored_500_is_never_taken_for_a_failure(opened, stripe):
     stripe.breaks = True
     gateway = await opened(stripe_upstream(stripe))
     action = await gateway.call("create_refund", refund(stripe), wait=0)

@@ -17,8 +17,8 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.reviews import Vote
 from pointsman.core.spec import Grade
 from pointsman.desk import Desk
-from pointsman.engine.journal import Filter
 from pointsman.engine.views import View
+from pointsman.engine.views.journal import Filter
 from pointsman.identity import tokens
 from pointsman.identity.home import Home
 from pointsman.ledger.entries import Halted

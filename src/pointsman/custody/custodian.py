@@ -5,24 +5,23 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 
-from pointsman.config.ledger import LedgerSpec
 from pointsman.config.load import Config
 from pointsman.core.errors import PointsmanError
 from pointsman.core.text import millis
 from pointsman.custody.copies import places_of
 from pointsman.custody.local import Memory
 from pointsman.custody.witnesses import Overtaken, Witness, witnesses_of
-from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.proofs import erasure
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.ledger.note import Checkpoint
 
 _SOONEST_S, _LATEST_SWEEP_S = 0.1, 3600
 
 
 class Custodian:
-    def __init__(self, config: Config, spec: LedgerSpec, ctx: Context, checkpoints: Checkpoints) -> None:
-        self._config, self._spec = config, spec
+    def __init__(self, config: Config, ctx: Context, checkpoints: Checkpoints) -> None:
+        self._config, self._spec = config, config.spec.ledger
         self._ctx, self._checkpoints = ctx, checkpoints
         self._memory = Memory(config.private_folder, config.expanded("store"), ctx.store.tenant)
         self._places = places_of(config)

@@ -13,11 +13,11 @@ from pointsman.core.reviews import Vote
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.tools import Tool
 from pointsman.engine import halts
-from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.keeper import Keeper
 from pointsman.engine.plans.driver import is_under_way
 from pointsman.engine.plans.presence import note_alive
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.engine.reviews import voting
 from pointsman.engine.reviews.proposals import enact_unreviewed
 from pointsman.ledger import entries as e

@@ -7,11 +7,11 @@ from typing import Any
 from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import LedgerFault, PointsmanError, StoreUnavailable
 from pointsman.core.tasks import TaskRecord
-from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context, log
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.halts import reconsider_all
 from pointsman.engine.plans.driver import can_drive, drive
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.engine.reading import can_read
 from pointsman.engine.reconcile import can_reconcile, note_silence, reconcile
 from pointsman.engine.reviews.voting import refresh

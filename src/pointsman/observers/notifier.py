@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from pointsman.core.errors import PointsmanError
 from pointsman.engine.context import Context, log
-from pointsman.engine.events import events_from
+from pointsman.engine.views.events import events_from
 from pointsman.observers.targets import TIMEOUT_S, Undelivered
 from pointsman.store.store import DEFAULT_TENANT
 from pointsman.store.transaction import Transaction

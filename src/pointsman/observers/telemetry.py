@@ -14,8 +14,8 @@ from pointsman.core.errors import PointsmanError
 from pointsman.core.sealed import scrub
 from pointsman.core.text import shorten
 from pointsman.engine.context import Context
-from pointsman.engine.events import events_from
 from pointsman.engine.requests import Answer, Request
+from pointsman.engine.views.events import events_from
 
 _SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
 _LOGGED = ("id", "state", "agent", "tool", "tenant", "index")

@@ -68,6 +68,14 @@ def format_of(connection: Connection, _now: int) -> int:
     return version
 
 
+async def tenants_of(database: Database) -> list[str]:
+    def find(connection: Connection, now: int) -> list[str]:
+        rows = connection.rows("SELECT tenant FROM tenants ORDER BY 1") if format_of(connection, now) else []
+        return [tenant for (tenant,) in rows]
+
+    return await database.transact(find, None)
+
+
 def _upgrade(connection: Connection, now: int) -> None:
     version = format_of(connection, now)
     if version == 0:

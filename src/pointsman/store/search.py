@@ -64,6 +64,13 @@ def _terms(text: str, for_query: bool) -> list[str]:
     return terms
 
 
+def forget(connection: Connection, tenant: str, task: str) -> None:
+    if connection.has_table("memory"):
+        connection.rows("DELETE FROM memory WHERE tenant = ? AND task = ?", tenant, task)
+        if isinstance(connection, Sqlite):  # which keeps a deleted row's words until it merges its index
+            connection.rows("INSERT INTO memory (memory) VALUES ('optimize')")
+
+
 class SearchIndex:
     def __init__(self, database: Database, tenant: str) -> None:
         self._database, self._tenant = database, tenant

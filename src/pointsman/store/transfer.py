@@ -10,7 +10,7 @@ from pointsman.core.errors import BadInput, Refused
 from pointsman.core.governance import EVERYTHING, Governance
 from pointsman.ledger.entries import Halted
 from pointsman.store.database import Connection, Database
-from pointsman.store.schema import MIGRATIONS, format_of, migrate
+from pointsman.store.schema import MIGRATIONS, migrate
 from pointsman.store.secrets import Keyed
 from pointsman.store.sqlite import Sqlite
 from pointsman.store.transaction import Transaction
@@ -112,11 +112,3 @@ async def move(path: Path, target: Database) -> None:
         _retire(db, _MOVED)
         await target.transact(lambda connection, _now: _load(db, connection), "")
         db.execute("COMMIT")
-
-
-async def tenants(database: Database) -> list[str]:
-    def find(connection: Connection, now: int) -> list[str]:
-        rows = connection.rows("SELECT tenant FROM tenants ORDER BY 1") if format_of(connection, now) else []
-        return [tenant for (tenant,) in rows]
-
-    return await database.transact(find, None)

@@ -15,10 +15,10 @@ from pointsman.core.changes import RotateKey
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.limits import LIMITS
 from pointsman.core.text import shorten
+from pointsman.custody.keyring import outside_signer
 from pointsman.custody.local import LogKeys
 from pointsman.engine.proofs import erasure
 from pointsman.ledger.note import VerifierKey
-from pointsman.site import outside_signer
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
@@ -98,4 +98,4 @@ async def rotate_key(session: Session) -> None:
 async def jwks(session: Session) -> None:
     """Write the public key with which a service checks passports."""
     async with session.desk() as desk:
-        write_json(desk.site.passport_signer().jwks())
+        write_json(desk.site.keys.passport_signer().jwks())

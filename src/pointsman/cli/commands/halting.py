@@ -17,11 +17,12 @@ from pointsman.core.errors import BadInput, PointsmanError, Refused
 from pointsman.core.governance import EVERYTHING, scope_words
 from pointsman.core.limits import LIMITS
 from pointsman.core.text import shorten, suggestion
+from pointsman.databases import store_file
 from pointsman.desk import Desk
 from pointsman.identity.keys import Key
 from pointsman.ledger.entries import Halted
 from pointsman.ledger.note import b64
-from pointsman.site import Site, store_file
+from pointsman.site import Site
 
 SCOPE = (
     option("--agent", metavar="NAME", help="Only this agent."),

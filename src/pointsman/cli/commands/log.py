@@ -14,7 +14,7 @@ from pointsman.core.errors import BadInput
 from pointsman.core.lifecycle import State
 from pointsman.core.tasks import Phase, TaskVerdict
 from pointsman.core.text import suggestion
-from pointsman.engine.journal import COLUMNS, Filter
+from pointsman.engine.views.journal import COLUMNS, Filter
 
 _STATES = (*get_args(State), *get_args(Phase), *get_args(TaskVerdict))
 _FOLLOW_S = 0.1

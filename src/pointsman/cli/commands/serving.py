@@ -121,7 +121,7 @@ async def admission(session: Session, host: str, port: int) -> None:
             raise Mistake(("admission",), f"{needs}, or anyone could speak for the API server.")
     tls = context_for(spec.tls, settings.folder)
     async with Site.open(settings) as site:
-        site.passport_signer()
+        site.keys.passport_signer()
         await site.work()
         await _run(Webhook(site, spec).application(), host, port, tls)
 

@@ -14,8 +14,8 @@ from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_store_only
 from pointsman.core.errors import BadInput, Refused
 from pointsman.custody.local import Memory
+from pointsman.databases import open_database, open_postgres, store_file
 from pointsman.engine.proofs.live_store import verify_store
-from pointsman.site import open_database, open_postgres, store_file
 from pointsman.store import schema, transfer
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
@@ -33,7 +33,7 @@ async def _closing(database: Database) -> AsyncIterator[Database]:
 async def _verified(database: Database) -> tuple[dict[str, int], list[str]]:
     """Each tenant's number of entries, and what is wrong."""
     sizes, faults = {}, []
-    for tenant in await transfer.tenants(database):
+    for tenant in await schema.tenants_of(database):
         store = await Store.open(database, None, tenant)
         sizes[tenant], checked = store.size, await verify_store(store)
         faults += [f"{tenant}: {check.findings[0]}" for check in checked.checks if check.status == "failed"]
@@ -86,7 +86,7 @@ async def backup(session: Session, path: Path) -> int:
         raise BadInput(f"{path} exists already, or its folder does not. Name a new file.")
     file = _existing_file(settings)
     async with _closing(open_database(settings)) as database:
-        if not await transfer.tenants(database):
+        if not await schema.tenants_of(database):
             raise BadInput("The store holds no ledger. Check `store:`.")
         with tempfile.TemporaryDirectory(dir=path.absolute().parent) as scratch:  # never half a backup
             await transfer.back_up(file or database, draft := Path(scratch, "backup"))
@@ -108,7 +108,7 @@ async def restore(session: Session, path: Path) -> int:
     await _refuse_unless_sound(path)
     async with _closing(open_database(settings)) as database:
         await transfer.restore(path, database)
-        for tenant in await transfer.tenants(database):  # the halt now stands for what they would notice
+        for tenant in await schema.tenants_of(database):  # the halt now stands for what they would notice
             Memory(settings.private_folder, settings.expanded("store"), tenant).path.unlink(missing_ok=True)
         return await _conclude(
             session,

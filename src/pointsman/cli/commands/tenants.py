@@ -11,6 +11,7 @@ from pointsman.desk import Desk
 from pointsman.engine.requests import check_name
 from pointsman.identity.home import Home
 from pointsman.site import Site
+from pointsman.store.schema import tenants_of
 
 
 @command(SIGNS, ON_FILE)
@@ -39,7 +40,7 @@ async def add(session: Session, name: str) -> None:
 async def list_tenants(session: Session) -> None:
     """List the tenants."""
     async with session.desk() as desk:
-        names = await desk.site.tenants()
+        names = await tenants_of(desk.site.store.database)
     session.report(names, names)
 
 

@@ -84,7 +84,9 @@ def _open_routes(hub: Hub) -> list[Route]:
         Route("/readyz", ready),
         Route("/metrics", Metrics(hub).page),
         Route("/openapi.json", told(lambda: openapi(OPERATIONS))),
-        Route("/.well-known/jwks.json", told(lambda: hub.sites[DEFAULT_TENANT].passport_signer().jwks())),
+        Route(
+            "/.well-known/jwks.json", told(lambda: hub.sites[DEFAULT_TENANT].keys.passport_signer().jwks())
+        ),
         Route(METADATA, told(lambda: metadata(hub.url))),
         Route(f"{METADATA}/mcp", told(lambda: metadata(f"{hub.url}/mcp"))),
     ]

@@ -13,7 +13,7 @@ from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Grade
 from pointsman.desk import Desk
 from pointsman.doors.http.routing import Body, Call, Items, Label, Routes, Wait
-from pointsman.engine.journal import Filter
+from pointsman.engine.views.journal import Filter
 from pointsman.ledger.entries import Halted
 
 routes = Routes()

@@ -47,7 +47,7 @@ class Metrics:
             }
 
         counts = [await site.store.read(count) for site in list(self._hub.sites.values())]
-        signers = [each for site in self._hub.sites.values() for each in site.outside_signers.values()]
+        signers = [each for site in self._hub.sites.values() for each in site.keys.outside_signers.values()]
         counts.append({"signers_failing": sum(signer.failing for signer in signers if signer)})
         for name, gauge in self._gauges.items():
             gauge.set(sum(each.get(name, 0) for each in counts))

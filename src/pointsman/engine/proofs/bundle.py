@@ -4,9 +4,9 @@ import asyncio
 
 from pointsman.core.canonical import sha256
 from pointsman.core.errors import Refused
-from pointsman.engine.checkpoints import Checkpoints
 from pointsman.engine.context import Context
 from pointsman.engine.proofs import export
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.engine.tasks.evidence import entries_of, locker_of
 from pointsman.engine.tasks.memory import postmortem, postmortem_lines
 from pointsman.evidence.bundle import POSTMORTEM, PROOF, artifact_path, write_bundle

@@ -9,6 +9,7 @@ from pointsman.core.errors import Refused
 from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
+from pointsman.store.search import forget
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
@@ -62,8 +63,7 @@ def _erase_task(tx: Transaction, task: TaskRecord, reason: str) -> None:
     tx.has_erased = True
     for index in [index for index, entry in tx.history(task) if entry.digests()]:
         tx.query("UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?", index)
-    if tx.connection.has_table("memory"):  # its postmortem quotes them; the next search writes a new one
-        tx.query("DELETE FROM memory WHERE tenant = ? AND task = ?", task.id)
+    forget(tx.connection, tx.tenant, task.id)  # its postmortem quotes them; the next search writes a new one
     tx.append(e.TaskErased(subject=task.id, reason=reason))
 
 

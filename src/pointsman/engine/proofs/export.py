@@ -11,7 +11,7 @@ from pointsman.core.governance import Governance
 from pointsman.core.policy import matches
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import suggestion
-from pointsman.engine.checkpoints import Checkpoints
+from pointsman.engine.proofs.checkpoints import Checkpoints
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
 from pointsman.ledger.fold import Subject

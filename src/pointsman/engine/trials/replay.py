@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from pointsman.core.actions import call_variables
+from pointsman.core.expressions import expression
 from pointsman.core.policy import Decision, Policy
 from pointsman.ledger import entries as e
 from pointsman.store.store import Store
@@ -20,8 +21,9 @@ async def replay(store: Store, policy: Policy) -> dict[str, Any]:
     listed: list[dict[str, Any]] = []
     for start in range(0, store.size, _PAGE):
         for entry, values in await store.read(partial(_requests, start)):
-            counts["replayed" if values else "without_values"] += 1
-            if values and (difference := _difference(entry, values, active, policy)):
+            usable = bool(values) and not _reads_secrets(entry, values, (active, policy))
+            counts["replayed" if usable else "without_values"] += 1
+            if usable and (difference := _difference(entry, values, active, policy)):
                 counts["different"] += 1
                 if len(listed) < _MOST_LISTED:
                     listed.append(difference)
@@ -33,8 +35,20 @@ def _requests(start: int, tx: Transaction) -> list[tuple[e.Requested, Values]]:
     return [(entry, decode_values(sealed)) for entry, sealed in entries if isinstance(entry, e.Requested)]
 
 
+def _reads_secrets(entry: e.Requested, values: Values, policies: tuple[Policy, ...]) -> bool:
+    """Such a call is left out, or whoever may try rules could learn a secret by trying them."""
+    hidden = [
+        (name, field)
+        for name, sealed in values.items()
+        if (shown := sealed.shown()) != sealed.value
+        for field in ([f for f in shown if shown[f] != sealed.value[f]] if isinstance(shown, dict) else [""])
+    ]
+    rules = (rule for policy in policies for _, rule in policy.about(entry.call.tool).rules)
+    return bool(hidden) and any(expression(rule.when).reads_any(hidden) for rule in rules)
+
+
 def _difference(entry: e.Requested, values: Values, active: Policy, other: Policy) -> dict[str, Any] | None:
-    call, plain = entry.call, {name: sealed.value for name, sealed in values.items()}
+    call, plain = entry.call, {name: sealed.shown() for name, sealed in values.items()}
     variables = call_variables(call, entry.subject, entry.key, plain)
     before, after = (_words(policy.decide(call.tool, variables)) for policy in (active, other))
     if before == after:

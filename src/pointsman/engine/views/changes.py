@@ -4,8 +4,8 @@ import msgspec
 
 from pointsman.core.changes import Accept, Activate, Change, Proposal, Resolve, change_digest
 from pointsman.core.text import timestamp
-from pointsman.engine.journal import change_words
 from pointsman.engine.views.actions import action_view
+from pointsman.engine.views.journal import change_words
 from pointsman.engine.views.reviews import View, review_view, shown
 from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction

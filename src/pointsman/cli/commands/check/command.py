@@ -20,9 +20,10 @@ from pointsman.config.load import Config, load_config
 from pointsman.config.spec import PolicyTest
 from pointsman.core.errors import BadInput
 from pointsman.core.text import suggestion
+from pointsman.databases import store_file
 from pointsman.desk import Desk
 from pointsman.engine.requests import snapshot
-from pointsman.site import Site, store_file
+from pointsman.site import Site
 from pointsman.store.sqlite import Sqlite
 
 _STANDINGS = {

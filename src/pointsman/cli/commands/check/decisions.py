@@ -91,7 +91,7 @@ def explanation_lines(explained: View) -> Iterator[str]:
 def replay_lines(replayed: View) -> Iterator[str]:
     count, different, unkept = replayed["replayed"], replayed["different"], replayed["without_values"]
     if count or unkept:
-        left_out = f" {unkept} have no values kept, and were left out." if unkept else ""
+        left_out = f" {unkept} were left out, because their values are erased or secret." if unkept else ""
         yield f"Of {count} recorded calls, {different} would fare differently.{left_out}"
     calls = replayed["calls"][-_MOST_SHOWN:]
     rows = [

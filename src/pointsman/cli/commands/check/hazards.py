@@ -10,9 +10,11 @@ from pointsman.config.load import Config
 from pointsman.core.changes import Activate
 from pointsman.core.errors import PointsmanError, Refused
 from pointsman.custody import rollback
+from pointsman.custody.keyring import outside_signer
+from pointsman.databases import open_database, store_file
 from pointsman.ledger.note import VerifierKey
-from pointsman.site import Site, open_database, outside_signer, store_file
-from pointsman.store import transfer
+from pointsman.site import Site
+from pointsman.store import schema
 
 
 class Hazard(NamedTuple):
@@ -42,7 +44,7 @@ async def _in_the_store(config: Config) -> AsyncIterator[Hazard]:
         return
     database = open_database(config)
     try:
-        tenants = await transfer.tenants(database)
+        tenants = await schema.tenants_of(database)
         for code, words in await database.hazards() if hasattr(database, "hazards") else ():
             yield Hazard(code, words)
     finally:

@@ -7,7 +7,7 @@ from pointsman.core.changes import Proposal
 from pointsman.core.governance import scope_words
 from pointsman.core.lifecycle import UNFINISHED
 from pointsman.core.text import shorten, timestamp
-from pointsman.engine.journal import change_words
+from pointsman.engine.views.journal import change_words
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.store.transaction import Transaction
