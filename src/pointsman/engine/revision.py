@@ -48,7 +48,7 @@ def clash(tx: Transaction, action: ActionRecord, draft: Draft) -> tuple[str, str
     call = draft.call
     takes_key = call.business_key != action.call.business_key
     if takes_key and (match := recognition.by_business_key(tx, replace(call, repeats=""), action.id)):
-        return "duplicate", match.reason
+        return "duplicate", recognition.taken_words(match.action)
     if call.lock != action.call.lock and (holder := recognition.lock_holder(tx, call, action.id)):
         return "denied", recognition.locked_words(holder)
     return None
