@@ -15,6 +15,7 @@ from pathlib import Path
 from pointsman.core.changes import Enrol, Resolve
 from pointsman.identity.home import Home
 from pointsman.identity.keys import Key
+from tests.releases.fields import reported
 from tests.releases.keys import grow_keys, key_from
 from tests.support.plans import CLOSE, admitted, pay, plan, refunded
 from tests.support.project import Project
@@ -42,6 +43,16 @@ rules:
 budgets:
   - {name: refunds, tool: refund, sum: args.amount, limit: 2000, window: 36500d}
 """
+REPORTS = (
+    "pending",
+    "log",
+    "check",
+    "verify",
+    "people list",
+    "agents list",
+    "task list",
+    "query whole.jsonl --trust trust.json",
+)
 
 
 def plant(path, words):
@@ -129,6 +140,9 @@ def record(folder):
         what: {"id": each, "state": project.json("show", each)["state"]} for what, each in made.items()
     }
     (folder / "subjects.json").write_text(json.dumps(subjects, indent=1) + "\n", "utf-8")
+    shown = (f"show {made[what]}" for what in ("edited", "resolved", "rolled back plan", "open task"))
+    reports = {command: sorted(reported(project, command)) for command in (*REPORTS, *shown)}
+    (folder / "reports.json").write_text(json.dumps(reports, indent=1) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import pytest
 
 from pointsman import Conflict, Gateway
 from pointsman.store import schema
+from tests.releases.fields import reported
 from tests.releases.keys import grow_keys
 from tests.support.project import Project
 from tests.support.shop import Shop
@@ -76,6 +77,11 @@ async def test_its_store_verifies_and_its_work_goes_on(old, store_location):
         failed(old.json("verify", "new.jsonl", "--trust", "trust.json", "--checkpoint", "checkpoint.txt"))
         == []
     )
+
+
+def test_what_its_commands_reported_as_json_is_still_reported(old):
+    for command, fields in json.loads((old.folder / "reports.json").read_text("utf-8")).items():
+        assert set(fields) - reported(old, command) == set(), command
 
 
 def test_its_backup_is_restored(old):
