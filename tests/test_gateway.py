@@ -1,6 +1,10 @@
 """What the Python door takes from its caller."""
 
 import asyncio
+import gc
+import math
+import sys
+import weakref
 from contextvars import ContextVar
 from datetime import date
 from decimal import Decimal
@@ -9,6 +13,7 @@ from http import HTTPMethod, HTTPStatus
 import pytest
 
 from pointsman import PointsmanError
+from tests.support.world import until
 
 
 @pytest.mark.parametrize("wrong", [{"agent": 7}, {"person": 7}, {"key": 7}, {"task": 7}, {"person": "a\nb"}])
@@ -65,3 +70,49 @@ async def test_an_argument_that_json_would_alter_is_refused(world, odd):
     action = await world.refund(args={"note": odd})
     assert (action.state, action.code) == ("denied", "invalid_arguments")
     assert action.reason.startswith("In the arguments")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Eager tasks came with Python 3.12")
+async def test_it_works_on_a_loop_that_starts_tasks_eagerly(world):
+    (loop := asyncio.get_running_loop()).set_task_factory(asyncio.eager_task_factory)
+    try:
+        await world.open("default: allow\nrules: [{when: args.amount > 100, then: gentle}]")
+        actions = await asyncio.gather(*(world.refund(amount) for amount in (1, 2, 3, 200)))
+        assert [action.state for action in actions] == [*["succeeded"] * 3, "held"]
+        await world.approve(actions[-1].id)
+        assert (await world.gateway.wait(actions[-1].id)).state == "succeeded"
+    finally:
+        loop.set_task_factory(None)
+
+
+async def test_calls_that_would_wait_for_ever_leave_no_timer_each(world):
+    await world.open("default: allow")
+    for amount in range(8):
+        await world.refund(amount, wait=math.inf)
+        await asyncio.sleep(0.011)
+    far_off = [tick for tick in world.gateway._ctx.alarms._by_tick if tick > 1e10]
+    assert 1 <= len(far_off) <= 2
+
+
+async def test_a_cancelled_callers_context_is_collected(world):
+    class Visit:
+        pass
+
+    visit, seen = ContextVar("visit"), []
+
+    async def call():
+        visit.set(Visit())
+        visit.get().task = asyncio.current_task()
+        seen.append(weakref.ref(visit.get()))
+        await world.refund()
+
+    await world.open("default: allow")
+    world.shop.faults["refund"] = [gate := asyncio.Event()]
+    task = asyncio.create_task(call())
+    await until(lambda: world.shop.calls)
+    task.cancel()
+    await asyncio.wait([task])
+    gate.set()
+    await world.stop()
+    del task, world.gateway
+    await until(lambda: gc.collect() >= 0 and seen[0]() is None, seconds=20)

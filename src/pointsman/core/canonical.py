@@ -26,8 +26,8 @@ def canonical(value: Any, levels: int = _DEEPEST) -> bytes:
         shallow = len(text) <= levels or text.count(b"[") + text.count(b"{") <= levels
         if shallow and text.isascii() and _without_floats(text) == value:
             return text
-    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        pass
+    except Exception:
+        pass  # the slow way says what is wrong
     try:
         return msgspec.json.encode(_ordered(value, levels, levels))
     except UnicodeError:

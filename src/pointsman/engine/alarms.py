@@ -16,8 +16,10 @@ class Alarms:
         self._nobody = Context()  # or a timer would keep its first caller's context alive
 
     def set(self, seconds: float, ring: Ring) -> dict[Ring, None]:
-        """It rings up to a tick late, and never early. To cancel it, pop `ring` from what is returned."""
-        tick = int((self._loop.time() + min(seconds, _LONGEST_S)) / _TICK_S) + 1
+        """It rings up to a tick or 1% late, never early. To cancel it, delete `ring` from the result."""
+        seconds = min(seconds, _LONGEST_S)
+        step = 1 << int(seconds / 2).bit_length()  # a timer stays until it is due, so long waits share few
+        tick = (int((self._loop.time() + seconds) / _TICK_S) // step + 1) * step
         if (due := self._by_tick.get(tick)) is None:
             due = self._by_tick[tick] = {}
             self._loop.call_at(tick * _TICK_S, self._ring, tick, context=self._nobody)

@@ -35,7 +35,7 @@ _REASONS: dict[Outcome, str] = {
 }
 
 
-class Caller(Struct, frozen=True, gc=False):
+class Caller(Struct, frozen=True):
     """What an attempt carries on from a caller that is still there."""
 
     relay: Any = None  # for progress and the like
@@ -93,6 +93,8 @@ class Flight:
         ctx.sending[self._name] = self.sending
 
     async def _fly(self) -> None:
+        if self._name not in self._ctx.sending:  # a loop with eager tasks starts this inside `_launch`
+            await asyncio.sleep(0)
         try:
             await self._record(await self._attempt())
         except BaseException as error:

@@ -111,6 +111,7 @@ class Keeper:
 
     async def _attend(self) -> None:
         ctx = self._ctx
+        self._next_due_s = _WAITS_S  # in case the store is away
         now, next_due, due = await ctx.store.read(lambda tx: (tx.now, tx.next_due(), tx.due()))
         self._next_due_s = (next_due - now) / 1000 if next_due else _WAITS_S if due else None
         if ctx.store.governance.at != self._reconsidered:

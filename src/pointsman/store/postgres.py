@@ -111,10 +111,10 @@ class Postgres:
             async with self._turn:
                 return await self._pool.run(partial(self._lock, lock), partial(self._write, work, lock))
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        if not self._reads:
+        self._reads.append((work, done))
+        if len(self._reads) == 1:
             self._readers.add(reader := asyncio.create_task(self._read_together()))
             reader.add_done_callback(self._readers.discard)
-        self._reads.append((work, done))
         return await done
 
     def write_at_once(self, work: Callable[[Connection, int], T]) -> None:

@@ -144,6 +144,8 @@ class Store:
         self._alone = self._writer is None
 
     async def _drain(self) -> None:
+        if self._writer is None:  # a loop with eager tasks starts this inside `write`
+            await asyncio.sleep(0)
         try:
             while self._queue:
                 writes, self._queue = self._queue[:_LARGEST_BATCH], self._queue[_LARGEST_BATCH:]
