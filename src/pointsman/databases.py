@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pointsman.config.load import Config
-from pointsman.core.errors import BadInput
+from pointsman.core.errors import BadInput, missing_extra
 from pointsman.identity.private_files import create_private, private_folder
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
@@ -33,7 +33,5 @@ def open_postgres(url: str) -> Database:
     try:
         from pointsman.store.postgres import Postgres
     except ImportError:
-        raise BadInput(
-            "A PostgreSQL store needs the `postgres` extra: in a checkout, pip install '.[postgres]'."
-        ) from None
+        raise missing_extra("A PostgreSQL store", "postgres") from None
     return Postgres(url)

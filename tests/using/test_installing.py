@@ -66,3 +66,5 @@ async def test_the_walk_works_from_an_installed_package(project, tmp_path, way, 
     assert "verify" in installed.run("--help").stdout  # every command loads with none of the extras
     assert "shop" in installed.run("demo", "--list").stdout
     await walk(installed, mode, str(programs / "mcp-server-git"))
+    installed.write("store: postgresql://nobody@localhost/none")
+    assert "pip install '.[postgres]'" in installed.run("pending", status=2).stderr

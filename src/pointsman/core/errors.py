@@ -29,6 +29,11 @@ class Mistake(BadInput):
         super().__init__(f"{place}: {problem}" if place else problem)
 
 
+def missing_extra(what: str, extra: str) -> BadInput:
+    """By a path, since the project's name on a package index may be a stranger's."""
+    return BadInput(f"{what} needs the `{extra}` extra. In a checkout of Pointsman: pip install '.[{extra}]'")
+
+
 class NotFound(BadInput):
     code = "not_found"
 

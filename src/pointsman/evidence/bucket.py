@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from pointsman.core.errors import BadInput, StoreUnavailable
+from pointsman.core.errors import StoreUnavailable, missing_extra
 from pointsman.core.places import BucketSpec
 
 try:
@@ -12,7 +12,7 @@ try:
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
 except ImportError:
-    raise BadInput("`s3:` needs the `s3` extra: install pointsman[s3].") from None
+    raise missing_extra("`s3:`", "s3") from None
 
 
 class Bucket:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pointsman.config.load import Config
 from pointsman.config.server import TelemetrySpec, check_url
-from pointsman.core.errors import BadInput
+from pointsman.core.errors import missing_extra
 from pointsman.observers.telemetry import Telemetry
 
 
@@ -24,7 +24,7 @@ def exporting(config: Config) -> Iterator[Telemetry]:
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise BadInput("`telemetry:` needs the `otel` extra: install pointsman[otel].") from None
+        raise missing_extra("`telemetry:`", "otel") from None
     with ExitStack() as stack:
         sinks = [
             *([_to_collector(config, spec)] if spec.otlp else []),

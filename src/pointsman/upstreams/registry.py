@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.errors import BadInput
+from pointsman.core.errors import BadInput, missing_extra
 from pointsman.core.text import shorten
 from pointsman.core.tools import Tool, ToolName
 
@@ -84,7 +84,7 @@ def _make_api(name: str, spec: UpstreamSpec) -> "Api":
 
         return HubSpotApi(name, spec.hubspot)
     if not spec.stripe or not find_spec("stripe"):
-        raise BadInput("it needs the `stripe` extra. Install pointsman[stripe].")
+        raise missing_extra("it", "stripe")
     from pointsman.upstreams.stripe import StripeApi
 
     return StripeApi(name, spec.stripe)

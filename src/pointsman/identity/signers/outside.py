@@ -5,7 +5,7 @@ from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from pointsman.core.errors import BadInput, Mistake, PointsmanError
+from pointsman.core.errors import BadInput, Mistake, PointsmanError, missing_extra
 from pointsman.core.signatures import ed25519_valid
 from pointsman.core.signers import SignerSpec
 from pointsman.identity.keys import line_of, public_line
@@ -70,6 +70,6 @@ def _device(use: str, spec: SignerSpec, folder: Path) -> Device:
         try:
             from pointsman.identity.signers.token import Token
         except ImportError:
-            raise BadInput("PKCS#11 needs the `pkcs11` extra: install pointsman[pkcs11].") from None
+            raise missing_extra("PKCS#11", "pkcs11") from None
         return Token(spec.pkcs11)
     raise Mistake(("keys", use), "give one of `remote` and `pkcs11`.")
