@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import AsyncExitStack, closing
 from decimal import Decimal
+from functools import partial
 from random import Random
 
 import pytest
@@ -24,6 +25,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
 from pointsman.store import schema
 from pointsman.store.store import Store
+from pointsman.store.tallies import Share
 from tests.support.world import until
 
 sqlite_only = pytest.mark.parametrize("store_location", [".pointsman/store.db"], ids=["sqlite"])
@@ -206,7 +208,7 @@ async def test_tenants_share_nothing(opened):
 
     def fill(tx):
         note("mine")(tx)
-        tx.tallies.put("bucket", 1, Decimal(5), None)
+        tx.tallies.change("bucket", 1, Share(), Share(Decimal(5)))
         opening = e.TaskOpened(subject=tx.new_id("t"), title="T", grade="gentle", staged=True, keys=("k",))
         return tx.append(opening).id
 
@@ -239,17 +241,24 @@ async def test_a_store_that_loses_entries_under_a_live_process_is_not_used(opene
 
 
 async def test_a_tally_is_the_sum_over_its_window_whatever_the_order_of_events(opened):
-    def check(tx):
-        rng, charges = Random(1), {}
-        for now in range(100, 400):
+    rng, shares, store = Random(1), {}, await opened()
+
+    def check(start, tx):
+        for now in range(start, start + 6):
             subject = rng.randrange(30)
-            charges[subject] = (Decimal(rng.randrange(4)) / 10, rng.choice((None, now, now)))
-            tx.tallies.put("bucket", subject, *charges[subject])
-            since = now - rng.choice((5, 5, 40))
-            expected = sum(amount for amount, settled in charges.values() if (settled or now) > since)
+            before = shares.get(subject, Share())
+            if rng.random() < 0.2:
+                assert tx.tallies.share("bucket", subject) == (before if before.amount else Share())
+            shares[subject] = Share(Decimal(rng.randrange(4)) / 10, rng.choice((None, now, now)))
+            tx.tallies.change("bucket", subject, before, shares[subject])
+            since = rng.choice((now, now - 5, start - 5, start - 5, now - 40))
+            expected = sum(
+                amount for amount, settled in shares.values() if settled is None or settled > since
+            )
             assert tx.tallies.total("bucket", since, remember=rng.random() < 0.8) == expected
 
-    await (await opened()).write(check)
+    for start in range(100, 700, 6):
+        await store.write(partial(check, start))
 
 
 async def test_a_lone_action_takes_two_commits(world):

@@ -12,6 +12,7 @@ from pointsman.engine.revision import reconsider
 from pointsman.engine.tasks.stages import reconsider_task
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
+from pointsman.store.tallies import Share
 from pointsman.store.transaction import Transaction
 
 
@@ -44,7 +45,8 @@ def count_towards_halt(
         # Counting starts afresh after each halt.
         bucket = tx.keyed("trip", what, rule.tool, rule.when, scope, governance.last_halted.get(scope))
         tx.writes += 1
-        tx.tallies.put(bucket, position_of(action.id) or 0, Decimal(1), tx.now)
+        position = position_of(action.id) or 0
+        tx.tallies.change(bucket, position, tx.tallies.share(bucket, position), Share(Decimal(1), tx.now))
         if tx.tallies.total(bucket, tx.now - millis(trip.window)) >= limit:
             events = "denials" if what == "denials" else "unknown outcomes"
             halt(tx, e.Halted(scope=scope, by=f"rule {number}", reason=f"{limit} {events} in {trip.window}"))

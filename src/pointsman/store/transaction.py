@@ -20,7 +20,7 @@ from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
 from pointsman.store.database import Connection, Row
 from pointsman.store.secrets import Random
-from pointsman.store.tallies import Tallies
+from pointsman.store.tallies import Share, Tallies
 
 Values = dict[str, Sealed]
 
@@ -34,6 +34,10 @@ _encode = msgspec.json.Encoder().encode
 
 def decode_values(sealed: str | None) -> Values:
     return _VALUES.decode(sealed) if sealed else {}
+
+
+def _shares(action: ActionRecord) -> dict[str, Share]:
+    return {bucket: Share(amount, action.settled) for bucket, amount in spent_by(action).items()}
 
 
 class Needs(Struct, frozen=True, gc=False):
@@ -84,6 +88,7 @@ class Transaction:
         self.after_doubt: list[Callable[[], None]] = []  # if the commit seems to fail
         self.launches: set[tuple[str, int]] = set()  # the attempts to be sent after the commit
         self._subjects = dict(leftover.running)
+        self._tallies: Tallies | None = None
         self._unsaved: set[int] = set()
         self._entries: list[Row] = []
         self._keys: dict[str, list[tuple[int, int]]] = {}
@@ -99,7 +104,8 @@ class Transaction:
 
     @property
     def tallies(self) -> Tallies:
-        return Tallies(self.connection, self.tenant)
+        self._tallies = self._tallies or Tallies(self.connection, self.tenant)
+        return self._tallies
 
     def _learn_governance(self) -> None:
         for index, text in self.connection.rows(
@@ -147,10 +153,10 @@ class Transaction:
         self.governance = govern(self.governance, entry, self.size)
 
     def _charge(self, position: int, before: Subject | None, after: ActionRecord) -> None:
-        unchanged = isinstance(before, ActionRecord) and before.charges and before.state == after.state
-        if not unchanged:
-            for bucket, amount in spent_by(after).items():
-                self.tallies.put(bucket, position, amount, after.settled)
+        earlier = _shares(before) if isinstance(before, ActionRecord) else {}
+        for bucket, share in _shares(after).items():
+            if share != (was := earlier.get(bucket, Share())):
+                self.tallies.change(bucket, position, was, share)
 
     def keep(self, subject: Subject) -> None:
         """Save a change of the housekeeping fields, which have no entry."""
@@ -174,6 +180,8 @@ class Transaction:
             rows = [(tenant, key, *use) for key, uses in self._keys.items() for use in uses]
             self._unused_keys -= self._keys.keys()
             run_many("INSERT INTO subject_keys VALUES (?, ?, ?, ?)", rows)
+        if self._tallies:
+            self._tallies.flush()
         self._entries, self._unsaved, self._keys = [], set(), {}
 
     def _row(self, position: int) -> Row:
