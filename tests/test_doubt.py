@@ -514,3 +514,30 @@ async def test_a_reads_timeout_counts_when_it_is_written_out(world, monkeypatch,
     monkeypatch.setattr(asyncio, "timeout", lambda seconds: limits.append(seconds) or timeout(seconds))
     await world.gateway.call("get_order", {"order_id": "A1"})
     assert limits == [limit_s]
+
+
+async def test_a_timeout_that_is_recorded_after_the_reply_does_not_stand_in_for_it(world, monkeypatch):
+    await world.open(policy("timeout: 10ms"))
+    store, turns = world.gateway._ctx.store, []
+    persist, replied, timed_out = store.persist, asyncio.Event(), asyncio.Event()
+    world.shop.faults["refund"] = [gate := asyncio.Event()]
+
+    async def crossed(work, needs=None):
+        """The reply is committed first and acknowledged last, as when the store is unsteady."""
+        turns.append(is_timeout := not turns)
+        if is_timeout:
+            gate.set()
+            await replied.wait()
+        action = await persist(work, needs)
+        (timed_out if is_timeout else replied).set()
+        await timed_out.wait()
+        return action
+
+    monkeypatch.setattr(store, "persist", crossed)
+    action = await world.refund()
+    assert (turns, action.state, action.error, action.result["id"]) == (
+        [True, False],
+        "succeeded",
+        None,
+        "R1",
+    )

@@ -118,7 +118,8 @@ async def _answer(ctx: Context, admission: Admission, agent: str, wait_s: float)
     until = ctx.clock() + wait_s
     if flight and (first := await flight.sending.first_word(ctx.alarms, wait_s)):
         action, reply = first
-        settled_by_it = not action.unfinished and action.doubted is None
+        # A timeout settles nothing, although it may be recorded just after the reply that did.
+        settled_by_it = not action.unfinished and action.doubted is None and reply.kind != "lost"
         if settled_by_it and not action.owed:
             return Answer(action=action, reply=reply)
     answer = await follow(ctx, action, until - ctx.clock(), through_review=False)
