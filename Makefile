@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: $(READY)
 	@$(BIN)/pointsman demo
 
+# More workers than cores, because many tests wait for other processes.
 test: setup
-	$(BIN)/pytest -n 2 -m "not integration" $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not integration" $(ARGS)
 
 test-integration: setup
 	$(BIN)/pytest -n 2 -m integration $(ARGS)

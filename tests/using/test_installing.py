@@ -65,6 +65,6 @@ async def test_the_walk_works_from_an_installed_package(project, tmp_path, way, 
     installed = Project(project.folder, str(programs / "pointsman"))
     assert "verify" in installed.run("--help").stdout  # every command loads with none of the extras
     assert "shop" in installed.run("demo", "--list").stdout
+    (elsewhere := programs.parent / "pointsman.yaml").write_text("store: postgresql://localhost/none")
+    assert "pip install '.[postgres]'" in installed.run("pending", "--config", elsewhere, status=2).stderr
     await walk(installed, mode, str(programs / "mcp-server-git"))
-    installed.write("store: postgresql://nobody@localhost/none")
-    assert "pip install '.[postgres]'" in installed.run("pending", status=2).stderr
