@@ -27,7 +27,6 @@ Values = dict[str, Sealed]
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 _VALUES = msgspec.json.Decoder(Values)
 _ID_CHARACTERS = b"abcdefghijkmnpqrstuvwxyz23456789" * 8  # by byte
-_ERASE = "UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?"
 _UNUSED_KEYS_KEPT = 64
 _encode = msgspec.json.Encoder().encode
 
@@ -317,13 +316,16 @@ class Transaction:
             yield index, entry
             index = entry.prev if entry.prev is None or entry.prev < index else None
 
+    def erase_values(self, index: int | None) -> None:
+        self.query("UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?", index)
+
     def erase(self, action: ActionRecord, reason: str) -> ActionRecord:
         self.has_erased = True
         for index, entry in list(self.history(action)):
             if isinstance(entry, e.Resolved):  # a result that a person gave lies beside the proposal too
-                self.query(_ERASE, position_of(entry.proposal))
+                self.erase_values(position_of(entry.proposal))
             if entry.digests():
-                self.query(_ERASE, index)
+                self.erase_values(index)
         erased: ActionRecord = self.append(e.Erased(subject=action.id, state=action.state, reason=reason))
         return erased
 

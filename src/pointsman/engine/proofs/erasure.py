@@ -62,7 +62,7 @@ def erase(tx: Transaction, subject_ids: list[str], reason: str) -> list[str]:
 def _erase_task(tx: Transaction, task: TaskRecord, reason: str) -> None:
     tx.has_erased = True
     for index in [index for index, entry in tx.history(task) if entry.digests()]:
-        tx.query("UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?", index)
+        tx.erase_values(index)
     forget(tx.connection, tx.tenant, task.id)  # its postmortem quotes them; the next search writes a new one
     tx.append(e.TaskErased(subject=task.id, reason=reason))
 
