@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
+from pointsman.core import comparisons, syntax
 from pointsman.core.canonical import canonical
 from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import shorten, suggestion
@@ -34,7 +35,9 @@ class ExpressionError(PointsmanError):
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(strict: bool = False) -> cel.Env:
+    if strict:
+        return comparisons.environment(_ALL_VARIABLES)
     return cel.NewEnv(
         variables=dict.fromkeys(_ALL_VARIABLES, cel.Type.DYN),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
@@ -55,6 +58,19 @@ class Expression:
             self.program = _environment().compile(self.text)
         except RuntimeError as error:
             raise BadInput(f"`{self.text}` is not a valid expression: {_compile_error(str(error))}") from None
+
+    @cached_property
+    def tree(self) -> syntax.Node:
+        return syntax.tree(syntax.read_checked(self.program.serialize()))
+
+    @cached_property
+    def strict_program(self) -> cel.Expression:
+        """The same, except that comparing values of different types is an error."""
+        written = syntax.read_checked(self.program.serialize())
+        strict = comparisons.made_strict(written)
+        return (
+            self.program if strict == written else _environment(True).deserialize(syntax.write_parsed(strict))
+        )
 
     def reads_any(self, unknown: Collection[tuple[str, str]]) -> bool:
         """Whether it reads one of these (variable, field) pairs. An empty field stands for every field."""
@@ -100,22 +116,24 @@ class Variables:
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.values = values
-        self._activation: cel.Activation | None = None
+        self._activations: dict[bool, cel.Activation] = {}
         self._free_of_nul: frozenset[str] = frozenset()
 
     def plus(self, **values: Any) -> "Variables":
         return Variables(self.values | values)
 
-    def _evaluate(self, source: Source) -> Any:
+    def _evaluate(self, source: Source, strict: bool = False) -> Any:
         compiled = expression(source)
         if not compiled.variables <= self._free_of_nul:
             if any(_holds_nul(self.values.get(name)) for name in compiled.variables):
                 raise ExpressionError(f"`{compiled.text}` cannot be evaluated on text with a NUL character")
             self._free_of_nul |= compiled.variables
         try:
-            if self._activation is None:
-                self._activation = _environment().Activation(self.values)
-            outcome = compiled.program.eval(self._activation)
+            program = compiled.strict_program if strict else compiled.program
+            strict = program is not compiled.program
+            if strict not in self._activations:
+                self._activations[strict] = _environment(strict).Activation(self.values)
+            outcome = program.eval(self._activations[strict])
             value = outcome.plain_value()
             if type(value) is not str or outcome.type() != cel.Type.ERROR:
                 return value
@@ -123,8 +141,9 @@ class Variables:
             value = str(error)
         raise ExpressionError(f"`{compiled.text}` could not be evaluated: {_cause(value, compiled.text)}")
 
-    def holds(self, source: Source) -> bool:
-        value = self._evaluate(source)
+    def holds(self, source: Source, strict: bool = False) -> bool:
+        """With `strict`, comparing values of different types raises ExpressionError: see `comparisons`."""
+        value = self._evaluate(source, strict)
         if type(value) is not bool:
             raise ExpressionError(f"`{source}` gave neither true nor false")
         return value
@@ -147,6 +166,8 @@ def _cause(message: str, source: str) -> str:
     """A reason stays in the ledger in clear, so it may quote the expression and never a value."""
     if "out of range for" in message:
         return "a whole number is out of range for 64 bits"
+    if mismatch := comparisons.MISMATCH.search(message):
+        return mismatch[0]
     message = re.sub(r"^[A-Z_]+: ", "", message)
     if not message.startswith(("Key not found", "No matching overloads")):
         message = message.partition(": ")[0]
