@@ -1,6 +1,6 @@
 """From an entry under `upstreams:` to the thing that serves its tools."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib.util import find_spec
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pointsman.upstreams.api import Api
 
 Offer = Callable[[str, Sequence[Tool]], Awaitable[None]]
+SecretsOf = Callable[[ToolName], Collection[str]]  # the names that a tool's contract declares secret
 
 
 class Upstream(Protocol):
@@ -26,7 +27,14 @@ class Upstream(Protocol):
         """Called even if `start` was not, or failed."""
 
 
-def make_upstream(name: str, spec: UpstreamSpec, folder: Path, offer: Offer, errors: TextIO) -> Upstream:
+def make_upstream(
+    name: str,
+    spec: UpstreamSpec,
+    folder: Path,
+    offer: Offer,
+    errors: TextIO,
+    secrets_of: SecretsOf = lambda _: (),
+) -> Upstream:
     """Each kind is imported only when a file uses it, because some take a second to import."""
     if not spec.speaks_mcp:
         return _InProcess(name, spec, folder, offer)
