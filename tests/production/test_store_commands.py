@@ -103,19 +103,20 @@ def test_migrate_makes_the_tables_once(project, store_location):
     assert made["from"] == 0 < made["to"] == again["from"] == again["to"]
 
 
-def put_back(project, books):
+def put_back(project, books, meanwhile=lambda: None):
     """As a restore of the whole disk would, which leaves only the outside knowing of the second payment."""
     private, past = project.folder / ".pointsman", project.folder / "past"
     shutil.copytree(private, past)
     books.pay(2)
     shutil.rmtree(private)
     past.rename(private)
+    meanwhile()
 
 
-def halts_once(project, books, ledger):
+def halts_once(project, books, ledger, meanwhile=lambda: None):
     project.write(f"{POLICY}ledger: {json.dumps(ledger)}")
     assert books.pay(1).state == "succeeded"
-    put_back(project, books)
+    put_back(project, books, meanwhile)
     again = books.pay(2)
     assert (again.code, books.paid) == ("halted", [1, 2]) and "back in time" in again.reason
     project.run("resume", "--yes")
@@ -158,11 +159,17 @@ def test_a_store_behind_a_witness_halts_once(project, books):
 
 
 @pytest.mark.integration
-def test_a_store_behind_a_bucket_halts_once(project, books, tmp_path, monkeypatch):
+@pytest.mark.parametrize("hidden", [False, True], ids=["in sight", "behind delete markers"])
+def test_a_store_behind_a_bucket_halts_once(project, books, tmp_path, monkeypatch, hidden):
     from tests.support.minio import KEYS, minio
+
+    def hide():
+        for file in s3.list_objects_v2(Bucket="locked")["Contents"] if hidden else ():
+            s3.delete_object(Bucket="locked", Key=file["Key"])
+        assert ("Contents" in s3.list_objects_v2(Bucket="locked")) != hidden
 
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     start(project, ".pointsman/store.db")
-    with minio(tmp_path, "locked", ObjectLockEnabledForBucket=True) as (_, endpoint):
+    with minio(tmp_path, "locked", ObjectLockEnabledForBucket=True) as (s3, endpoint):
         place = {"bucket": "locked", "prefix": "a/b", "endpoint": endpoint, "region": "us-east-1"}
-        halts_once(project, books, {"s3": place | KEYS | {"lock_for": "1h"}})
+        halts_once(project, books, {"s3": place | KEYS | {"lock_for": "1h"}}, hide)

@@ -73,9 +73,8 @@ class InBucket:
     def _bucket(self) -> "Bucket":
         from pointsman.evidence.bucket import Bucket
 
-        return Bucket(
-            self._config.expanded("ledger", "s3"), "Check `ledger:`, and that the bucket has object lock."
-        )
+        advice = "Check `ledger:`, that the bucket has object lock, and that its versions may be listed."
+        return Bucket(self._config.expanded("ledger", "s3"), advice)
 
     def put(self, checkpoint: Checkpoint) -> None:
         until = datetime.now(UTC) + self._lock_for

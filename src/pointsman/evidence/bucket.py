@@ -65,11 +65,15 @@ class Bucket:
         return None
 
     def listing(self, folder: str, after: str) -> dict[str, float]:
-        """When each file was put in the folder, for the names that sort after `after`."""
+        """When each file was first put in the folder, for the names that sort after `after`.
+
+        By versions: a lock does not keep anyone from hiding a file behind a delete marker or a later version.
+        """
         start = f"{self._prefix}{folder}/"
         with self._reporting():
-            pages = self._client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._name, Prefix=start, StartAfter=start + after
+            pages = self._client.get_paginator("list_object_versions").paginate(
+                Bucket=self._name, Prefix=start, KeyMarker=start + after
             )
-            files = [file for page in pages for file in page.get("Contents", ())]
-        return {file["Key"].removeprefix(start): file["LastModified"].timestamp() for file in files}
+            versions = [version for page in pages for version in page.get("Versions", ())]
+        versions.sort(key=lambda version: version["LastModified"], reverse=True)
+        return {each["Key"].removeprefix(start): each["LastModified"].timestamp() for each in versions}
