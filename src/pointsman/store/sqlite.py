@@ -13,12 +13,20 @@ from pointsman.core.errors import BadInput, StoreUnavailable
 from pointsman.store.database import Connection, Row, T
 
 _DURABLE = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON")
-_QUICK = ("cache_size=-16384", "wal_autocheckpoint=4000")  # keys land on pages all over their table
+_QUICK = ("cache_size=-16384",)  # keys land on pages all over their table
+NO_OWN_CHECKPOINTS = "wal_autocheckpoint=0"  # see `Sqlite._checkpoint`
+_WAL_BYTES = 16 << 20  # a WAL that starts again is cut back to this, so a longer one needs a checkpoint
+_EMPTY_WAL_BYTES = 32  # its header
+_PURGE_TRIES = 5
 _PATIENCE_S = 10.0
 
 
 def wall_clock() -> int:
     return time.time_ns() // 1_000_000
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
 
 
 class Sqlite:
@@ -28,7 +36,8 @@ class Sqlite:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():  # closing a file that SQLite has open would drop its locks
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+            self._db, self._lock_holder = _connect(path), _connect(path)
+            self._wal = f"{path.resolve()}-wal"
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"The store {path} cannot be opened: {error}. Check `store:`.") from None
         self._configured, self._version_heard = False, -1
@@ -87,7 +96,7 @@ class Sqlite:
     def _attempt(self, work: Callable[[Connection, int], T], writes: bool) -> T:
         db = self._db
         if writes and not self._configured:  # not sooner: a store that is refused stays untouched
-            for pragma in (*_DURABLE, *_QUICK):
+            for pragma in (*_DURABLE, *_QUICK, NO_OWN_CHECKPOINTS, f"journal_size_limit={_WAL_BYTES}"):
                 db.execute(f"PRAGMA {pragma}")
             self._configured = True
         self._version_now = None
@@ -95,10 +104,32 @@ class Sqlite:
         try:
             result = work(self, self._clock())
             db.execute("COMMIT")
-            return result
         finally:
             if db.in_transaction:
                 db.execute("ROLLBACK")
+        if writes and self._wal_bytes() > _WAL_BYTES:
+            with suppress(sqlite3.Error):  # the write is committed, and the next one tries again
+                self._checkpoint()
+        return result
+
+    def _wal_bytes(self) -> int:
+        try:
+            return os.stat(self._wal).st_size
+        except OSError:
+            return 0
+
+    def _checkpoint(self) -> None:
+        """Copy the WAL into the database, while a second connection keeps every writer out.
+
+        Before 3.51.3, a checkpoint that overlaps a write which starts the WAL again can lose that write:
+        https://sqlite.org/wal.html#walresetbug. SQLite's automatic checkpoints do not take the write lock,
+        and FULL and TRUNCATE go on without it when it is busy. The one at closing has the file to itself.
+        """
+        self._lock_holder.execute("BEGIN IMMEDIATE")
+        try:
+            self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+        finally:
+            self._lock_holder.execute("ROLLBACK")
 
     async def news(self, tenant: str, every_s: float) -> None:
         """Asking reads shared memory only, and costs far less than a transaction."""
@@ -109,13 +140,28 @@ class Sqlite:
                 self._version_heard = self._data_version()
 
     async def purge(self) -> bool:
-        try:
-            return not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-        except sqlite3.OperationalError:
-            return False
+        """After a whole checkpoint, a write starts the WAL again, and cuts it off behind its own page."""
+
+        def write_first_page(connection: Connection, _now: int) -> int:
+            connection.rows("PRAGMA journal_size_limit=0")
+            connection.rows(f"PRAGMA user_version={connection.rows('PRAGMA user_version')[0][0]}")
+            return int(connection.rows("PRAGMA page_size")[0][0])
+
+        for _ in range(_PURGE_TRIES):
+            with suppress(sqlite3.OperationalError):
+                try:
+                    self._checkpoint()
+                    page_bytes = self._attempt(write_first_page, True)
+                finally:
+                    self.rows(f"PRAGMA journal_size_limit={_WAL_BYTES}")
+                if self._wal_bytes() < _EMPTY_WAL_BYTES + 2 * page_bytes:
+                    return True
+            await asyncio.sleep(0.005)
+        return False
 
     def is_fault(self, error: Exception) -> bool:
         return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)  # the latter: a damaged file
 
     async def close(self) -> None:
+        self._lock_holder.close()
         self._db.close()

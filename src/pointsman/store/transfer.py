@@ -12,7 +12,7 @@ from pointsman.ledger.entries import Halted
 from pointsman.store.database import Connection, Database
 from pointsman.store.schema import MIGRATIONS, migrate
 from pointsman.store.secrets import Keyed
-from pointsman.store.sqlite import Sqlite
+from pointsman.store.sqlite import NO_OWN_CHECKPOINTS, Sqlite
 from pointsman.store.transaction import Transaction
 
 RESTORE = "restore"  # who halts a store that has gone back in time
@@ -28,6 +28,7 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         url = f"{path.absolute().as_uri()}?mode=rw"
         with closing(sqlite3.connect(url, 10, isolation_level=None, check_same_thread=False, uri=True)) as db:
+            db.execute(f"PRAGMA {NO_OWN_CHECKPOINTS}")
             yield db
     except sqlite3.Error as error:
         raise BadInput(f"{path} cannot be used as a store: {error}.") from None
