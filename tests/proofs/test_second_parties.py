@@ -12,6 +12,7 @@ import httpx2
 import pytest
 from msgspec.structs import replace
 
+from pointsman.custody.agreement import compare
 from pointsman.identity.keys import Key
 from pointsman.ledger import merkle
 from pointsman.ledger.note import COSIGNATURE, Checkpoint, VerifierKey, b64
@@ -129,6 +130,53 @@ async def test_an_auditor_with_its_own_key_and_reads_signs_or_contradicts_outcom
     save(project, trust=(own := replace(trust, auditors={"ada": [log_key.line]})))
     report = check(project.run(*attest[:-1], "log", "honest").stdout.encode(), own)
     assert "no second party" in report.failures()[0]
+
+
+async def test_an_auditor_does_not_agree_with_an_amount_that_was_altered_upstream(project):
+    (key := Key()).save(project.folder / "key")
+    project.write(AUDITOR)
+    (project.folder / "books.py").write_text(BOOKS.format(path=str(project.folder / "books")))
+    vague = [{"tool": "get_order", "args": {"order_id": "P1"}, "that": "result.refunded > 0"}]
+    async with opened(ledgers.WITH_LOOKUP) as world:
+        action = await approved(world)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(ledgers.PLAN, "expect", vague)
+            task = await ledgers.planned(world)
+        trust = replace(await trust_of(world), auditors={"ada": [key.line]})
+        save(project, trust=trust, proof=await proof_of(world), books=json.dumps(world.shop.refunds).encode())
+    attest = ("attest", "--trust", "trust", "--key", "key", "proof")
+    assert f"{action}  succeeded  agreed (on order_id, amount)" in project.run(*attest).stderr
+    save(project, books=json.dumps([each | {"amount": 9} for each in world.shop.refunds]).encode())
+    done = project.run(*attest, status=1)
+    assert f"{action}  succeeded  CONTRADICTED (the upstream has another amount)" in done.stderr
+    assert f"{task}  resolved  CONTRADICTED (the upstream has another amount for a" in done.stderr
+    assert failed(check(done.stdout.encode(), trust)) == {"outcomes"}
+
+
+ASKED = {"order": "007", "amount": 500, "to": {"iban": "NL1"}, "lines": [{"n": 2}], "pin": "[secret]"}
+TOLD = {"id": "R1", "cents": 500, "fee": 7, "status": "pending"}
+
+
+@pytest.mark.parametrize(
+    ("upstream", "altered", "moved"),
+    [
+        ({"amount": "500.00", "to": {"iban": "nl1 "}, "status": "paid", "pin": "1234", "new": 1}, [], []),
+        ({"order": {"expanded": True}, "amount": 500.0, "lines": [{"n": 2, "id": 1}]}, [], []),
+        ({"amount": 500.01}, ["amount"], []),
+        ({"amount": None}, ["amount"], []),
+        ({"order": "7"}, ["order"], []),
+        ({"to": {"iban": "NL2"}}, ["to.iban"], []),
+        ({"lines": [{"n": 3}]}, ["lines"], []),
+        ({"cents": 5}, ["cents"], []),
+        ({"amount": 500, "fee": 70}, [], ["fee"]),
+        ({"order": "007", "refunds": [{"amount": 5}]}, ["amount"], []),
+        ([{"amount": 5}, {"amount": 500}], [], []),
+        ([{"amount": 5, "reference": "key"}, {"amount": 500}], ["amount"], []),
+        ([{"amount": 5, "id": "R1"}, {"amount": 500, "id": "R2"}], ["amount"], []),
+    ],
+)
+def test_what_the_upstream_shows_is_compared_field_by_field(upstream, altered, moved):
+    assert compare(ASKED, TOLD, "key", None, upstream)[1:] == (altered, moved)
 
 
 @contextmanager

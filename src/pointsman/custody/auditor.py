@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from pointsman.core.sealed import scrub
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
 from pointsman.core.tools import Tool
+from pointsman.custody.agreement import compare
 from pointsman.identity.keys import Key
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import b64
@@ -30,6 +32,13 @@ class CannotTell(PointsmanError):
     pass
 
 
+class _Finding(NamedTuple):
+    agrees: bool
+    seen: Any
+    altered: Sequence[str] = ()  # the fields in which the upstream differs from the arguments
+    remark: str = ""
+
+
 class Auditor:
     """A proof says which tools to call, so only those that the auditor's own file calls reads are called."""
 
@@ -41,13 +50,15 @@ class Auditor:
         reads = (tool for tool in tools if self._own.contract(tool.name).effect == "read")
         self._tools |= {spelling: tool for tool in reads for spelling in tool.name.spellings()}
 
-    async def attest(self, subject: Subject, index: int, leaf: bytes) -> Attestation:
-        """Raises CannotTell."""
+    async def attest(
+        self, subject: Subject, index: int, leaf: bytes, steps: Sequence[ActionRecord] = ()
+    ) -> tuple[Attestation, str]:
+        """With a remark on what was compared. `steps` are a task's. Raises CannotTell."""
         try:
             if isinstance(subject, ActionRecord):
-                agrees, seen = await self._look_up(subject)
+                agrees, seen, altered, remark = await self._look_up(subject)
             elif isinstance(subject, TaskRecord):
-                agrees, seen = await self._expect(subject)
+                agrees, seen, altered, remark = await self._expect(subject, steps)
             else:
                 raise CannotTell("it is neither an action nor a task")
             canonical(seen)
@@ -57,7 +68,9 @@ class Auditor:
             raise CannotTell(str(error)) from None
         told = Attestation(auditor=self._name, time=time.time_ns() // 1_000_000, agrees=agrees, seen=seen)
         statement = told.statement(self._case.governance.origin, index, leaf)
-        return replace(told, signature=b64(self._key.sign(statement)))
+        if altered:
+            remark = f"the upstream has another {', '.join(altered)}"
+        return replace(told, signature=b64(self._key.sign(statement))), remark
 
     async def _read(self, spelled: str, args: dict[str, Any]) -> Any:
         if hides_secret(args):
@@ -80,7 +93,7 @@ class Auditor:
         }
         return scrub(value, None, secrets)
 
-    async def _look_up(self, action: ActionRecord) -> tuple[bool, Any]:
+    async def _look_up(self, action: ActionRecord) -> _Finding:
         own = self._own.contract(tool := action.call.tool)
         contract = own if own.lookup else contract_of(self._case, action)
         if (lookup := contract.lookup) is None:
@@ -89,12 +102,26 @@ class Auditor:
         args = seen.value(lookup.args)
         if not seen.plus(result=None).knows([lookup.found, lookup.value]):
             raise Withheld
-        finding, value = finding_of(await self._read(lookup.tool, args), lookup, contract, seen.variables)
+        whole = await self._read(lookup.tool, args)
+        finding, value = finding_of(whole, lookup, contract, seen.variables)
         if finding == "pending":
             raise CannotTell("the upstream has not finished it")
-        return (finding == "found") == (action.state == "succeeded"), self._masked({finding: value})
+        shown, succeeded = self._masked({finding: value}), action.state == "succeeded"
+        if finding != "found" or not succeeded:
+            return _Finding((finding == "found") == succeeded, shown)
+        if (asked := self._case.disclosed(action.values_at).get("args")) is None:
+            raise Withheld
+        recorded = self._case.result(action) if action.result_at is not None else None
+        same, altered, moved = compare(asked, recorded, action.key, value if lookup.value else None, whole)
+        if moved and not altered:
+            raise CannotTell(
+                f"the upstream has another {', '.join(moved)} than the recorded result. "
+                "If that may change, leave it out of the `value` of your own `lookup`"
+            )
+        remark = f"on {', '.join(same)}" if same else "only that it happened: the lookup shows no argument"
+        return _Finding(not altered, shown, altered, remark)
 
-    async def _expect(self, task: TaskRecord) -> tuple[bool, Any]:
+    async def _expect(self, task: TaskRecord, steps: Sequence[ActionRecord]) -> _Finding:
         """With no `expect_undone`, a rollback is agreed if the plan's expectations no longer all hold."""
         plan, rolled_back = frozen_plan(self._case, task), task.verdict == "rolled_back"
         by_absence = rolled_back and not plan.plan.expect_undone
@@ -106,4 +133,9 @@ class Auditor:
             results.append(await self._read(each.tool, planned_args(self._case, task, plan, each)))
             seen = seen_by_plan(self._case, task, plan, each.that)
             holds.append(seen.plus(result=results[-1]).holds(each.that))
-        return all(holds) != by_absence, self._masked(results)
+        altered: list[str] = []
+        for step in steps:  # an expectation need not read all that a step wrote
+            if step.state == "succeeded" and not step.undone and not rolled_back:
+                with suppress(CannotTell, Withheld, ExpressionError):
+                    altered += [f"{name} for {step.id}" for name in (await self._look_up(step)).altered]
+        return _Finding(all(holds) != by_absence and not altered, self._masked(results), altered)

@@ -13,6 +13,7 @@ from pointsman.cli.output import REFUSED, say
 from pointsman.cli.session import Session
 from pointsman.cli.unlocking import unlocked
 from pointsman.config.load import load_config
+from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import BadInput
 from pointsman.custody.auditor import Auditor, CannotTell
 from pointsman.ledger.entries import Entry
@@ -38,8 +39,11 @@ async def attest(session: Session, proof: Path, key_file: Path, trust_file: Path
     if not proof.is_file():
         raise BadInput(f"{proof} is not a file. The proof is read twice, so save it first.")
     outcomes: dict[str, tuple[int, str | None]] = {}  # each subject's last, and the entry that gave it
+    steps: dict[str, set[str]] = {}  # by task
 
     def observe(index: int, _entry: Entry, subject: Subject | None) -> None:
+        if isinstance(subject, ActionRecord) and subject.call.plan:
+            steps.setdefault(subject.call.task, set()).add(subject.id)
         if subject and (outcome := outcome_of(subject)) != outcomes.get(subject.id, (0, None))[1]:
             outcomes[subject.id] = index, outcome
 
@@ -55,7 +59,7 @@ async def attest(session: Session, proof: Path, key_file: Path, trust_file: Path
         try:
             for upstream in upstreams:
                 await upstream.start()
-            return 0 if await _copy_with_findings(proof, verifier, auditor, settled) else REFUSED
+            return 0 if await _copy_with_findings(proof, verifier, auditor, settled, steps) else REFUSED
         finally:
             await asyncio.gather(*(upstream.close() for upstream in upstreams))
 
@@ -68,7 +72,7 @@ def _auditor_name(trust: Trust, public: str) -> str:
 
 
 async def _copy_with_findings(
-    proof: Path, verifier: Verifier, auditor: Auditor, settled: dict[int, str]
+    proof: Path, verifier: Verifier, auditor: Auditor, settled: dict[int, str], steps: dict[str, set[str]]
 ) -> bool:
     """Returns whether the auditor agreed with every outcome that it could look up."""
     write, agreed = sys.stdout.buffer.write, True
@@ -81,12 +85,15 @@ async def _copy_with_findings(
                 line.entry and line.index and (subject := verifier.case.subject(settled.get(line.index, "")))
             ):
                 continue
+            actions = list(filter(None, map(verifier.case.action, sorted(steps.get(subject.id, ())))))
+            leaf = leaf_hash(line.entry.encode())
             try:
-                finding = await auditor.attest(subject, line.index, leaf_hash(line.entry.encode()))
+                finding, remark = await auditor.attest(subject, line.index, leaf, actions)
             except CannotTell as error:
                 words = f"not signed: {error}."
             else:
                 write(encode_line(Line(attestation=finding)))
                 words, agreed = "agreed" if finding.agrees else "CONTRADICTED", agreed and finding.agrees
+                words += f" ({remark})" if remark else ""
             say([f"{subject.id}  {outcome_of(subject)}  {words}"], err=True)
     return agreed
