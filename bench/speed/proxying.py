@@ -1,6 +1,7 @@
 """`pointsman proxy`: a write through it, how soon it acts on an approval, and what it costs while idle."""
 
 import asyncio
+import copy
 import json
 import random
 import statistics
@@ -65,13 +66,16 @@ def _times_of_votes(rig):
 async def approval(run):
     """No caller waits on the action, so the proxy must notice the vote by itself."""
     rig, delays = Rig.made(run.folder(), _CONFIG), []
-    rig.enrol_owner()
+    person = copy.copy(rig)  # this process is the client too, so only a key with a passphrase signs here
+    passphrase = dict.fromkeys(("POINTSMAN_PASSPHRASE", "POINTSMAN_NEW_PASSPHRASE"), "bench")
+    person.process_options = rig.process_options | {"env": rig.process_options["env"] | passphrase}
+    person.enrol_owner()
     async with _client(rig, _PROXY) as client:
         replies = [await client.call_tool("noop", {"n": -1 - n}) for n in range(run.times(15))]
         held = [reply.meta["pointsman/action"]["id"] for reply in replies]
         for action in held:
             await asyncio.sleep(_IDLE_AFTER_S + random.uniform(0, 0.5))
-            rig.run("approve", action, "--yes")
+            person.run("approve", action, "--yes")
         await asyncio.sleep(1)
         voted_at = _times_of_votes(rig)
         for action in held:

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from tests.server.running import Server, eventually
+from tests.support.project import CLIENT
 
 CONFIG = """
 default: allow
@@ -26,7 +27,9 @@ class Host(Server):
     def start(self, *options, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         env = os.environ | self.hook_env | env
-        return subprocess.Popen([self.program, "hook", *options], cwd="/", env=env, text=True, **pipes)
+        return subprocess.Popen(
+            [*CLIENT, self.program, "hook", *options], cwd="/", env=env, text=True, **pipes
+        )
 
     def ask(self, text, *options, **env):
         out, errors = (hook := self.start(*options, **env)).communicate(text)

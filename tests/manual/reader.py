@@ -40,6 +40,8 @@ _ENVIRONMENT = {
         [str(Path(sys.executable).parent), str(ROOT / "tests/node/node_modules/.bin"), os.environ["PATH"]]
     ),
     "PYTHONPATH": str(ROOT / "src"),
+    "POINTSMAN_NEW_PASSPHRASE": "what the reader types",
+    "POINTSMAN_PASSPHRASE": "what the reader types",
     "NO_PROXY": "localhost,127.0.0.1",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",

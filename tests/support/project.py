@@ -10,6 +10,8 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 
 POINTSMAN = str(Path(sys.executable).with_name("pointsman"))
+# Put before a proxy's or hook's command, so that the test is the person and not also the agent's client.
+CLIENT = [sys.executable, "-S", str(Path(__file__).with_name("client_process.py"))]
 
 
 class Project:
@@ -38,9 +40,8 @@ class Project:
 
     @asynccontextmanager
     async def proxy(self, *args, **options):
-        server = StdioServerParameters(
-            command=self.program, args=["proxy", *args], cwd=self.folder, env=dict(os.environ)
-        )
+        command, *words = [*CLIENT, self.program, "proxy", *args]
+        server = StdioServerParameters(command=command, args=words, cwd=self.folder, env=dict(os.environ))
         async with Client(server, cache=None, **options) as client:
             yield client
 

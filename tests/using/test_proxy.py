@@ -10,7 +10,7 @@ import mcp_types as types
 import pytest
 from mcp.shared.exceptions import MCPError
 
-from tests.support.project import about, text
+from tests.support.project import CLIENT, about, text
 from tests.support.terminal import TOOLS
 from tests.support.world import until
 
@@ -50,7 +50,7 @@ class Wire:
 def wire(cli):
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        [cli.program, "proxy"], cwd=cli.folder, stdin=pipe, stdout=pipe, stderr=pipe
+        [*CLIENT, cli.program, "proxy"], cwd=cli.folder, stdin=pipe, stdout=pipe, stderr=pipe
     ) as process:
         try:
             talk = Wire(process)
@@ -58,7 +58,7 @@ def wire(cli):
             talk.tell(b'{"jsonrpc":"2.0","method":"notifications/initialized"}')
             yield talk
         finally:
-            process.kill()
+            process.terminate()
 
 
 @pytest.fixture

@@ -175,7 +175,7 @@ def at_a_terminal(cli, words, *answers):
             while select.select([ours], [], [], 60)[0] and (chunk := os.read(ours, 4096)):
                 screen += chunk
                 if waiting and waiting[0][0].encode() in screen:
-                    for _ in range(1000 if "/key:" in waiting[0] else 0):
+                    for _ in range(1000 if "[y/N]" not in waiting[0][0] else 0):
                         if termios.tcgetattr(ours)[3] & termios.ECHO:
                             time.sleep(0.01)  # what is typed before the echo is off is thrown away
                     os.write(ours, waiting.pop(0)[1].encode() + b"\n")
@@ -194,7 +194,8 @@ async def test_at_a_terminal_it_shows_the_call_asks_and_hides_the_passphrase(off
     await office.restart()
     action = await office.refund(4200)
     words = ["approve", action.id]
-    assert "Add --yes" in await cli(*words, status=2)
+    refusal = await cli(*words, status=2)
+    assert "A person must run this" in refusal and "--yes" not in refusal
     status, screen = await asyncio.to_thread(at_a_terminal, cli, words, ("[y/N]:", ""))
     assert (status, await office.state(action)) == (1, "held") and "Nothing was signed" in screen
     status, screen = await asyncio.to_thread(at_a_terminal, cli, words, ("[y/N]:", "y"), ("/key:", "sesame"))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from pointsman.cli.options import file_option, flag
-from pointsman.cli.output import at_terminal
+from pointsman.cli.options import file_option
+from pointsman.cli.output import at_terminal, say, warn
 from pointsman.cli.unlocking import unlocked
 from pointsman.config.files import read_text
 from pointsman.config.server import check_url
@@ -14,18 +14,26 @@ from pointsman.core.errors import BadInput, Mistake
 from pointsman.identity.home import Home
 from pointsman.identity.keys import Key, is_locked, public_line
 
+_WHY = "A passphrase keeps agents from approving with this key. To go without, use --no-passphrase."
 OWN_KEY = (
     file_option("--key", "key_file", help="An OpenSSH Ed25519 key, public or private. Default: a new one."),
-    flag("--passphrase", "protect", help="Protect the new key with a passphrase."),
+    click.option(
+        "--passphrase/--no-passphrase",
+        "protect",
+        default=None,
+        help="Whether a passphrase protects the new key. Default: at a terminal, it does.",
+    ),
 )
 
 
-def personal_key(name: str, key_file: Path | None, protect: bool) -> str:
+def personal_key(name: str, key_file: Path | None, protect: bool | None) -> str:
     """Its public half. One is made in this user's home, unless one is brought."""
     if key_file is not None:
         public = _brought(key_file)
     else:
-        passphrase, key = _new_passphrase() if protect else "", Key()
+        if protect is None and (protect := _can_protect()) and not _given_passphrase():
+            say([_WHY], err=True)
+        passphrase, key = new_passphrase(name) if protect else "", Key()
         key.save(Home().place_for(public := key.line), passphrase)
     Home().name_key(name, public)
     return public
@@ -44,14 +52,27 @@ def _brought(path: Path) -> str:
     return public
 
 
-def _new_passphrase() -> str:
-    if given := os.environ.get("POINTSMAN_NEW_PASSPHRASE"):
-        return given
-    if not at_terminal():
-        raise BadInput("--passphrase needs a terminal, or POINTSMAN_NEW_PASSPHRASE.")
-    return str(
-        click.prompt("Passphrase for the new key", hide_input=True, confirmation_prompt=True, err=True)
-    )
+def _given_passphrase() -> str:
+    return os.environ.get("POINTSMAN_NEW_PASSPHRASE", "")
+
+
+def _can_protect() -> bool:
+    return bool(_given_passphrase()) or at_terminal()
+
+
+def new_passphrase(name: str) -> str:
+    if not _can_protect():
+        raise BadInput("A new passphrase needs a terminal, or POINTSMAN_NEW_PASSPHRASE.")
+    question = f"New passphrase for the key of {name}"
+    return _given_passphrase() or click.prompt(question, hide_input=True, confirmation_prompt=True, err=True)
+
+
+def warn_if_unprotected(path: Path | None, name: str) -> None:
+    if path and not is_locked(path):
+        warn(
+            "this key has no passphrase. It will not sign inside a guarded client, which stops an eager "
+            f"agent but not a determined one. To add one: pointsman people protect --as {name}"
+        )
 
 
 async def issuers_keys(url: str, subject: str) -> list[str]:

@@ -64,7 +64,7 @@ class Session:
         if self.yes:
             return
         if not at_terminal():
-            raise BadInput("There is no terminal to ask in, so nothing was signed. Add --yes to sign.")
+            raise BadInput("There is no terminal to ask in, so nothing was signed. A person must run this.")
         if not click.confirm(question, err=self.as_json):
             raise Refused("Nothing was signed.")
 

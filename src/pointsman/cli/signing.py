@@ -4,7 +4,7 @@ import getpass
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pointsman.cli.output import View, say
 from pointsman.cli.render import render
@@ -15,10 +15,9 @@ from pointsman.core.changes import Change
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.reviews import Verdict, Vote
 from pointsman.desk import Desk
+from pointsman.identity.clients import Clients
 from pointsman.identity.home import Home
-
-if TYPE_CHECKING:
-    from pointsman.identity.keys import Key
+from pointsman.identity.keys import Key, is_locked
 
 _VERBS = {"pass": "Approve", "turn_back": "Reject", "depot": "Reject and halt"}
 
@@ -33,7 +32,7 @@ def login() -> str:
 class Signatory:
     """The person at this terminal."""
 
-    def __init__(self, governance: View, name: str | None) -> None:
+    def __init__(self, governance: View, name: str | None, beside_store: Path | None = None) -> None:
         self.origin, people, home = governance["origin"], governance["people"], Home()
         at_hand = [each for each, person in people.items() if home.private_key(person["keys"])]
         name = (
@@ -50,16 +49,29 @@ class Signatory:
         self._roles: list[str] = person["roles"]
         brought = os.environ.get("POINTSMAN_KEY")
         self.key_file = Path(brought).expanduser() if brought else home.private_key(person["keys"])
+        self._clients = Clients(self.origin, beside_store)
 
     @classmethod
     async def at(cls, session: Session, desk: Desk) -> Self:
-        return cls(await desk.governance(), session.as_name)
+        beside_store = None if desk.remote else desk.site.config.private_folder
+        return cls(await desk.governance(), session.as_name, beside_store)
 
-    def key(self) -> "Key":
+    def refuse_agents(self) -> None:
+        """Raises Refused if an agent could be using this person's key, with nothing to stop it."""
+        if self.key_file and (client := self._clients.enclosing()) and not is_locked(self.key_file):
+            raise Refused(
+                f"Nothing was signed. This runs inside {client}, whose agent Pointsman guards, and the key "
+                f"of {self.name} has no passphrase. An agent must leave this to a person. "
+                f"If you are {self.name}, use a terminal outside that program. This check stops an eager "
+                "agent, not a determined one, so run `pointsman people protect` there to add a passphrase."
+            )
+
+    def key(self) -> Key:
         if not self.enrolled:
             raise Refused(f"{self.name} is not an enrolled person. Enrol one with `pointsman people add`.")
         if self.key_file is None:
             raise Refused(f"No key of {self.name} is here. Set POINTSMAN_KEY to the private key's file.")
+        self.refuse_agents()
         return unlocked(self.key_file)
 
     def vote(self, review: View, verdict: Verdict, reason: str, role: str | None = None) -> Vote:
@@ -76,6 +88,7 @@ async def confirmed_vote(
     """Show what is under review, and sign a vote on it."""
     signatory = await Signatory.at(session, desk)
     if view["state"] == "held":
+        signatory.refuse_agents()
         session.confirm(render(view), f"{_VERBS[verdict]} this as {signatory.name}?")
     elif not view["review"]:
         raise Refused(f"{view['id']} is {view['state']}, and not under review. {view['reason']}".strip())
@@ -93,8 +106,11 @@ async def make_change(
         say(() if session.as_json else lines)
         return await desk.propose(change, "", session.reason)
     signatory = await Signatory.at(session, desk)
+    signatory.refuse_agents()
     session.confirm(lines, f"Sign this as {signatory.name}?")
-    if not desk.remote:  # a server can attest the vote of someone who signed in another way
+    if (
+        signatory.key_file or not desk.remote
+    ):  # a server can attest the vote of someone who signed in another way
         signatory.key()
     proposal = await desk.propose(change, signatory.name, session.reason, result)
     return await desk.vote(signatory.vote(proposal["review"], "pass", session.reason))

@@ -21,6 +21,9 @@ from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import visible
 
 _PROGRAM = (sys.executable, "-m", "pointsman")
+# One process plays both the agent's client and the people, so only a passphrase can tell them apart.
+_PASSPHRASE = "demo"
+_AS_PERSON = dict.fromkeys(("POINTSMAN_PASSPHRASE", "POINTSMAN_NEW_PASSPHRASE"), _PASSPHRASE)
 
 
 class Answer(NamedTuple):
@@ -54,6 +57,10 @@ class Scene:
                 yield scene
             finally:
                 await scene.stack.aclose()  # not `async with`: a task group would wrap the error
+            if keep and (scene.folder / "home").exists():
+                scene.say(
+                    f"The scripted people's keys in {keep / 'home'} have the passphrase `{_PASSPHRASE}`."
+                )
 
     def say(self, text: str = "", indent: int = 0) -> None:
         for line in text.rstrip("\n").split("\n"):
@@ -85,8 +92,9 @@ class Scene:
         """Run a command, and return what it wrote. `to` names a file for that."""
         if show:
             self.say(f"$ pointsman {shlex.join(words)}" + (f" > {to}" if to else ""), 3)
+        env = self.env | _AS_PERSON
         process = await asyncio.create_subprocess_exec(
-            *_PROGRAM, *words, cwd=self.folder, env=self.env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+            *_PROGRAM, *words, cwd=self.folder, env=env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
         )
         output, errors = (data.decode() for data in await process.communicate())
         if to:

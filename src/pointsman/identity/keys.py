@@ -36,20 +36,22 @@ class Key:
 
     def save(self, path: Path, passphrase: str = "") -> bool:
         """Never replaces a file."""
+        return create_private(path, self.exported(passphrase))
+
+    def exported(self, passphrase: str) -> bytes:
         lock: serialization.KeySerializationEncryption = serialization.NoEncryption()
         if passphrase:
             lock = serialization.BestAvailableEncryption(passphrase.encode())
-        data = self.private.private_bytes(
+        return self.private.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, lock
         )
-        return create_private(path, data)
 
     @classmethod
     def load(cls, path: Path, passphrase: Callable[[], str] = lambda: "") -> "Key":
         data = _read(path)
         password = passphrase().encode() if is_locked(path) else None
         if password == b"":
-            raise Refused(f"{path} needs its passphrase. Use a terminal, or set POINTSMAN_PASSPHRASE.")
+            raise Refused(f"{path} needs its passphrase. Its owner types that at a terminal.")
         try:
             private = serialization.load_ssh_private_key(data, password)
         except (ValueError, UnsupportedAlgorithm):

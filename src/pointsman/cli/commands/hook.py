@@ -61,19 +61,31 @@ def hook(session: Session, agent: str | None, person: str | None, wait: float) -
         _block(f"This call was blocked, because the hook failed ({type(error).__name__}). Tell a person.")
 
 
+async def _register_client(config: Path | None) -> None:
+    from pointsman.config.load import load_config
+    from pointsman.identity.clients import Clients
+    from pointsman.site import Site
+
+    async with Site.open(load_config(config), "inspects") as site:
+        Clients(site.store.governance.origin, site.config.private_folder).register()
+
+
 async def _rule(session: Session, agent: str | None, person: str | None, until: float) -> None:
     from pointsman.doors.hook import local_door, read_use, rule, server_door
+    from pointsman.identity.clients import Clients
 
     use = read_use(sys.stdin.buffer.read())
     if session.server:
         if agent or person or not os.environ.get("POINTSMAN_TOKEN"):
             raise BadInput("With a server, POINTSMAN_TOKEN names the agent. Set it; drop --agent and --for.")
+        Clients().register()
         opening = server_door(session.server, os.environ["POINTSMAN_TOKEN"])
     else:
         config = session.config
         # The agent can change folder, but must not choose its policy that way.
         if not config and not os.environ.get("POINTSMAN_CONFIG"):
             config = Path(os.environ.get("CLAUDE_PROJECT_DIR", ""), "pointsman.yaml")
+        await _register_client(config)
         opening = local_door(config, agent or "claude-code", person)
     async with opening as door:
         ruling = await rule(door, use, lambda: until - time.monotonic())

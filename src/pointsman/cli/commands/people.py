@@ -1,4 +1,4 @@
-"""people add, invite, remove and list."""
+"""people add, invite, protect, remove and list."""
 
 import re
 from pathlib import Path
@@ -7,11 +7,11 @@ from click import argument, option
 
 from pointsman.cli.commands.console import team_url
 from pointsman.cli.commands.serving import PORT
-from pointsman.cli.enrolling import OWN_KEY, issuers_keys, personal_key
-from pointsman.cli.options import ANYWHERE, SIGNS, command, group
+from pointsman.cli.enrolling import OWN_KEY, issuers_keys, new_passphrase, personal_key
+from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, command, group
 from pointsman.cli.output import View, table, warn
 from pointsman.cli.session import Session
-from pointsman.cli.signing import make_change, report_change
+from pointsman.cli.signing import Signatory, make_change, report_change
 from pointsman.cli.typed import items
 from pointsman.config.matrix import MATRIX_ID
 from pointsman.core.changes import Enrol, Revoke
@@ -20,6 +20,7 @@ from pointsman.core.reviews import VIEWER
 from pointsman.core.text import millis, suggestion
 from pointsman.engine.requests import check_name
 from pointsman.identity.home import Home
+from pointsman.identity.private_files import replace_private
 
 _USUAL_ROLES = ("owner", "professional", "public", VIEWER)
 _ROLE_HELP = f"{', '.join(_USUAL_ROLES)}, or your own. May be repeated."
@@ -54,7 +55,7 @@ async def add(
     name: str,
     roles: tuple[str, ...],
     key_file: Path | None,
-    protect: bool,
+    protect: bool | None,
     issuer: str | None,
     subject: str | None,
     matrix: str | None,
@@ -118,6 +119,16 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
     report_change(session, view | {"link": link}, f"{name} is invited.", *lines)
 
 
+@command(AS_PERSON, ANYWHERE)
+async def protect_key(session: Session) -> None:
+    """Give your key a passphrase, or change it."""
+    async with session.desk() as desk:
+        signatory = await Signatory.at(session, desk)
+    key, path = signatory.key(), Path(signatory.key_file or "").resolve()
+    replace_private(path, key.exported(new_passphrase(signatory.name)))
+    session.report({"key": str(path)}, [f"The key of {signatory.name} now needs that passphrase: {path}"])
+
+
 @command(SIGNS, ANYWHERE)
 @argument("name")
 async def remove(session: Session, name: str) -> None:
@@ -142,6 +153,7 @@ people = group(
     "Enrol, invite, revoke and list the people who review.",
     add=add,
     invite=invite,
+    protect=protect_key,
     remove=remove,
     list=list_people,
 )

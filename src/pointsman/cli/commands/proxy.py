@@ -8,6 +8,7 @@ from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.requests import check_name
+from pointsman.identity.clients import Clients
 from pointsman.site import Site
 
 
@@ -27,6 +28,7 @@ async def proxy(session: Session, agent: str, person: str | None, upstreams: tup
     from pointsman.doors.mcp.stdio import StdioProxy
 
     async with Site.open(settings) as site:
+        Clients(site.store.governance.origin, settings.private_folder).register()
         await site.connect(upstreams or None)
         if settings.policy.digest not in site.store.governance.policies:
             warn(f"writes will be denied. {NOT_APPLIED}")

@@ -16,7 +16,7 @@ from pointsman.cli.commands.init.servers import (
 from pointsman.cli.commands.init.summary import Summary, fates, summary_lines
 from pointsman.cli.commands.schema import json_schema
 from pointsman.cli.connecting import connect
-from pointsman.cli.enrolling import OWN_KEY, personal_key
+from pointsman.cli.enrolling import OWN_KEY, personal_key, warn_if_unprotected
 from pointsman.cli.options import ON_STORE, command, file_option, flag
 from pointsman.cli.session import Session
 from pointsman.cli.signing import login
@@ -37,7 +37,7 @@ from pointsman.site import Site
 @flag("--restore", help="With --from: put the client's file back.")
 @flag("--add", help="Add the servers to a configuration that exists.")
 @option("--as", "as_name", metavar="NAME", help="Your name. Default: your login.")
-@option("--yes", "-y", is_flag=True, hidden=True)  # it never asks, but scripts give this to every command
+@option("--yes", "-y", is_flag=True, hidden=True)  # scripts give this to every command
 async def init(
     session: Session,
     words: tuple[str, ...],
@@ -46,7 +46,7 @@ async def init(
     restore: bool,
     add: bool,
     key_file: Path | None,
-    protect: bool,
+    protect: bool | None,
 ) -> None:
     """Guard an MCP server: write a configuration, and enrol you.
 
@@ -101,7 +101,9 @@ async def _pin(site: Site, offers: Offers | None) -> None:
         await site.engine.offer(name, tools)
 
 
-async def _enrol_first(desk: Desk, name: str | None, key_file: Path | None, protect: bool) -> str | None:
+async def _enrol_first(
+    desk: Desk, name: str | None, key_file: Path | None, protect: bool | None
+) -> str | None:
     """Returns where the key is, unless someone is enrolled already."""
     governance, home = desk.site.store.governance, Home()
     if governance.people:
@@ -110,4 +112,5 @@ async def _enrol_first(desk: Desk, name: str | None, key_file: Path | None, prot
     keys = (personal_key(name, key_file, protect),)
     await desk.propose(Enrol(name=name, roles=("owner",), keys=keys), "")
     home.set_default_person(governance.origin, name)
+    warn_if_unprotected(home.private_key(keys), name)
     return str(home.private_key(keys) or key_file)
