@@ -253,3 +253,24 @@ async def test_single_sign_on(world):
     client = await console.client()
     await client.get("/console/oidc")
     assert "did not begin in this browser" in (await client.get(f"{callback}?code=x&state=y")).text
+
+
+async def test_enter_in_a_field_sends_nothing_but_a_halt(console, world):
+    held = await world.refund(20)
+    page, posted = await console.page("olga"), []
+    await page.goto(f"/reviews/{held.id}")
+    page.on("request", lambda request: request.method == "POST" and posted.append(request.url.split("/")[-1]))
+    await page.locator("#approve [name=reason]").press("Enter")
+    await page.get_by_role("button", name="Turn back").click()
+    for field in ("[name=reason]", "[type=checkbox]"):
+        await page.locator(f"#turn-back {field}").press("Enter")
+    await page.keyboard.press("Escape")
+    await page.get_by_role("button", name="Edit").click()
+    await page.locator("[data-name=amount]").fill("15")
+    await page.get_by_role("button", name="Preview").click()
+    await page.locator("#answer [name=reason]").press("Enter")
+    await page.reload()
+    await page.keyboard.press("h")
+    await page.locator("#halt [name=reason]").press("Enter")
+    await expect(page.get_by_role("button", name="Resume").first).to_be_visible()
+    assert (posted, (await world.show(held.id))["review"]["votes"]) == (["preview", "halt"], [])

@@ -94,6 +94,12 @@ document.addEventListener("submit", async (event) => {
   form.ariaBusy = null;
 });
 
+// A browser submits a form on Enter in any of its fields. Only a halt may be that easy.
+document.addEventListener("keydown", (event) => {
+  const inField = event.target.matches("form[method=post]:not([action='/console/halt']) :is(input, select)");
+  if (inField && event.key === "Enter" && !event.isComposing) event.preventDefault();
+});
+
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 const linked = document.querySelector("form[data-from-link]");
