@@ -12,8 +12,12 @@ from joserfc.jwk import ECKey, OctKey, OKPKey, RSAKey
 
 from pointsman import PointsmanError
 from pointsman.cli.enrolling import issuers_keys
-from pointsman.core.changes import Enrol
+from pointsman.config.load import load_config
+from pointsman.core.changes import Activate, Enrol
+from pointsman.core.errors import Refused
 from pointsman.core.reviews import Vote
+from pointsman.doors.callers import named_by
+from pointsman.hub import Hub
 from pointsman.identity import oidc
 from tests.server.listener import listening
 from tests.server.running import Server
@@ -139,3 +143,47 @@ async def test_a_jws_from_an_enrolled_issuer_is_a_signed_vote(issuer, world, kin
             await world.desk.vote(Vote(*fields, "pass", signature=signature))
     await world.desk.vote(Vote(*fields, "pass", signature=signed(key, algorithm, **claims)))
     await world.reaches(held.id, "succeeded")
+
+
+async def roles_given(world, **claims):
+    """To the holder of an issuer's token with these claims."""
+    async with Hub.open(load_config(world.path), works=False) as hub:
+        try:
+            return (await named_by(hub, hub.oidc, {"sub": "ann"} | claims)).roles
+        except Refused as refusal:
+            assert refusal.code == "forbidden"
+            return ()
+
+
+ISSUER = "https://id.example"
+BY_HAND = Enrol(name="ann", roles=("owner",), keys=(f"oidc {ISSUER} ann", f"jws {ISSUER} ann AAAA"))
+
+
+@pytest.mark.parametrize("store_location", [".pointsman/store.db"])
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_a_token_that_lists_no_roles_gives_none(world, by_hand):
+    await world.open(f"oidc: {{issuer: '{ISSUER}'}}\n" + f"issuers: {{'{ISSUER}': [owner]}}" * (not by_hand))
+    if by_hand:
+        await world.change(BY_HAND)
+    assert await roles_given(world, roles=["owner"]) == ("owner",)
+    for claims in ({}, *({"roles": each} for each in (None, [], "", {}, 7, ["intern"]))):
+        assert await roles_given(world, **claims) == (), claims
+    assert await roles_given(world, roles="owner") == ("owner",)
+
+
+@pytest.mark.parametrize("store_location", [".pointsman/store.db"])
+async def test_roles_can_be_kept_here_for_an_issuer_that_gives_none(world):
+    await world.open(f"oidc: {{issuer: '{ISSUER}', roles_claim: ''}}")
+    assert await roles_given(world) == ()
+    await world.change(BY_HAND)
+    assert await roles_given(world) == ("owner",)
+
+
+@pytest.mark.parametrize("store_location", [".pointsman/store.db"])
+async def test_a_role_ends_when_the_policy_stops_trusting_the_issuer_with_it(world):
+    await world.open(f"oidc: {{issuer: '{ISSUER}'}}\nissuers: {{'{ISSUER}': [owner]}}")
+    assert await roles_given(world, roles=["owner"]) == ("owner",)
+    policy = world.desk.site.store.governance.policy
+    distrusting = policy.document | {"issuers": {ISSUER: ["viewer"]}}
+    await world.change(Activate(policy=distrusting, replaces=policy.digest))
+    assert await roles_given(world, roles=["owner"]) == ()

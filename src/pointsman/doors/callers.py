@@ -103,17 +103,23 @@ async def named_by(hub: Hub, spec: OidcSpec, claims: dict[str, Any]) -> Principa
     site = await _site(hub, claim_at(claims, spec.tenant_claim) if spec.tenant_claim else DEFAULT_TENANT)
     governance, roles = await hub.governance(site), _roles(claim_at(claims, spec.roles_claim))
     name = _as_name(str(claim_at(claims, spec.name_claim) or claims["sub"]))
-    if roles and "agent" in roles:
+    if "agent" in roles:
         return _agent(site, _agent_without_token(name, governance))
     key = f"oidc {spec.issuer} {claims['sub']}"
     trusted = governance.policy.spec.issuers.get(spec.issuer, ())
-    person = await _enrolled(site, name, key, tuple(role for role in trusted if role in (roles or ())))
-    if person and (held := tuple(role for role in person.roles if roles is None or role in roles)):
-        return Principal(site, person.name, roles=held)
-    raise Refused(
-        f"{name} has no role here. Ask an owner to enrol you, or to list the issuer under `issuers`.",
-        "forbidden",
-    )
+    vouched = tuple(role for role in trusted if role in roles)
+    if person := await _enrolled(site, name, key, vouched):
+        # Someone whom only the issuer enrolled keeps a role only while the policy trusts it with that role.
+        given = vouched if person.keys == (key,) else roles if spec.roles_claim else person.roles
+        if held := tuple(role for role in person.roles if role in given):
+            return Principal(site, person.name, roles=held)
+    advice = "Ask an owner to enrol you, or to list the issuer under `issuers`."
+    if spec.roles_claim and not roles:
+        advice = (
+            f"The token lists no roles under `{spec.roles_claim}`. Ask for one at the issuer. "
+            'If it never gives roles, an owner can enrol you and set `oidc.roles_claim` to "".'
+        )
+    raise Refused(f"{name} has no role here. {advice}", "forbidden")
 
 
 def _agent_without_token(name: str, governance: Governance) -> EnrolAgent:
@@ -141,10 +147,8 @@ def _as_name(claim: str) -> str:
     return name if re.fullmatch(NAME, name) else f"_{name[:63]}"
 
 
-def _roles(claim: Any) -> list[str] | None:
-    """None where the token says nothing of roles."""
-    if claim is None:
-        return None
+def _roles(claim: Any) -> list[str]:
+    """A missing claim gives none: issuers leave it out once a person's last role is taken away."""
     if isinstance(claim, str):
         return claim.split()
     return [each for each in claim if isinstance(each, str)] if isinstance(claim, list) else []
