@@ -12,6 +12,7 @@ class Action:
 
     id: str | None  # None for a read that passed straight through
     state: str
+    effect: str | None = None  # `happened`, `none` or `not_ruled_out`; None for a read or another's action
     result: Any = None
     error: str | None = None  # the tool's own words, when it failed
     code: str | None = None  # of a refusal

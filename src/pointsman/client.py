@@ -77,13 +77,17 @@ class Client:
         key: str | None = None,
         context: Mapping[str, Any] | None = None,
         task: str | None = None,
+        folder: str | None = None,
     ) -> Action:
-        """Ask to run something elsewhere. One answer, and no other, has the `passport`."""
-        return _asked(self._send("POST", "/passports", _request(tool, args, context, task), key))
+        """Ask to run something elsewhere, such as in `folder`. Only one answer has the `passport`."""
+        request = _request(tool, args, context, task) | ({"folder": folder} if folder else {})
+        return _asked(self._send("POST", "/passports", request, key))
 
-    def report(self, id: str, *, succeeded: bool, result: Any = None, error: str = "") -> Action:
-        """Say how something that was run elsewhere ended. Report a failure only if it had no effect."""
-        report = {"succeeded": succeeded, "result": result, "error": error}
+    def report(
+        self, id: str, *, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = True
+    ) -> Action:
+        """Say how something that ran elsewhere ended. If a failure may have acted, set `no_effect=False`."""
+        report = {"succeeded": succeeded, "result": result, "error": error, "no_effect": no_effect}
         return _as(Action, _told(self._send("POST", f"/actions/{path_part(id)}/report", report)))
 
     def plan(

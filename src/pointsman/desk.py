@@ -76,12 +76,13 @@ class Desk:
         await self.site.catch_up()
         return await self._store.read(views.pending)
 
-    async def show(self, subject_id: str) -> View:
+    async def show(self, subject_id: str, reveal: bool = False) -> View:
+        """`reveal` shows plain credentials, and is for reviewers only."""
         await self.site.catch_up()
-        return await self._view(subject_id)
+        return await self._view(subject_id, reveal)
 
-    async def _view(self, subject_id: str) -> View:
-        return await self._store.read(lambda tx: views.view(tx, tx.subject(subject_id)))
+    async def _view(self, subject_id: str, reveal: bool = False) -> View:
+        return await self._store.read(lambda tx: views.view(tx, tx.subject(subject_id), reveal))
 
     async def _changed(self, work: Callable[[Transaction], Subject]) -> View:
         return await self._view((await self._store.write(work)).id)
@@ -214,10 +215,10 @@ class Desk:
             await asyncio.sleep(ctx.poll_s)
         return await self._view(action_id)
 
-    async def undo(self, action_id: str, person: str) -> View:
+    async def undo(self, action_id: str, person: str, force: bool = False) -> View:
         if person not in self._store.governance.people:
             raise Refused(f"{person} is not an enrolled person. Enrol one with `pointsman people add`.")
-        return await self._view((await order_undo(self.site.ctx, action_id, person)).id)
+        return await self._view((await order_undo(self.site.ctx, action_id, person, force)).id)
 
     async def replay(self, policy: dict[str, Any]) -> View:
         check_document(policy)

@@ -14,12 +14,12 @@ from pointsman.config.load import PYTHON_UPSTREAM, load_config
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.governance import Governance
 from pointsman.core.tasks import TaskRecord, track_of
-from pointsman.core.tools import Reply, Tool, ToolName
+from pointsman.core.tools import Tool, ToolName
 from pointsman.engine import calls, handover
 from pointsman.engine.context import Context
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.proofs import export
-from pointsman.engine.requests import Answer, Request, check_name
+from pointsman.engine.requests import Answer, Request, check_name, place_in
 from pointsman.engine.tasks.evidence import Author
 from pointsman.engine.tasks.memory import recall
 from pointsman.site import Site
@@ -101,18 +101,26 @@ class Gateway:
         key: str | None = None,
         context: Mapping[str, Any] | None = None,
         task: str | None = None,
+        folder: str | None = None,
     ) -> Action:
-        """Ask to run something elsewhere. One answer, and no other, has the `passport`."""
+        """Ask to run something elsewhere, such as in `folder`. Only one answer has the `passport`."""
         ctx, request = self._open(), _request(tool, args, agent, person, key, context, task)
-        request.elsewhere = True
+        request.elsewhere, request.place = True, place_in(folder)
         answer, passport = await handover.redeem(ctx, await self._site.call(request, 0))
         return replace(_returned(answer), passport=passport)
 
     async def report(
-        self, id: str, *, succeeded: bool, result: Any = None, error: str = "", agent: str = "agent"
+        self,
+        id: str,
+        *,
+        succeeded: bool,
+        result: Any = None,
+        error: str = "",
+        no_effect: bool = True,
+        agent: str = "agent",
     ) -> Action:
-        """Say how something that was run elsewhere ended. Report a failure only if it had no effect."""
-        reply = Reply("ok", result) if succeeded else Reply("error", result, error)
+        """Say how something that ran elsewhere ended. If a failure may have acted, set `no_effect=False`."""
+        reply = handover.reported(succeeded, result, error, no_effect)
         return _returned(await handover.report(self._open(), id, agent, reply))
 
     async def plan(
@@ -196,6 +204,7 @@ def action_of(answer: Answer) -> Action:
     return Action(
         id=record.id,
         state=record.state,
+        effect=record.effect,
         result=result,
         error=error,
         code=record.code or None,

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
 from pointsman.config.load import Config
+from pointsman.core.actions import Place
 from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import millis, suggestion
 from pointsman.custody.custodian import Custodian
@@ -18,6 +19,7 @@ from pointsman.engine import calls
 from pointsman.engine.context import Context
 from pointsman.engine.engine import Engine
 from pointsman.engine.handover import with_tool
+from pointsman.engine.places import Places
 from pointsman.engine.requests import Answer, Request, check_name
 from pointsman.evidence.locker import Locker
 from pointsman.identity.liveness import Liveness
@@ -48,6 +50,8 @@ class Site:
             lease_ms=millis(config.spec.lease),
             wait_s=millis(config.spec.wait) / 1000,
             is_dead=liveness.is_dead,
+            upstreams=frozenset(config.spec.upstreams),
+            places=_places(config),
             locker=Locker(config.folder, lambda: config.expanded("evidence")),
             sign_passport=lambda *what: keys.passport_signer().sign(store.governance.origin, *what),
         )
@@ -119,6 +123,21 @@ class Site:
             )
         return answer
 
+    def move_to(self, place: Place | None) -> None:
+        """Work where an earlier call was made, or else in the configuration's folder. Before `connect`."""
+        places = self.ctx.places
+        places.here = place or Place(folder=places.home)
+        if places.modules:
+            try:
+                os.chdir(places.here.folder)
+            except OSError as error:
+                raise BadInput(f"It belongs in {places.here.folder}: {error.strerror}.") from None
+
+    def serve_others(self) -> None:
+        """A server's callers are somewhere else, so their calls belong to the configuration's folder."""
+        places = self.ctx.places
+        places.here, places.recorded = Place(folder=places.home), False
+
     async def repeat(
         self,
         action_id: str,
@@ -128,13 +147,16 @@ class Site:
         relay: Any = None,
     ) -> Answer:
         call = (await self.store.read(lambda tx: tx.action(action_id))).call
-        if call.agent == agent:
-            self.ctx.catalog.find(str(call.tool), permitted=() if call.elsewhere else permitted)
+        if call.agent == agent and not call.elsewhere:
+            self.ctx.catalog.find(str(call.tool), permitted=permitted)
         return await calls.repeat(self.ctx, action_id, agent, wait_s, relay)
 
     async def connect(self, names: Iterable[str] | None = None, errors: TextIO | None = None) -> None:
         """Start upstreams, all by default. `errors` takes what they write to standard error."""
-        declared = self.config.spec.upstreams
+        declared, roots = (
+            self.config.spec.upstreams,
+            self.ctx.places.here.roots if self.ctx.places.here else (),
+        )
         for name in (wanted := list(declared if names is None else names)):
             if name not in declared:
                 raise BadInput(f"The file has no upstream `{name}`. {suggestion(name, declared)}")
@@ -143,10 +165,13 @@ class Site:
             self.connected[name] = make_upstream(name, spec, self.config.folder, self.engine.offer, stream)
             if spec.speaks_mcp:
                 self.upstreams[name] = cast("McpUpstream", self.connected[name])
+                self.upstreams[name].roots.folders = roots
         starts = [self.connected[name].start() for name in wanted]
         for outcome in await asyncio.gather(*starts, return_exceptions=True):
             if outcome is not None:
                 raise outcome
+        if roots:
+            await asyncio.gather(*(upstream.roots.taken_up() for upstream in self.upstreams.values()))
 
     async def catch_up(self) -> None:
         """Expire what is due and take note of dead senders, as a live process would have."""
@@ -163,6 +188,16 @@ class Site:
         await self.catch_up()
         self.engine.start()
         self._custodian.start()
+
+
+def _places(config: Config) -> Places:
+    upstreams = config.spec.upstreams.items()
+    return Places(
+        home=os.path.realpath(config.folder),
+        here=Place(folder=os.path.realpath(os.curdir)),
+        programs=frozenset(name for name, spec in upstreams if spec.command),
+        modules=frozenset(name for name, spec in upstreams if spec.python or spec.plugin),
+    )
 
 
 async def _to_the_end(work: Awaitable[None]) -> None:

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO, cast
 
+import msgspec
+
+from pointsman.cli.output import View
+from pointsman.core.actions import Place
 from pointsman.core.errors import BadInput
 from pointsman.core.text import shorten
 from pointsman.desk import Desk
@@ -29,7 +33,9 @@ async def connect(site: Site) -> None:
         await site.connect(errors=errors)
 
 
-async def reach_tools(desk: Desk) -> None:
-    """A server has its upstreams running already."""
+async def reach_tools(desk: Desk, action: View | None = None) -> None:
+    """In the place of that action, if one is given. A server has its upstreams running already."""
     if not desk.remote:
+        if action is not None:
+            desk.site.move_to(action.get("place") and msgspec.convert(action["place"], Place))
         await connect(desk.site)

@@ -16,7 +16,8 @@ Outcome = Literal[
     "open",  # no word yet
     "ok",
     "accepted",  # a result that matches `pending_when`
-    "errored",  # an error that does not rule out an effect
+    "errored",  # an error that does not rule out an effect, and leaves the action in doubt
+    "failed",  # likewise, but it ends the action, because the contract gives no way to find out
     "lost",  # a timeout, a broken connection, or a sender that fell silent
     "refused",  # an error that rules out an effect
     "unsent",
@@ -24,11 +25,22 @@ Outcome = Literal[
 ]
 WITHOUT_EFFECT: frozenset[Outcome] = frozenset({"refused", "unsent", "absent"})
 
+Effect = Literal["happened", "none", "not_ruled_out"]
 Finding = Literal["found", "absent", "pending", "failed", "error"]
 
 
 class Frozen(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
+
+
+class Place(Frozen, frozen=True, kw_only=True):
+    """Where a client works, which decides what a relative path means to a local tool."""
+
+    folder: str
+    roots: tuple[str, ...] = ()
+
+    def same_as(self, other: "Place") -> bool:
+        return (self.folder, self.roots or (self.folder,)) == (other.folder, other.roots or (other.folder,))
 
 
 class Call(Frozen, frozen=True, kw_only=True):
@@ -40,6 +52,7 @@ class Call(Frozen, frozen=True, kw_only=True):
     read: bool = False  # a read becomes an action only when it is held or denied
     elsewhere: bool = False  # its caller runs it, having redeemed its passport
     definition: str = ""  # digest of the pinned tool
+    place: Place | None = None
     resource: str = ""
     disclosed: dict[str, Any] = {}
     # Salted digests of values:
@@ -50,6 +63,7 @@ class Call(Frozen, frozen=True, kw_only=True):
     request: str = ""
     caller_key: str = ""
     business_key: str = ""
+    similar_key: str = ""  # the business key in lower case, where that differs
     lock: str = ""  # of an exclusive resource
     # Relations:
     repeats: str = ""
@@ -59,9 +73,12 @@ class Call(Frozen, frozen=True, kw_only=True):
     round: int = 0  # of the task: each revision of its plan, and each retry, is one
     plan: str = ""  # digest of the approved plan that covers this call
     ordered_by: str = ""  # the person who ordered this undo
+    forced: bool = False  # this undo runs whatever has changed since its original
+    twins: tuple[str, ...] = ()  # actions that may have done the same, which its reviewers are shown
 
     def keys(self) -> list[str]:
-        keys = list(filter(None, (self.request, self.caller_key, self.business_key, self.lock)))
+        digests = (self.request, self.caller_key, self.business_key, self.similar_key, self.lock)
+        keys = list(filter(None, digests))
         if self.repeats:
             keys.append(f"repeats {self.repeats}")
         if self.undoes:
@@ -125,6 +142,7 @@ class ActionRecord(Frozen, frozen=True, kw_only=True, tag="action"):
     call: Call
     key: str  # random; the same for all attempts
     first_request: str = ""  # set once a reviewer has edited the call
+    rekeyed: tuple[str, str] | None = None  # its business key and similar key, under a later `once_per`
     requested: int
     deadline: int
     policy: str  # whose contract applies; fixed by the first attempt
@@ -146,13 +164,37 @@ class ActionRecord(Frozen, frozen=True, kw_only=True, tag="action"):
     last: int
     values_at: int
     result_at: int | None = None
+    left_at: int | None = None  # the watched value, as its success left it
     # Housekeeping, which the ledger does not record.
     due: int | None = None  # when some process should next attend to it
-    owed: bool = False  # its caller was told to wait, and has not heard the outcome
+    owed: bool = False  # its caller has not heard the outcome
+    unattended: int = 0  # milliseconds in doubt for which no process was there to look
 
     @property
     def unfinished(self) -> bool:
         return self.state in UNFINISHED
+
+    @property
+    def effect(self) -> Effect:
+        if self.state == "succeeded":
+            return "happened"
+        if self.state == "failed":
+            return "not_ruled_out" if self.failed_unproven else "none"
+        return "not_ruled_out" if self.attempts else "none"
+
+    @property
+    def failed_unproven(self) -> bool:
+        """It ended in an error, and nothing has shown that it had no effect."""
+        unproven = self.state == "failed" and not self.settled_by
+        return unproven and any(attempt.outcome == "failed" for attempt in self.attempts)
+
+    @property
+    def business_key(self) -> str:
+        return self.rekeyed[0] if self.rekeyed else self.call.business_key
+
+    @property
+    def caseless_key(self) -> str:
+        return (self.rekeyed[1] if self.rekeyed else self.call.similar_key) or self.business_key
 
     @property
     def holds_business_key(self) -> bool:

@@ -1,9 +1,11 @@
-"""Whether an attempt may be sent. The engine asks before each dispatch, and the verifier asks again."""
+"""Whether the policy, a review or a plan's approval stands behind an attempt, with no halt in its way."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pointsman.core.actions import ActionRecord, Call
 from pointsman.core.governance import Governance, Halt, scope_words, scopes_of
+from pointsman.core.policy import Decision, strictest
 from pointsman.core.reviews import Review, has_passed
 from pointsman.core.spec import STRICTNESS, Ruling
 from pointsman.core.tasks import TaskRecord, track_of
@@ -19,7 +21,7 @@ def halt_on(call: Call, governance: Governance) -> Halt | None:
     """Reads go on during a halt, and so does an undo that a person orders."""
     if not governance.halts or call.read or call.ordered_by:
         return None
-    return governance.halt_over(scopes_of(call))
+    return governance.halt_over(scopes_of(call, governance))
 
 
 def halt_words(halt: Halt) -> str:
@@ -27,11 +29,11 @@ def halt_words(halt: Halt) -> str:
     return f"{halt.by} halted {scope_words(halt.scope)}{why}. No write runs until a person resumes it."
 
 
-def covers(review: Review, ruling: Ruling, governance: Governance) -> bool:
-    """Whether a review asks for all that this ruling asks for today."""
-    if ruling in ("allow", "deny"):
+def covers(review: Review, grades: Sequence[Ruling], governance: Governance) -> bool:
+    """Whether a review asks for all that these grades ask for today."""
+    if (ruling := strictest(grades)) in ("allow", "deny"):
         return ruling == "allow"
-    needed = governance.policy.roles(ruling)
+    needed = governance.policy.roles(*grades)
     has_roles = all(review.roles.count(role) >= needed.count(role) for role in needed)
     return has_roles and STRICTNESS[review.grade] >= STRICTNESS[ruling]
 
@@ -40,48 +42,52 @@ def predates_halt(review: Review, scopes: list[str], governance: Governance) -> 
     return bool(review.votes) and governance.halted_since(review.votes[0][0], scopes)
 
 
-def pinned_definition(call: Call, governance: Governance) -> str:
-    return governance.pin_of(call.tool)
-
-
 def approval_stands(task: TaskRecord, governance: Governance) -> bool:
     """Whether a task's plan is approved by votes that still count, with no halt since."""
     if task.approved_at is None or track_of(task, governance) != "mainline":
         return False
-    if governance.halt_over(task.scopes()) or governance.halted_since(task.approved_at, task.scopes()):
+    scopes = task.scopes(governance)
+    if governance.halt_over(scopes) or governance.halted_since(task.approved_at, scopes):
         return False
     return task.approval is None or has_passed(task.approval, governance.people)
 
 
-def plan_covers(task: TaskRecord | None, call: Call, ruling: Ruling, governance: Governance) -> bool:
+def plan_covers(task: TaskRecord | None, call: Call, decision: Decision, governance: Governance) -> bool:
     """Whether the plan's approval is enough for this step or undo."""
     if task is None or task.plan is None or (call.plan, call.round) != (task.plan.digest, task.round):
         return False
     tools, phase = (task.plan.undo_steps, "undoing") if call.undoes else (task.plan.steps, "running")
-    if tools.get(call.step) != call.tool or phase not in (task.phase, task.stopped_in):
+    planned = call.step in tools and governance.names.same(tools[call.step], call.tool)
+    if not planned or phase not in (task.phase, task.stopped_in):
         return False
-    enough = covers(task.approval, ruling, governance) if task.approval else ruling == "allow"
+    if task.plan.place and call.place and not task.plan.place.same_as(call.place):
+        return False
+    enough = (
+        covers(task.approval, decision.grades, governance) if task.approval else decision.ruling == "allow"
+    )
     return enough and call.agent == task.agent and approval_stands(task, governance)
 
 
 def lack_of_authority(
-    action: ActionRecord, ruling: Ruling, governance: Governance, now: int, task: TaskRecord | None
+    action: ActionRecord, decision: Decision, governance: Governance, now: int, task: TaskRecord | None
 ) -> Lack | None:
-    """`ruling` is what the active policy says of the call, and `task` is the one that it names."""
-    call, review = action.call, action.review
+    """`decision` is what the active policy says of the call, and `task` is the one that it names."""
+    call, review, ruling = action.call, action.review, decision.ruling
     if halt := halt_on(call, governance):
         return Lack("halted", halt_words(halt))
     if now >= action.deadline and not (call.undoes and call.plan and review is None):
         return Lack("expired", f"Its deadline, {timestamp(action.deadline)}, has passed.")
     if ruling == "deny":
         return Lack("denied", "The active policy denies it.")
-    if call.definition and call.definition != pinned_definition(call, governance):
+    if call.definition and call.definition != governance.pin_of(call.tool):
         return Lack("tool_changed", "The tool's definition is not the accepted one.")
     if task and not call.undoes and not call.read and task.track != "mainline":
         return Lack("denied", f"Its task, {task.id}, is on the {task.track} track.")
-    scopes = scopes_of(call) if governance.last_halted and not (call.read or call.ordered_by) else []
+    scopes = (
+        scopes_of(call, governance) if governance.last_halted and not (call.read or call.ordered_by) else []
+    )
     if review is None:
-        if call.plan and not plan_covers(task, call, ruling, governance):
+        if call.plan and not plan_covers(task, call, decision, governance):
             return Lack("unapproved", "The approval of its plan does not cover it.")
         if not call.plan and (ruling != "allow" or call.ordered_by):
             return Lack("unapproved", f"It needs a {ruling} review, and had none.")
@@ -90,7 +96,7 @@ def lack_of_authority(
         return None
     if predates_halt(review, scopes, governance):
         return Lack("halted", "It was approved before a halt.")
-    if not covers(review, ruling, governance):
+    if not covers(review, decision.grades, governance):
         return Lack("unapproved", f"It needs a {ruling} review, and had a lesser one.")
     if review.digest != call.review_digest(action.id) or not has_passed(review, governance.people):
         return Lack("unapproved", "Its review has not passed with votes that still count.")

@@ -20,11 +20,13 @@ def outcome_of(reply: Reply, contract: Contract, variables: Variables) -> Outcom
         return "ok" if _is_pending(contract, variables, reply.value) is False else "accepted"
     if reply.kind != "error":
         return reply.kind
-    guarded = contract.once_per is not None or contract.key_arg or contract.lookup
-    if reply.acted == "no" or (reply.acted is None and not guarded):
+    if reply.acted == "no" or _holds(
+        contract.failed_when, variables.plus(error=reply.error, result=reply.value)
+    ):
         return "refused"
-    seen = variables.plus(error=reply.error, result=reply.value)
-    return "refused" if _holds(contract.failed_when, seen) else "errored"
+    if reply.acted == "maybe" or contract.once_per is not None or contract.key_arg or contract.lookup:
+        return "errored"
+    return "refused" if contract.effect == "read" else "failed"
 
 
 def finding_of(result: Any, lookup: Lookup, contract: Contract, variables: Variables) -> tuple[Finding, Any]:
@@ -70,14 +72,22 @@ def state_after(action: ActionRecord, attempt: int, outcome: Outcome) -> State:
         return "succeeded"
     if not action.unfinished and action.state != "handed_over":
         return action.state
-    if none_had_effect(action, attempt, outcome):
+    if _outcomes(action, attempt, outcome) <= WITHOUT_EFFECT | {"failed"}:
         return "failed"
     return "in_doubt" if action.state == "running" and attempt == len(action.attempts) else action.state
 
 
 def none_had_effect(action: ActionRecord, attempt: int, outcome: Outcome) -> bool:
-    outcomes = (outcome if n == attempt else other.outcome for n, other in enumerate(action.attempts, 1))
-    return all(each in WITHOUT_EFFECT for each in outcomes)
+    return _outcomes(action, attempt, outcome) <= WITHOUT_EFFECT
+
+
+def _outcomes(action: ActionRecord, attempt: int, outcome: Outcome) -> set[Outcome]:
+    return {outcome if n == attempt else other.outcome for n, other in enumerate(action.attempts, 1)}
+
+
+def patience_ends(action: ActionRecord, contract: Contract) -> int:
+    """When a person is asked. Time in which no gateway was there to look does not count."""
+    return (action.doubted or 0) + action.unattended + millis(contract.give_up_after)
 
 
 def was_accepted(action: ActionRecord) -> bool:
@@ -121,8 +131,8 @@ def next_step(action: ActionRecord, contract: Contract, look: Look | None, now: 
     if absent and attempts_left and not was_accepted(action) and upstream_deduplicates(action, contract, now):
         return "resend"
     if look and proves_absence(look, action, contract):
-        answered = any(attempt.outcome in ("errored", "refused") for attempt in action.attempts)
+        answered = any(attempt.outcome in ("errored", "failed", "refused") for attempt in action.attempts)
         return "resend" if attempts_left and not answered else "fail"
-    if contract.lookup and now < (action.doubted or now) + millis(contract.give_up_after):
+    if contract.lookup and now < patience_ends(action, contract):
         return "look"
     return "give_up"

@@ -44,6 +44,17 @@ class Refused(PointsmanError):
     code = "refused"
 
 
+class Changed(Refused):
+    """What an action left has changed, so its undo would overwrite later work."""
+
+    code = "changed"
+
+    def __init__(self, message: str, difference: list[str]) -> None:
+        super().__init__(
+            " ".join([message, *(["The difference:", "; ".join(difference)] if difference else [])])
+        )
+
+
 class StoreUnavailable(PointsmanError):
     """The store is full, locked or out of reach. Nothing unrecorded was sent."""
 

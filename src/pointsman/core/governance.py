@@ -20,13 +20,16 @@ from pointsman.core.changes import (
     RotateKey,
     TakeOver,
 )
+from pointsman.core.names import Names
 from pointsman.core.policy import ANYONE, Policy, strictest
 from pointsman.core.reviews import Person, can_fill
 from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Ruling
 from pointsman.core.tools import ToolName
+from pointsman.core.versions import VERSION
 
 EVERYTHING = "all"
+RESTORE = "restore"  # who halts a store that has gone back in time
 _LOCKS_OUT = "That would leave too few people to pass a review at `admin_grade`. Enrol others first."
 
 
@@ -38,8 +41,8 @@ class Halt(Struct, frozen=True):
     time: int
 
 
-def scopes_of(call: Call) -> list[str]:
-    tools = (f"tool:{name}" for name in call.tool.spellings())
+def scopes_of(call: Call, governance: "Governance") -> list[str]:
+    tools = (f"tool:{name}" for name in governance.names.spellings(call.tool))
     return [EVERYTHING, f"agent:{call.agent}", f"task:{call.task}", *tools]
 
 
@@ -49,6 +52,8 @@ def scope_words(scope: str) -> str:
 
 class Governance(Struct, frozen=True, kw_only=True):
     at: int = -1  # the last governing entry
+    version: int = VERSION  # of the entries and rules from here on
+    first_version: int = VERSION
     origin: str = ""
     log_keys: dict[int, str] = {}  # by the entry that brought each into use
     policy: Policy = Policy({"default": "deny"})
@@ -57,6 +62,8 @@ class Governance(Struct, frozen=True, kw_only=True):
     revoked: frozenset[str] = frozenset()  # and not enrolled since
     invitations: dict[str, Invite] = {}  # not yet redeemed, by person
     agents: dict[str, EnrolAgent] = {}
+    revoked_agents: frozenset[str] = frozenset()  # and not enrolled since
+    names: Names = Names()
     halts: dict[int, Halt] = {}  # in force
     last_halted: dict[str, int] = {}  # by scope, lifted or not
     pins: dict[str, dict[str, str]] = {}  # upstream, then tool, then the digest of its definition
@@ -72,7 +79,11 @@ class Governance(Struct, frozen=True, kw_only=True):
 
     def pin_of(self, tool: ToolName) -> str:
         """The digest of the tool's accepted definition; empty if it has none."""
-        return self.pins.get(tool.upstream, {}).get(tool.native or tool.name, "")
+        return self.pins.get(self.names.latest(tool.upstream), {}).get(tool.bare, "")
+
+    def person_of(self, agent: str) -> str:
+        """For whom an enrolled agent acts, whichever way it comes in."""
+        return self.agents[agent].person if agent in self.agents else ""
 
     def halt_over(self, scopes: Iterable[str]) -> Halt | None:
         return next((self.halts[i] for scope in scopes for i in self.halts_of(scope)), None)
@@ -98,6 +109,8 @@ class Governance(Struct, frozen=True, kw_only=True):
             return signed_by(
                 [invitation.key] if invitation else [], change.signature, change.statement(self.origin)
             )
+        if isinstance(change, Revoke | RevokeAgent):  # a restore puts back the revocations that it forgot
+            return self.version > 1 and any(halt.by == RESTORE for halt in self.halts.values())
         if isinstance(change, Enrol) and self._issuer_vouches(change):
             return True
         return isinstance(change, Enrol | Invite) and not self.people

@@ -27,7 +27,7 @@ NEXT: dict[State | None, tuple[State, ...]] = {
     "in_doubt": ("succeeded", "failed", "running", "unknown_manual"),
     "unknown_manual": ("succeeded", "failed"),
     "handed_over": ("succeeded", "failed"),  # if whoever ran it reports back
-    "failed": ("succeeded",),  # late evidence
+    "failed": ("succeeded",),  # late evidence, or a person's finding
 }
 
 UNFINISHED: frozenset[State] = frozenset({"held", "ready", "running", "in_doubt", "unknown_manual"})

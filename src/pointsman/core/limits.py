@@ -15,6 +15,8 @@ class Limits:
     name_characters: int = 255
     reason_characters: int = 2000
     outcome_owed_ms: int = 24 * 3600 * 1000
+    retry_held_ms: int = 24 * 3600 * 1000  # after an error that does not rule out an effect
+    clock_slip_ms: int = 5000  # how far the clock may fall behind the ledger before the ledger follows it
     passport_ms: int = 5 * 60 * 1000
     proof_line_bytes: int = 128 * 2**20
 

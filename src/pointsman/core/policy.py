@@ -1,5 +1,6 @@
 """What a policy decides about a call."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -9,9 +10,11 @@ import msgspec
 
 from pointsman.core.canonical import digest
 from pointsman.core.expressions import ExpressionError, Variables, expression
+from pointsman.core.names import Names
 from pointsman.core.spec import STRICTNESS, Budget, Contract, PolicySpec, Rule, Ruling
 from pointsman.core.text import millis
 from pointsman.core.tools import ToolName
+from pointsman.core.versions import VERSION
 
 ANYONE = "*"
 _ROLES: dict[Ruling, list[str]] = {
@@ -21,6 +24,7 @@ _ROLES: dict[Ruling, list[str]] = {
     "steep": ["owner", "professional", "public"],
 }
 _UNDECLARED = Contract()
+_NO_NAMES = Names()
 _TOOLS_KEPT = 4096  # an agent that runs a tool elsewhere may give it any name
 Unknown = Collection[tuple[str, str]]
 
@@ -30,6 +34,11 @@ class Decision(NamedTuple):
     reason: str
     deadline_ms: int
     observed: Ruling | None = None  # what an observing policy would have ruled
+    also: tuple[Ruling, ...] = ()  # the lesser grades of other rules that match
+
+    @property
+    def grades(self) -> tuple[Ruling, ...]:
+        return (self.ruling, *self.also)
 
 
 class ToolPolicy(NamedTuple):
@@ -44,14 +53,14 @@ def strictest(rulings: Iterable[Ruling]) -> Ruling:
     return max(rulings, key=STRICTNESS.__getitem__)
 
 
-def matches(patterns: str | list[str], tool: ToolName) -> bool:
+def matches(patterns: str | list[str], tool: ToolName, names: Names = _NO_NAMES) -> bool:
     listed = [patterns] if isinstance(patterns, str) else patterns
-    return any(fnmatchcase(name, pattern) for pattern in listed for name in tool.spellings())
+    return any(fnmatchcase(name, pattern) for name in names.spellings(tool) for pattern in listed)
 
 
 class Policy:
-    def __init__(self, document: dict[str, Any]) -> None:
-        self.document = document
+    def __init__(self, document: dict[str, Any], names: Names = _NO_NAMES, version: int = VERSION) -> None:
+        self.document, self.names, self.version = document, names, version
         self.about = lru_cache(_TOOLS_KEPT)(self._about)
         self.contract = lru_cache(_TOOLS_KEPT)(self._contract)
 
@@ -63,26 +72,30 @@ class Policy:
     def spec(self) -> PolicySpec:
         return msgspec.convert(self.document, PolicySpec)
 
-    def roles(self, grade: Ruling) -> list[str]:
-        return list((_ROLES | self.spec.grades)[grade])
+    def roles(self, *grades: Ruling) -> list[str]:
+        """For each role, the largest number of people that any of the grades needs."""
+        by_grade, roles = _ROLES | self.spec.grades, list[str]()
+        for grade in [grade for grade in grades if grade != "allow"] or grades[:1]:
+            roles += (Counter(by_grade[grade]) - Counter(roles)).elements() if roles else by_grade[grade]
+        return roles
 
     def _about(self, tool: ToolName) -> ToolPolicy:
-        spec = self.spec
+        spec, names = self.spec, self.names
         return ToolPolicy(
             self.contract(tool),
-            [(number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool)],
-            [budget for budget in spec.budgets if matches(budget.tool, tool)],
+            [(number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool, names)],
+            [budget for budget in spec.budgets if matches(budget.tool, tool, names)],
         )
 
     def _contract(self, tool: ToolName) -> Contract:
         tools = self.spec.tools
-        return next((tools[name] for name in tool.spellings() if name in tools), _UNDECLARED)
+        return next((tools[name] for name in self.names.spellings(tool) if name in tools), _UNDECLARED)
 
     def decide(self, tool: ToolName, variables: Variables, unknown: Unknown = ()) -> Decision:
         """A rule that reads something `unknown`, such as an argument that a plan binds later, gives steep."""
         decision = self._enforce(tool, variables, unknown)
         if self.spec.mode == "observe" and decision.ruling != "allow":
-            return decision._replace(ruling="allow", observed=decision.ruling)
+            return decision._replace(ruling="allow", observed=decision.ruling, also=())
         return decision
 
     def _enforce(self, tool: ToolName, variables: Variables, unknown: Unknown) -> Decision:
@@ -95,7 +108,7 @@ class Policy:
                     matched.append(
                         ("steep", number, Rule(reason=f"Rule {number} reads what is not yet known."))
                     )
-                elif rule.then and (rule.when is True or variables.holds(rule.when)):
+                elif rule.then and (rule.when is True or self._holds(rule, tool, variables)):
                     matched.append((rule.then, number, rule))
             except ExpressionError as error:
                 return Decision("deny", f"Rule {number}: {error}.", deadline_ms)
@@ -107,4 +120,15 @@ class Policy:
         deadlines = [millis(other.deadline) for _, _, other in matched if other.deadline]
         condition = "" if rule.when is True else f": {rule.when}"
         reason = rule.reason or f"Rule {number} matches{condition}."
-        return Decision(ruling, reason, min(deadlines, default=deadline_ms))
+        also = {then for then, _, _ in matched} - {"allow", ruling} if self.version > 1 else set()
+        lesser = sorted(also, key=STRICTNESS.__getitem__, reverse=True)
+        return Decision(ruling, reason, min(deadlines, default=deadline_ms), also=tuple(lesser))
+
+    def _holds(self, rule: Rule, tool: ToolName, variables: Variables) -> bool:
+        """A rule that restricts a tool by reading its name goes on doing so under another name."""
+        views = [variables]
+        if rule.then != "allow" and "tool" in expression(rule.when).variables:
+            views = [
+                variables.plus(tool={"name": n.name, "upstream": n.upstream}) for n in self.names.of(tool)
+            ]
+        return any(each.holds(rule.when, strict=self.version > 1) for each in views)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from pointsman.core.expressions import Source
-from pointsman.core.text import DURATION
+from pointsman.core.text import DURATION, millis
 
 Grade = Literal["gentle", "medium", "steep"]
 Ruling = Literal["allow", "gentle", "medium", "steep", "deny"]
@@ -77,7 +77,7 @@ class Contract(Section, frozen=True, kw_only=True):
     lookup: Annotated[Lookup | None, about("A read that finds out whether the effect happened.")] = None
     settles_within: Annotated[Duration | None, about("No lost request lands later than this.")] = None
     give_up_after: Annotated[Duration, about("From the first doubt until a person is asked.")] = "10m"
-    watch: Annotated[Watch | None, about("Read at the request, and again at dispatch.")] = None
+    watch: Annotated[Watch | None, about("Read at the request, at dispatch, and before an undo.")] = None
     undo: Annotated[ToolUse | None, about("The call that reverses this one.")] = None
     plan: Annotated[PlanTerms | None, about("It runs only as a step of a plan, on these terms.")] = None
     disclose: Annotated[list[str], about("Arguments written in clear in the ledger.")] = []
@@ -87,6 +87,10 @@ class Contract(Section, frozen=True, kw_only=True):
     @property
     def timeout(self) -> str:
         return self.own_timeout or "30s"
+
+    @property
+    def repeats_are_meant(self) -> bool:
+        return millis(self.repeat_window) == 0
 
     @property
     def filled(self) -> tuple[str, ...]:
@@ -138,7 +142,9 @@ class PolicySpec(Section, frozen=True, kw_only=True):
     ] = "gentle"
     grades: Annotated[dict[Grade, Roles], about("The roles that must pass at each grade.")] = {}
     tools: Annotated[dict[str, Contract], about("Contracts, by NAME or UPSTREAM/NAME.")] = {}
-    rules: Annotated[list[Rule], about("The strictest matching rule wins.")] = []
+    rules: Annotated[
+        list[Rule], about("The strictest match decides, and every match's reviewers are needed.")
+    ] = []
     budgets: list[Budget] = []
     issuers: Annotated[
         dict[str, Roles], about("For each OIDC issuer, the roles that it may give people.")

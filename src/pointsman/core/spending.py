@@ -5,7 +5,8 @@ from decimal import MAX_PREC, Context, Decimal
 from functools import reduce
 
 from pointsman.core.actions import ActionRecord
-from pointsman.core.expressions import ExpressionError, Variables
+from pointsman.core.expressions import ExpressionError, Variables, expression
+from pointsman.core.plans import PlanBudget
 from pointsman.core.spec import Budget
 
 _EXACT = Context(prec=MAX_PREC)
@@ -15,17 +16,25 @@ def exact_sum(amounts: Iterable[Decimal]) -> Decimal:
     return reduce(_EXACT.add, amounts, Decimal(0))
 
 
-def amount_of(budget: Budget, variables: Variables) -> Decimal:
+def amount_of(budget: Budget | PlanBudget, variables: Variables) -> Decimal:
     amount = variables.value(budget.sum)
     if type(amount) not in (int, float) or amount < 0:
         raise ExpressionError(f"`{budget.sum}` must be a number that is not negative")
     return Decimal(str(amount))
 
 
-def limit_of(budget: Budget) -> Decimal:
+def plan_spends(budget: PlanBudget, variables: Variables) -> Decimal:
+    read = {field for variable, field in expression(budget.sum).references if variable == "args" and field}
+    if read and not read & set(variables.values["args"]):
+        return Decimal(0)
+    return amount_of(budget, variables)
+
+
+def limit_of(budget: Budget | PlanBudget) -> Decimal:
     return Decimal(str(budget.limit))
 
 
 def spent_by(action: ActionRecord) -> dict[str, Decimal]:
-    """By bucket. Only a definite failure gives a reservation back."""
-    return {c.bucket: Decimal(0 if action.state == "failed" else c.amount) for c in action.charges}
+    """By bucket. A reservation is given back only once an effect is ruled out."""
+    free = action.effect == "none"
+    return {charge.bucket: Decimal(0 if free else charge.amount) for charge in action.charges}

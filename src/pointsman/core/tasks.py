@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pointsman.core.actions import Frozen
+from pointsman.core.actions import Frozen, Place
 from pointsman.core.canonical import digest
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import EVERYTHING, Governance
@@ -52,6 +52,8 @@ class PlanSeal(Frozen, frozen=True, kw_only=True):
     undo_steps: dict[str, ToolName] = {}
     reads: tuple[ToolName, ...] = ()  # one for each expectation, and for each check that a contract adds
     hypothesis: int | None = None  # a ledger index
+    also: tuple[Ruling, ...] = ()  # every grade that a rule gives one of its steps
+    place: Place | None = None
 
     def tools(self) -> list[ToolName]:
         return [*self.steps.values(), *self.undo_steps.values()]
@@ -66,6 +68,10 @@ class Submission(Frozen, frozen=True, kw_only=True):
     person: str = ""
     files: dict[str, str] = {}  # SHA-256 by name
     plan: PlanSeal | None = None
+
+    @property
+    def grades(self) -> tuple[Ruling, ...]:
+        return (self.grade, *(self.plan.also if self.plan else ()))
 
     def review_digest(self, task_id: str) -> str:
         return digest({"task": task_id, "submission": msgspec.to_builtins(self)})
@@ -133,10 +139,9 @@ class TaskRecord(Frozen, frozen=True, kw_only=True, tag="task"):
     def can_be_closed(self) -> bool:
         return self.state in ("blocked", "turned_back")
 
-    def scopes(self) -> list[str]:
-        tools = [
-            f"tool:{name}" for tool in (self.plan.tools() if self.plan else ()) for name in tool.spellings()
-        ]
+    def scopes(self, governance: Governance) -> list[str]:
+        planned = self.plan.tools() if self.plan else ()
+        tools = [f"tool:{name}" for tool in planned for name in governance.names.spellings(tool)]
         return [EVERYTHING, f"task:{self.id}", f"agent:{self.agent}", *dict.fromkeys(tools)]
 
 

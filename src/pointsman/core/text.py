@@ -35,6 +35,16 @@ def _escape(match: re.Match[str]) -> str:
     return json.dumps(character)[1:-1]
 
 
+def without_invisible(text: str) -> str:
+    """Drop what draws nothing. Spaces and line ends stay."""
+    return _BEYOND_PLAIN.sub(lambda match: "" if _draws_nothing(match[0]) else match[0], text)
+
+
+def _draws_nothing(character: str) -> bool:
+    is_control = unicodedata.category(character) in ("Cc", "Cf") and character not in "\t\n\v\f\r"
+    return is_control or bool(_BLANK.match(character))
+
+
 def visible_json(value: Any, indent: int | None = None) -> str:
     """JSON that parses back to `value` and hides nothing."""
     lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")

@@ -14,13 +14,22 @@ class ToolName(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=Fals
     def of(cls, upstream: str, native: str, prefix: str = "") -> "ToolName":
         return cls(prefix + native, upstream, native if prefix else "")
 
+    @property
+    def bare(self) -> str:
+        """Without the prefix."""
+        return self.native or self.name
+
+    @property
+    def prefix(self) -> str:
+        return self.name.removesuffix(self.bare)
+
     def spellings(self) -> tuple[str, ...]:
         """How a configuration may name the tool, most specific first."""
         native = (f"{self.upstream}/{self.native}",) if self.native else ()
         return (*native, f"{self.upstream}/{self.name}", self.name)
 
     def __str__(self) -> str:
-        return f"{self.upstream}/{self.native or self.name}"
+        return f"{self.upstream}/{self.bare}"
 
 
 class Reply(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -67,7 +67,7 @@ async def halt_if_rolled_back(config: Config, store: Store) -> None:
 
 def _earlier_halts(tx: Transaction) -> list[e.Halted]:
     entries = (
-        e.decode(text) for (text,) in tx.query("SELECT entry FROM entries WHERE tenant = ? AND governs = 1")
+        e.decode(text) for (text,) in tx.query("SELECT entry FROM entries WHERE tenant = ? AND governs > 0")
     )
     return [entry for entry in entries if isinstance(entry, e.Halted) and entry.by == RESTORE]
 

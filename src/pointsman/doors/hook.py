@@ -77,12 +77,12 @@ async def rule(door: Door, use: ToolUse, seconds_left: Callable[[], float]) -> R
     async def ask() -> Action:
         # First with no key, to find the review that an earlier try opened: a retry has a new ID.
         try:
-            action = await door.passport(use.tool_name, args, context=context)
+            action = await door.passport(use.tool_name, args, context=context, folder=use.cwd)
             if action.passport or action.state != "handed_over":
                 return action
         except Conflict:
             pass  # running the tests twice is no mistake; `once_per` still refuses below
-        return await door.passport(use.tool_name, args, context=context, key=use.tool_use_id)
+        return await door.passport(use.tool_name, args, context=context, folder=use.cwd, key=use.tool_use_id)
 
     action = await ask()
     while action.state == "held" and (left := seconds_left()) > 0:

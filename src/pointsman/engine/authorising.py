@@ -5,12 +5,14 @@ from typing import Any
 from msgspec import Struct
 
 from pointsman.core.actions import ActionRecord, Charge, Passport
-from pointsman.core.authority import Lack, lack_of_authority
+from pointsman.core.admission import Objection, objections
 from pointsman.core.limits import LIMITS
+from pointsman.core.policy import Decision
 from pointsman.core.spec import Ruling
 from pointsman.engine import budgets
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.drafts import Draft, decide, recorded_draft
+from pointsman.engine.facts import StoreFacts
 from pointsman.engine.revision import reconsider
 from pointsman.engine.settling import move
 from pointsman.store.transaction import Transaction
@@ -23,10 +25,13 @@ class Authorised(Struct, frozen=True, gc=False):
     charges: tuple[Charge, ...]
 
 
-def obstacle(tx: Transaction, action: ActionRecord, listed: Listed, ruling: Ruling) -> Lack | None:
+def obstacle(
+    tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision, listed: Listed
+) -> Objection | None:
     if listed.digest != action.call.definition:
-        return Lack("tool_changed", changed_words(listed.name))
-    return lack_of_authority(action, ruling, tx.governance, tx.now, tx.task_named(action.call.task))
+        return Objection("authority", changed_words(listed.name), "tool_changed")
+    found = next(objections(action, decision, StoreFacts(tx, draft), tx.now), None)
+    return found and found._replace(reason=draft.masked(found.reason))
 
 
 def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any) -> Authorised | None:
@@ -34,14 +39,14 @@ def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any)
     if (action := reconsider(tx, action, watch)).state != "ready":
         return None
     draft = recorded_draft(tx, action)
-    ruling = decide(tx, draft).ruling
+    decision = decide(tx, draft)
     charges, overspent = budgets.charges_for(tx, draft)
-    if lack := obstacle(tx, action, listed, ruling):
-        move(tx, action, "denied", lack.reason, "denied" if lack.code == "unapproved" else lack.code)
+    if lack := obstacle(tx, action, draft, decision, listed):
+        move(tx, action, "denied", lack.reason, lack.code)
     elif overspent and budgets.enforced(tx):
         move(tx, action, "denied", overspent, "budget")
     else:
-        return Authorised(action, draft, ruling, charges)
+        return Authorised(action, draft, decision.ruling, charges)
     return None
 
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextvars
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec import UNSET
 
 from pointsman.core.actions import ActionRecord, Call, call_variables
+from pointsman.core.admission import wrong_caller
 from pointsman.core.errors import BadInput, NotFound, Refused, StoreUnavailable
 from pointsman.core.expressions import ExpressionError
+from pointsman.core.lookalikes import judged_fields, lookalike
 from pointsman.core.policy import Policy
-from pointsman.core.text import millis
+from pointsman.core.text import millis, shorten
 from pointsman.core.tools import Reply
 from pointsman.engine.catalog import Listed
-from pointsman.engine.context import Context
+from pointsman.engine.context import Context, complain_of
 from pointsman.engine.dispatch import Caller
 from pointsman.engine.drafts import request_key
 from pointsman.engine.intake import Admission, Arrival, admit
@@ -28,20 +31,46 @@ from pointsman.store.transaction import Needs, Transaction
 async def call(ctx: Context, request: Request, wait_s: float | None = None) -> Answer:
     """A held call is answered at once; one that is under way keeps its caller up to `wait_s`."""
     check_caller(request.agent, request.person, request.key, request.task)
-    admission = None
-    while admission is None:
+    while True:
         policy = ctx.store.governance.policy
         arrival = await prepare(ctx, request, policy)
         if arrival.listed and not request.elsewhere and _passes_through(ctx, arrival, policy):
             return Answer(action=None, reply=await _pass_through(arrival.listed, arrival, policy))
-        key = arrival.base.caller_key or request_key(ctx.store.keyed, arrival.base, arrival.args)
-        admission = await ctx.store.write(partial(_admit_under, policy, ctx, arrival), Needs(key=key))
-    return await _answer(ctx, admission, request.agent, ctx.wait_s if wait_s is None else wait_s)
+        key = arrival.base.caller_key or request_key(
+            ctx.store.keyed, policy.names, arrival.base, arrival.args
+        )
+        admitted: list[Admission | None] = [None]
+        try:
+            admitting = partial(_admit_under, policy, ctx, arrival, admitted)
+            if admission := await ctx.store.write(admitting, Needs(key=key)):
+                return await _answer(ctx, admission, request.agent, ctx.wait_s if wait_s is None else wait_s)
+        except asyncio.CancelledError:
+            ctx.store.write(partial(_owe_admitted, admitted)).add_done_callback(complain_of)
+            raise
 
 
-def _admit_under(policy: Policy, ctx: Context, arrival: Arrival, tx: Transaction) -> Admission | None:
-    """What was read for one policy is no use under another."""
-    return admit(ctx, tx, arrival) if tx.governance.policy is policy else None
+def _admit_under(
+    policy: Policy, ctx: Context, arrival: Arrival, admitted: list[Admission | None], tx: Transaction
+) -> Admission | None:
+    """What was read for one policy is no use under another. `admitted` outlasts a caller that has gone."""
+    admitted[0] = admit(ctx, tx, arrival) if tx.governance.policy is policy else None
+    return admitted[0]
+
+
+def _owe_admitted(admitted: list[Admission | None], tx: Transaction) -> None:
+    if (admission := admitted[0]) and not (admission.match and admission.match.conflict):
+        _owe_again(admission.action.id, tx)
+
+
+def _owe_again(action_id: str, tx: Transaction) -> None:
+    with suppress(NotFound):  # its own commit may have failed
+        owe(tx, tx.action(action_id), True)
+
+
+def unheard(ctx: Context, answer: Answer) -> None:
+    """A door found that its caller had gone before this answer, which is then still owed."""
+    if answer.action and answer.own and not answer.conflict:
+        ctx.store.write(partial(_owe_again, answer.action.id)).add_done_callback(complain_of)
 
 
 async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
@@ -50,9 +79,10 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     contract = policy.contract(listed.name)
     base = Call(
         agent=request.agent,
-        person=request.person,
+        person=request.person or ctx.store.governance.person_of(request.agent),
         tool=listed.name,
         definition=listed.digest,
+        place=request.place if request.elsewhere else ctx.places.of(listed.name.upstream),
         caller_key="" if request.key is None else ctx.store.keyed("key", request.agent, request.key),
         task=request.task,
         repeats=request.repeats,
@@ -68,9 +98,13 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     for name in (filled := contract.filled):
         args.pop(name, None)
     caller = Caller(request.relay, request.trace, contextvars.copy_context())
-    arrival = Arrival(base, args, context, listed, caller=caller)
-    if problem := listed.schema.problem(args, filled):
+    arrival = Arrival(base, args, context, listed, caller=caller, secrets=request.secrets)
+    if problem := listed.schema.problem(args, filled) or _lookalike_words(policy, listed, args):
         return arrival._replace(refusal=("invalid_arguments", problem))
+    judged = judged_fields(policy, listed.name) if policy.spec.mode == "enforce" else None
+    if judged and (unread := [name for name in listed.schema.undeclared(args) if name not in judged]):
+        words = f"It has `{shorten(unread[0], 60)}`, which the tool does not declare and no rule reads."
+        arrival = arrival._replace(unread=words)
     if contract.watch is None:
         return arrival
     try:
@@ -80,9 +114,17 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
         return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
 
 
+def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> str | None:
+    if found := lookalike(policy, listed.name, args, listed.schema.declared):
+        return (
+            f"The tool might take `{found[0]}` for `{found[1]}`, and the policy would not. Use `{found[1]}`."
+        )
+    return None
+
+
 def _passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
     tool = arrival.base.tool
-    if policy.contract(tool).effect != "read" or arrival.refusal or arrival.listed is None:
+    if policy.contract(tool).effect != "read" or arrival.refusal or arrival.unread or arrival.listed is None:
         return False
     watch = None if arrival.watch is UNSET else arrival.watch
     values = {"args": arrival.args, "context": arrival.context, "watch": watch}
@@ -91,6 +133,7 @@ def _passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
         decision.ruling == "allow"
         and not decision.observed
         and not arrival.listed.changed(ctx.store.governance)
+        and not wrong_caller(arrival.base, ctx.store.governance)
     )
 
 
@@ -171,6 +214,10 @@ async def follow(ctx: Context, action: ActionRecord, wait_s: float, through_revi
         return await ctx.store.read(lambda tx: told(tx, action))
     except StoreUnavailable:
         return Answer(action=action)  # the caller must still learn the ID
+    except asyncio.CancelledError:
+        if action.owed:
+            unheard(ctx, Answer(action=action))
+        raise
 
 
 def _own(tx: Transaction, action_id: str, agent: str) -> ActionRecord:
@@ -206,6 +253,10 @@ async def repeat(
 
     def request(tx: Transaction) -> Request:
         action = _own(tx, action_id, agent)
+        if action.call.elsewhere:
+            raise Refused(f"{action.id} ran elsewhere. Ask for a passport with a new key.", "denied")
+        if not ctx.places.can_run(action.call.tool.upstream, action.call.place):
+            raise Refused(f"{action.id} ran in another folder. Repeat it from there.", "denied")
         if action.state != "succeeded":
             advice = "Wait for it." if action.unfinished else "Make the call again instead."
             raise Refused(

@@ -1,12 +1,14 @@
 """The tools that this process has, and whether a call fits one."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 from pointsman.core.canonical import canonical, digest
 from pointsman.core.errors import BadInput, NotFound
 from pointsman.core.governance import Governance
+from pointsman.core.names import Names
 from pointsman.core.policy import matches
 from pointsman.core.text import shorten, suggestion, visible
 from pointsman.core.tools import Tool, ToolName
@@ -16,11 +18,27 @@ class Schema:
     def __init__(self, schema: Any) -> None:
         import jsonschema_rs
 
-        self._unusable = ""
+        self._schema, self._unusable = schema, ""
         try:
             self._validator = jsonschema_rs.validator_for(schema or {}, mask="the value", offline=True)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             self._unusable = shorten(str(error).splitlines()[0], 200)
+
+    @cached_property
+    def declared(self) -> frozenset[str]:
+        """The names of its properties, at any depth."""
+        names, waiting = set[str](), [self._schema]
+        while waiting:
+            if isinstance(each := waiting.pop(), dict):
+                names.update(each["properties"] if isinstance(each.get("properties"), dict) else ())
+            waiting += each.values() if isinstance(each, dict) else each if isinstance(each, list) else ()
+        return frozenset(names)
+
+    def undeclared(self, args: dict[str, Any]) -> list[str]:
+        """The arguments that it neither names nor expects. A schema that names none takes any."""
+        schema = self._schema if isinstance(self._schema, dict) else {}
+        is_open = schema.get("additionalProperties") not in (None, False) or "patternProperties" in schema
+        return [] if is_open or not self.declared else [name for name in args if name not in self.declared]
 
     @property
     def valid(self) -> bool:
@@ -70,6 +88,7 @@ def changed_words(tool: ToolName) -> str:
 class Catalog:
     def __init__(self) -> None:
         self._by_name: dict[str, Listed] = {}
+        self.names: Callable[[], Names] = Names
 
     def __iter__(self) -> Iterator[Listed]:
         return iter(list(self._by_name.values()))
@@ -89,12 +108,15 @@ class Catalog:
 
     def plus(self, tool: Tool) -> "Catalog":
         more = Catalog()
-        more._by_name = self._by_name | {tool.name.name: Listed(tool)}
+        more._by_name, more.names = self._by_name | {tool.name.name: Listed(tool)}, self.names
         return more
 
     def own(self, tool: ToolName) -> Listed | None:
-        listed = self._by_name.get(tool.name)
-        return listed if listed and listed.name == tool else None
+        """Under this name, or another that it has had."""
+        if (listed := self._by_name.get(tool.name)) and listed.name == tool:
+            return listed
+        others = ((name, self._by_name.get(name.name)) for name in self.names().of(tool))
+        return next((listed for name, listed in others if listed and listed.name == name), None)
 
     def get(self, spelled: str, near: ToolName | None = None) -> Listed | None:
         """A name in a contract means a tool of the same upstream, if that has one."""
@@ -102,7 +124,10 @@ class Catalog:
             return beside
         if listed := self._by_name.get(spelled):
             return listed
-        return next((each for each in self._by_name.values() if spelled in each.name.spellings()), None)
+        tools, names = self._by_name.values(), self.names()
+        present = (each for each in tools if spelled in each.name.spellings())
+        former = (each for each in tools if spelled in names.spellings(each.name))
+        return next(chain(present, former), None)
 
     def find(self, spelled: str, near: ToolName | None = None, permitted: Sequence[str] = ("*",)) -> Listed:
         """A tool that is not permitted is not there at all."""

@@ -8,10 +8,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from pointsman.core.actions import ActionRecord, Passport
+from pointsman.core.actions import ActionRecord, Passport, Place
 from pointsman.core.errors import PointsmanError, StoreUnavailable
+from pointsman.core.tools import ToolName
 from pointsman.engine.alarms import Alarms
 from pointsman.engine.catalog import Catalog
+from pointsman.engine.places import Places
 from pointsman.engine.sending import Sending
 from pointsman.evidence.locker import Locker
 from pointsman.store.store import Store
@@ -34,6 +36,8 @@ class Context:
     # Wraps the call of a tool, given its action, the attempt's number and the caller's trace.
     trace: Callable[[ActionRecord, int, Any], AbstractContextManager[Any]] = lambda *_: _UNTRACED
     locker: Locker | None = None  # where evidence is kept
+    upstreams: frozenset[str] = frozenset()  # all that the file declares, whether or not they are started
+    places: Places = field(default_factory=Places)
     catalog: Catalog = field(default_factory=Catalog)
     sending: dict[tuple[str, int], Sending] = field(default_factory=dict)  # by action and attempt
     abandoned: set[tuple[str, int]] = field(default_factory=set)  # perhaps sent, with no word recorded
@@ -47,6 +51,12 @@ class Context:
     def __post_init__(self) -> None:
         self.loop = asyncio.get_running_loop()  # kept, because asking costs a system call
         self.clock = self.loop.time  # for lengths of time; the store gives the time of day
+        self.catalog.names = lambda: self.store.governance.names
+
+    def has(self, tool: ToolName, place: Place | None) -> bool:
+        """Whether this process has the tool, and works in that place."""
+        listed = self.catalog.own(tool)
+        return listed is not None and self.places.can_run(listed.name.upstream, place)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run work that belongs to no caller."""
@@ -57,8 +67,12 @@ class Context:
 
     def _finished(self, job: asyncio.Task[Any]) -> None:
         self.jobs.discard(job)
-        if not job.cancelled() and (error := job.exception()):
-            complain(error)
+        complain_of(job)
+
+
+def complain_of(work: asyncio.Future[Any]) -> None:
+    if not work.cancelled() and (error := work.exception()):
+        complain(error)
 
 
 def complain(error: BaseException) -> None:

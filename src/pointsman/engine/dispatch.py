@@ -15,12 +15,13 @@ from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine.authorising import Authorised, authorise, passport_for
 from pointsman.engine.catalog import Listed
+from pointsman.engine.comparing import change_under_undo, note_what_it_left
 from pointsman.engine.context import Context, complain
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.results import seal_reply
 from pointsman.engine.sending import Sending
-from pointsman.engine.settling import attend_at, contract_of, record
+from pointsman.engine.settling import attend_at, contract_of, move, record
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Needs, Transaction
 
@@ -29,8 +30,9 @@ _LISTENS_ON_S = 3600  # for a late reply, after a person has been asked
 _REASONS: dict[Outcome, str] = {
     "accepted": "The tool accepted it, and has not finished.",
     "errored": "The tool answered with an error, which does not rule out an effect.",
+    "failed": "The tool answered with an error, which does not rule out an effect.",
     "lost": "No reply came.",
-    "refused": "The tool answered with an error.",
+    "refused": "The tool refused it.",
     "unsent": "It was never sent.",
 }
 
@@ -184,7 +186,8 @@ class Flight:
         outcome = outcome_of(reply, self._contract, self._draft.variables)
 
         def answer(tx: Transaction) -> ActionRecord:
-            sealed = seal_reply(tx, reply, self._draft.values["args"].value, self._contract.secrets)
+            args = self._draft.values["args"]
+            sealed = seal_reply(tx, reply, args.value, {*self._contract.secrets, *args.secrets})
             action = record_answer(tx, tx.action(self.action.id), self._number, outcome, ended, sealed)
             if action.state == "in_doubt" and reply.retry_after_ms:
                 pause = min(reply.retry_after_ms, millis(self._contract.give_up_after))
@@ -192,6 +195,8 @@ class Flight:
             return action
 
         action = await self._ctx.store.persist(answer, Needs(self.action.id))
+        if outcome == "ok":  # before the caller hears, and goes on to change the same thing
+            await note_what_it_left(self._ctx, action)
         self.sending.tell((action, reply))
 
 
@@ -245,6 +250,10 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
             )
         except ExpressionError:
             usable = False
+    try:
+        change = await change_under_undo(ctx, action.call) if usable else None
+    except ExpressionError:
+        usable = False
     if not usable:
         await asyncio.sleep(_WATCH_RETRY_S)
         return
@@ -253,11 +262,15 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
         current, listed = tx.action(action.id), ctx.catalog.own(action.call.tool)
         unchanged = current.last == action.last and tx.governance.policy is policy
         if (
-            unchanged
-            and listed
-            and not ctx.draining
-            and (authorised := authorise(tx, current, listed, watch))
+            not unchanged
+            or listed is None
+            or ctx.draining
+            or not ctx.has(current.call.tool, current.call.place)
         ):
+            return
+        if change:
+            move(tx, current, "denied", f"{change.reason} Order the undo again to see how.", "changed")
+        elif authorised := authorise(tx, current, listed, watch):
             Flight(ctx, tx, authorised, listed)
 
     await ctx.store.write(begin)

@@ -1,18 +1,20 @@
 """A call as the active policy describes it: its keys, its resource and the digests of its values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord, Call, call_variables
-from pointsman.core.canonical import canonical
-from pointsman.core.expressions import ExpressionError, Variables, expression
+from pointsman.core.admission import resource_in_clear, resource_of
+from pointsman.core.business_keys import as_read, business_keys
+from pointsman.core.expressions import ExpressionError, Variables
 from pointsman.core.limits import LIMITS
-from pointsman.core.policy import Decision
+from pointsman.core.names import Names
+from pointsman.core.policy import Decision, strictest
 from pointsman.core.reviews import Review
-from pointsman.core.sealed import MASK, Sealed, scrub
-from pointsman.core.spec import Contract, Ruling
+from pointsman.core.sealed import Sealed, credentials_in, scrub
+from pointsman.core.spec import Ruling
 from pointsman.core.text import shorten
 from pointsman.engine.results import plain
 from pointsman.store.transaction import Transaction, Values
@@ -33,28 +35,31 @@ class Draft(NamedTuple):
 
 def resealed(tx: Transaction, earlier: Sealed, value: Any, secrets: tuple[str, ...]) -> Sealed:
     """A changed value, under a salt that is new but not random, so that an edit can be signed beforehand."""
-    salt = tx.keyed("salt", earlier.salt, value, secrets)
-    return Sealed(salt, value, secrets, tx.keyed("pepper", salt) if secrets else "", earlier.private)
+    salt, credentials = tx.keyed("salt", earlier.salt, value, secrets), credentials_in(value)
+    pepper = tx.keyed("pepper", salt) if secrets or credentials else ""
+    return Sealed(salt, value, secrets, pepper, earlier.private, credentials)
 
 
-def request_key(keyed: Callable[..., str], call: Call, args: Any) -> str:
+def request_key(keyed: Callable[..., str], names: Names, call: Call, args: Any) -> str:
     """What an agent's identical requests have in common."""
-    return keyed("request elsewhere" if call.elsewhere else "request", call.agent, str(call.tool), args)
+    label = "request elsewhere" if call.elsewhere else "request"
+    return keyed(label, call.agent, str(names.original(call.tool)), args)
 
 
 def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: str) -> Draft:
-    contract = tx.governance.policy.contract(base.tool)
+    contract, names = tx.governance.policy.contract(base.tool), tx.governance.names
     args = values["args"]
     variables = call_variables(base, action_id, key, plain(values))
-    resource = lock = business_key = problem = ""
+    resource = lock = business_key = similar_key = problem = ""
     try:
         if contract.resource is not None:
             named = resource_of(contract, variables)
-            secret = any(field in contract.secrets for _, field in expression(contract.resource).references)
-            resource = MASK if secret else shorten(scrub(named, args.value, args.secrets), 255)
-            lock = tx.keyed("lock", named) if contract.exclusive else ""
+            resource = resource_in_clear(contract, named, args.value)
+            lock = tx.keyed("lock", as_read(named)) if contract.exclusive else ""
         if contract.once_per is not None:
-            business_key = tx.keyed("once", str(base.tool), variables.value(contract.once_per))
+            business_key, similar_key = business_keys(
+                tx.keyed, contract.once_per, variables, base.tool, names
+            )
     except ExpressionError as error:
         problem = f"The contract of {base.tool.name}: {error}."
     call = replace(
@@ -65,8 +70,9 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
         args=args.digest(),
         context=values["context"].digest() if "context" in values else "",
         watch=values["watch"].digest() if "watch" in values else "",
-        request=request_key(tx.keyed, base, args.value),
+        request=request_key(tx.keyed, names, base, args.value),
         business_key=business_key,
+        similar_key=similar_key,
         lock=lock,
     )
     return Draft(call, values, variables, problem)
@@ -74,11 +80,6 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
 
 def _disclosed(args: dict[str, Any], names: list[str]) -> dict[str, Any]:
     return {name: _exact(args[name]) for name in names if name in args}
-
-
-def resource_of(contract: Contract, variables: Variables) -> str:
-    value = "" if contract.resource is None else variables.value(contract.resource)
-    return value if isinstance(value, str) else canonical(value).decode()
 
 
 def _exact(value: Any) -> Any:
@@ -104,7 +105,7 @@ def decide(tx: Transaction, draft: Draft) -> Decision:
 
 
 def new_review(
-    tx: Transaction, review_id: str, digest: str, grade: Ruling, deadline_ms: int, requester: str
+    tx: Transaction, review_id: str, digest: str, grades: Sequence[Ruling], deadline_ms: int, requester: str
 ) -> Review:
-    roles = tuple(tx.governance.policy.roles(grade))
-    return Review(review_id, digest, grade, roles, tx.now + deadline_ms, requester)
+    roles = tuple(tx.governance.policy.roles(*grades))
+    return Review(review_id, digest, strictest(grades), roles, tx.now + deadline_ms, requester)

@@ -8,6 +8,7 @@ from typing import Any
 from pointsman.core.changes import Accept, Activate
 from pointsman.core.errors import LedgerFault, PointsmanError, Refused
 from pointsman.core.governance import Governance
+from pointsman.core.names import former_name
 from pointsman.core.policy import Policy
 from pointsman.core.reviews import Vote
 from pointsman.core.tasks import TaskRecord
@@ -58,9 +59,13 @@ class Engine:
 
     async def offer(self, upstream: str, tools: Sequence[Tool]) -> None:
         """Set an upstream's tools. Its first listing is pinned; later changes wait to be accepted."""
+        if self._naming(upstream, tools, self.governance):  # first, so that no call finds it without its past
+            await self.store.write(
+                lambda tx: (it := self._naming(upstream, tools, tx.governance)) and tx.append(it)
+            )
         self.ctx.catalog.replace(upstream, tools)
         listed = [each for each in self.ctx.catalog if each.name.upstream == upstream and each.digest]
-        digests = {each.name.native or each.name.name: each.digest for each in listed}
+        digests = {each.name.bare: each.digest for each in listed}
 
         def news(governance: Governance) -> dict[str, str] | None:
             pins = governance.pins.get(upstream)
@@ -79,6 +84,19 @@ class Engine:
 
         if all(tool.pinned for tool in tools) and news(self.governance) is not None:
             await self.store.write(record)
+
+    def _naming(self, upstream: str, tools: Sequence[Tool], governance: Governance) -> e.Named | None:
+        """The entry that the ledger lacks, if the upstream is new, renamed, or has another prefix."""
+        if not tools:
+            return None
+        names, prefix, bare = governance.names, tools[0].name.prefix, sorted(tool.name.bare for tool in tools)
+        declared = self.ctx.upstreams | {each.name.upstream for each in self.ctx.catalog}
+        was = former_name(upstream, prefix, bare, declared, names, governance.pins)
+        unpinned = () if tools[0].pinned else tuple(bare)
+        is_latest = names.histories.get(upstream, ())[:1] == ((upstream, prefix),)
+        if is_latest and set(unpinned) <= set(names.unpinned.get(upstream, ())):
+            return None
+        return e.Named(upstream=upstream, prefix=prefix, was=was, tools=unpinned)
 
     def start(self) -> None:
         """From now on, attend to whatever falls due."""

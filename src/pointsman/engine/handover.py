@@ -6,13 +6,15 @@ from typing import Any
 
 from msgspec import structs
 
-from pointsman.core.actions import ActionRecord, Passport
+from pointsman.core.actions import ActionRecord, Outcome, Passport
+from pointsman.core.doubt import outcome_of
 from pointsman.core.errors import Refused
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.tools import Reply, ToolName
 from pointsman.engine import calls
 from pointsman.engine.authorising import Authorised, authorise, passport_for
 from pointsman.engine.context import Context
+from pointsman.engine.dispatch import record_answer
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.requests import Answer, check_name
@@ -93,27 +95,25 @@ def _dispatched(action: ActionRecord, passport: Passport) -> e.Dispatched:
     )
 
 
+def reported(succeeded: bool, result: Any, error: str, no_effect: bool) -> Reply:
+    return (
+        Reply("ok", result) if succeeded else Reply("error", result, error, acted="no" if no_effect else None)
+    )
+
+
 async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answer:
-    """The word of whoever ran it. A failure frees its business key and its share of a budget."""
+    """The word of whoever ran it. A failure with no effect frees its business key and its budget."""
 
     def run(tx: Transaction) -> Answer:
         action, state = tx.action(action_id), "succeeded" if reply.kind == "ok" else "failed"
         if action.call.agent != agent or not action.call.elsewhere:
             raise Refused(f"{action.id} was not handed over to this agent.", "denied")
         if action.state == "handed_over":
-            args = recorded_draft(tx, action).variables.values.get("args")
-            digest, values = seal_reply(tx, reply, args, contract_of(tx, action).secrets)
-            answered = e.Answered(
-                subject=action.id,
-                state="succeeded" if reply.kind == "ok" else "failed",
-                attempt=1,
-                outcome="ok" if reply.kind == "ok" else "refused",
-                ended=True,
-                result=digest,
-                reason="Its agent reported this.",
-            )
-            action = record(tx, answered, values)
-        if action.state != state:
+            draft, contract = recorded_draft(tx, action), contract_of(tx, action)
+            sealed = seal_reply(tx, reply, draft.variables.values.get("args"), contract.secrets)
+            outcome: Outcome = "ok" if reply.kind == "ok" else outcome_of(reply, contract, draft.variables)
+            action = record_answer(tx, action, 1, outcome, True, sealed, "Its agent reported this.")
+        if action.state != state and not (action.state == "handed_over" and reply.kind != "ok"):
             raise Refused(f"{action.id} is {action.state}, so that cannot be reported.", "denied")
         return calls.told(tx, action)
 

@@ -6,11 +6,13 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord, Call
+from pointsman.core.admission import wrong_caller
 from pointsman.core.authority import halt_on, halt_words, plan_covers
 from pointsman.core.limits import LIMITS
 from pointsman.core.policy import Decision, strictest
 from pointsman.core.sealed import seal
 from pointsman.core.spec import Contract, Ruling
+from pointsman.core.twins import MOST_TWINS
 from pointsman.engine import budgets, recognition
 from pointsman.engine.authorising import Authorised, obstacle
 from pointsman.engine.catalog import Listed, changed_words
@@ -39,6 +41,8 @@ class Arrival(NamedTuple):
     refusal: tuple[str, str] | None = None  # a code and a reason, unless it turns out to be a repeat
     cover: Cover | None = None  # given for the steps of a plan that the gateway drives
     caller: Caller = Caller()
+    unread: str = ""  # why the rules cannot judge it alone
+    secrets: tuple[str, ...] = ()  # arguments that carry a secret of the action from which they were made
 
 
 class Admission(NamedTuple):
@@ -63,25 +67,28 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     charges, overspent = budgets.charges_for(tx, draft)
     if overspent and not budgets.enforced(tx):
         decision, overspent = decision._replace(observed="deny", reason=overspent), ""
-    grade, decision = _grade(tx, draft, decision, cover)
+    if twins := recognition.twins(tx, draft.call, action_id):
+        draft = draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS]))
+    grade, decision = _grade(tx, draft, decision, cover, next(iter(twins.values()), ""), arrival.unread)
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):
         return Admission(_deny(tx, action_id, key, draft.call, draft, *refusal))
     action = _request(tx, action_id, key, draft, decision, grade, arrival.listed)
     if action.state == "held" or arrival.listed is None or base.elsewhere or ctx.draining:
         return Admission(action)
-    if lack := obstacle(tx, action, arrival.listed, decision.ruling):
-        return Admission(move(tx, action, "denied", lack.reason, "denied"))
+    if lack := obstacle(tx, action, draft, decision, arrival.listed):
+        return Admission(move(tx, action, "denied", lack.reason, lack.code))
     authorised = Authorised(action, draft, decision.ruling, charges)
     flight = Flight(ctx, tx, authorised, arrival.listed, arrival.caller)
     return Admission(flight.action, None, flight)
 
 
 def _sealed(tx: Transaction, arrival: Arrival, contract: Contract) -> Values:
-    values = {"args": seal(arrival.args, tx.random, contract.secrets)}
+    secrets = list(dict.fromkeys((*contract.secrets, *arrival.secrets)))
+    values = {"args": seal(arrival.args, tx.random, secrets)}
     if arrival.context:
-        values["context"] = seal(arrival.context, tx.random, contract.secrets)
+        values["context"] = seal(arrival.context, tx.random, secrets)
     if arrival.watch is not UNSET:
-        values["watch"] = seal(arrival.watch, tx.random, contract.secrets)
+        values["watch"] = seal(arrival.watch, tx.random, secrets)
     return values
 
 
@@ -100,11 +107,11 @@ def _recognise(
     if match := recognition.by_caller_key(tx, draft):
         return match, None
     cover = given or (None if call.undoes else find_cover(tx, draft))
-    if match := recognition.by_business_key(tx, call):
+    if match := recognition.by_business_key(tx, draft):
         return match, cover
     if given or call.undoes or not (recent := recognition.recent_identical(tx, call)):
         return None, cover
-    if match := recognition.still_awaited(tx, recent):
+    if match := recognition.still_awaited(tx, contract, recent):
         return match, None
     return (None if cover and cover.step else recognition.within_window(tx, contract, recent)), cover
 
@@ -120,16 +127,18 @@ def _join(tx: Transaction, match: Match, call: Call, cover: Cover | None) -> Act
 
 
 def _grade(
-    tx: Transaction, draft: Draft, decision: Decision, cover: Cover | None
+    tx: Transaction, draft: Draft, decision: Decision, cover: Cover | None, twin: str, unread: str
 ) -> tuple[Ruling | None, Decision]:
     """The grade of the review that the call needs, if it needs one."""
     call, ruling = draft.call, decision.ruling
-    why = cover.hold if cover else ""
+    task = tx.task_named(call.task) if call.plan else None
+    seen_by_people = ruling != "allow" or (task and task.approval)
+    why = twin or (cover.hold if cover else "") or ("" if seen_by_people else unread)
     if call.plan and not why and ruling != "deny":
-        if plan_covers(tx.task_named(call.task), call, ruling, tx.governance):
+        if plan_covers(task, call, decision, tx.governance):
             return None, decision._replace(reason=f"The plan of {call.task} covers it.")
         why = "The approval of its plan is not enough for it."
-    if call.repeats and call.business_key and recognition.by_business_key(tx, replace(call, repeats="")):
+    if call.repeats and recognition.by_business_key(tx, draft):
         why = f"It repeats {call.repeats} on purpose, against `once_per`."
     if why and ruling != "deny":
         return strictest((ruling, "gentle")), decision._replace(reason=why)
@@ -149,6 +158,8 @@ def _refusal(
     call, governance = draft.call, tx.governance
     if halt := halt_on(call, governance):
         return "halted", halt_words(halt)
+    if problem := wrong_caller(call, governance):
+        return "denied", problem
     if ctx.file_policy and ctx.file_policy not in governance.policies and not call.read:
         return "policy_not_applied", NOT_APPLIED
     if arrival.listed and arrival.listed.changed(governance):
@@ -201,7 +212,9 @@ def _request(
     call, values, review = draft.call, draft.values, None
     if grade:
         digest = call.review_digest(action_id)
-        review = new_review(tx, f"{action_id}/r", digest, grade, decision.deadline_ms, call.person)
+        review = new_review(
+            tx, f"{action_id}/r", digest, (grade, *decision.also), decision.deadline_ms, call.person
+        )
     if listed and not listed.digest and grade:  # an edit is checked against it, in a process without the tool
         values = values | {"args": replace(values["args"], private=listed.tool.definition.get("inputSchema"))}
     entry = e.Requested(

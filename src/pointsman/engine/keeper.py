@@ -17,6 +17,7 @@ from pointsman.engine.reconcile import can_reconcile, note_silence, reconcile
 from pointsman.engine.reviews.voting import refresh
 from pointsman.engine.settling import attend_at
 from pointsman.ledger.fold import Subject
+from pointsman.store import clock
 from pointsman.store.transaction import Transaction
 
 _CHECKPOINT_EVERY_S = 0.75
@@ -75,6 +76,7 @@ class Keeper:
     async def catch_up(self) -> set[str]:
         """Do at once all that needs no tool. Returns the senders that unsettled attempts still name."""
         ctx = self._ctx
+        await self._follow_clock()
         now, subjects = await ctx.store.read(lambda tx: (tx.now, tx.open_work() + tx.waiting()))
         senders = set()
         for subject in subjects:
@@ -82,8 +84,17 @@ class Keeper:
             silent = [attempt.sender for attempt in attempts if attempt.ended is None]
             senders.update(silent)
             if (subject.due is not None and subject.due <= now) or any(map(ctx.is_dead, silent)):
-                await self._keep_house(subject.id)
+                try:
+                    await self._keep_house(subject.id)
+                except LedgerFault as fault:
+                    if ctx.store.fault:
+                        raise
+                    log.error("%s: %s", subject.id, fault)
         return senders
+
+    async def _follow_clock(self) -> None:
+        if await self._ctx.store.read(clock.went_back):
+            await self._ctx.store.write(lambda _: None)  # any write sets the ledger's time back
 
     async def _keep_house(self, subject_id: str) -> None:
         def run(tx: Transaction) -> None:
@@ -112,7 +123,12 @@ class Keeper:
     async def _attend(self) -> None:
         ctx = self._ctx
         self._next_due_s = _WAITS_S  # in case the store is away
-        now, next_due, due = await ctx.store.read(lambda tx: (tx.now, tx.next_due(), tx.due()))
+        now, next_due, due, went_back = await ctx.store.read(
+            lambda tx: (tx.now, tx.next_due(), tx.due(), clock.went_back(tx))
+        )
+        if went_back:
+            await self._follow_clock()
+            return
         self._next_due_s = (next_due - now) / 1000 if next_due else _WAITS_S if due else None
         if ctx.store.governance.at != self._reconsidered:
             await self.reconsider_open_work()
@@ -130,7 +146,8 @@ class Keeper:
             tool = subject.call.tool
             if subject.state == "ready" and now < subject.deadline:
                 watch = ctx.store.governance.policy.contract(tool).watch
-                able = not subject.call.elsewhere and ctx.catalog.own(tool) and can_read(ctx, watch, tool)
+                here = not subject.call.elsewhere and ctx.has(tool, subject.call.place)
+                able = here and can_read(ctx, watch, tool)
                 return (lambda: dispatch_ready(ctx, subject)) if able else None
             if subject.attempts and subject.state != "running" and can_reconcile(ctx, subject):
                 return lambda: self._reconcile(subject.id)

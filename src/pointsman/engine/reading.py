@@ -19,6 +19,10 @@ class ReadFailed(ExpressionError):
     """Its message never holds the upstream's text, because it may be written in clear."""
 
 
+class ReadRefused(ReadFailed):
+    """The tool answered, with an error."""
+
+
 async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName | None = None) -> Any:
     listed = ctx.catalog.get(spelled, near)
     if listed and await listed.tool.reachable():
@@ -36,10 +40,10 @@ async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName 
         raise ReadFailed(f"{spelled} gave no reply in {timeout}") from None
     except Exception as error:
         raise ReadFailed(f"{spelled} broke off with {type(error).__name__}") from None
+    if reply.kind == "error":
+        raise ReadRefused(f"{spelled} answered with an error")
     if reply.kind != "ok":
-        raise ReadFailed(
-            f"{spelled} " + ("answered with an error" if reply.kind == "error" else "gave no reply")
-        )
+        raise ReadFailed(f"{spelled} gave no reply")
     try:
         canonical(reply.value)
     except BadInput as error:

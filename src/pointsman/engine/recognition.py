@@ -1,15 +1,21 @@
 """Whether a request is an action that exists already. This comes before policy and halts."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
 from pointsman.core.actions import ActionRecord, Call
+from pointsman.core.business_keys import as_first_stored, as_read, for_keys
+from pointsman.core.expressions import ExpressionError
 from pointsman.core.limits import LIMITS
 from pointsman.core.spec import Contract
 from pointsman.core.text import millis, shorten, span
+from pointsman.core.twins import twins_of
 from pointsman.engine.drafts import Draft
 from pointsman.engine.results import same_json
+from pointsman.ledger.entries import Dispatched
+from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction
 
 _RECENT = 16  # identical requests looked through; only callers' own keys can make several live at once
@@ -22,7 +28,9 @@ class Match(NamedTuple):
 
 
 def _identical(action: ActionRecord, call: Call) -> bool:
-    return call.request in (action.call.request, action.first_request)
+    here, there = call.place, action.call.place
+    elsewhere = here is not None and there is not None and not here.same_as(there)
+    return call.request in (action.call.request, action.first_request) and not elsewhere
 
 
 def by_caller_key(tx: Transaction, draft: Draft) -> Match | None:
@@ -40,8 +48,10 @@ def by_caller_key(tx: Transaction, draft: Draft) -> Match | None:
 
 
 def _difference(tx: Transaction, action: ActionRecord, draft: Draft) -> str:
-    if action.call.tool != draft.call.tool:
+    if not tx.governance.names.same(action.call.tool, draft.call.tool):
         return f"a call of {action.call.tool.name}"
+    if action.call.request == draft.call.request:
+        return "in another folder"
     *_, (first, _) = tx.history(action)
     if not (values := tx.values(first)):
         return "with other arguments"
@@ -52,21 +62,71 @@ def _difference(tx: Transaction, action: ActionRecord, draft: Draft) -> str:
     return f"whose arguments differ in {shorten(', '.join(names), 300)}"
 
 
-def by_business_key(tx: Transaction, call: Call, itself: str = "") -> Match | None:
-    if not call.business_key or call.repeats:
+def by_business_key(tx: Transaction, draft: Draft, itself: str = "") -> Match | None:
+    call = draft.call
+    if not call.business_key:
         return None
     holders = [
         action
         for action in tx.find(call.business_key)
-        if action.holds_business_key and action.id != itself
-        if action.call.business_key == call.business_key or _identical(action, call)
+        if action.business_key == call.business_key or (_identical(action, call) and not action.rekeyed)
     ]
+    holders += [
+        action
+        for key in _earlier_keys(tx, draft)
+        for action in tx.find(key)
+        if action.erased and action.business_key == key
+    ]
+    holders = [action for action in holders if action.holds_business_key and action.id != itself]
     for action in holders:
         if _identical(action, call):
             return Match(action)
     for action in holders:
         return Match(action, "duplicate", taken_words(action))
     return None
+
+
+def _earlier_keys(tx: Transaction, draft: Draft) -> list[str]:
+    """What earlier policies and versions made of this call. An erased action still has such a key."""
+    governance, tool = tx.governance, draft.call.tool
+    names, forms = governance.names, list[Any]()
+    written = {
+        repr(each): each
+        for policy in governance.policies.values()
+        if (each := policy.contract(tool).once_per)
+    }
+    if len(written) == 1 and governance.first_version > 1:
+        return []
+    for once_per in written.values():
+        with suppress(ExpressionError):
+            value = for_keys(draft.variables, tool, names).value(once_per)
+            forms += as_first_stored(value) if governance.first_version == 1 else [as_read(value)]
+    keys = {tx.keyed("once", str(names.original(tool)), form) for form in forms}
+    return sorted(keys - {draft.call.business_key})
+
+
+def twins(tx: Transaction, call: Call, itself: str) -> dict[str, str]:
+    if call.read:
+        return {}
+    caseless, position = call.similar_key or call.business_key, position_of(itself) or 0
+    similar = [
+        action
+        for action in (tx.find(caseless) if caseless else ())
+        if action.caseless_key == caseless and action.id != itself
+        if action.attempts
+        or (position_of(action.id) or 0) < position  # of two that wait, the later gives way
+    ]
+    return twins_of(call, tx.governance.policy, tx.now, tx.in_doubt(), _last_sent(tx, call), similar)
+
+
+def _last_sent(tx: Transaction, call: Call) -> ActionRecord | None:
+    """Retries that were rejected or withdrawn, however many, must not hide it."""
+    for most in (_RECENT, 1_000_000):
+        found: list[ActionRecord] = tx.find(call.request, most)
+        sent = next((each for each in found if each.attempts and _identical(each, call)), None)
+        if sent or len(found) < most // 2:
+            break
+    return sent
 
 
 def taken_words(holder: ActionRecord) -> str:
@@ -79,20 +139,30 @@ def taken_words(holder: ActionRecord) -> str:
 def overtaken(tx: Transaction, action: ActionRecord) -> str:
     """Why it must not be sent, if late evidence has shown that an action taken for failed did the same."""
     call = action.call
-    keys = [call.business_key * (not call.repeats), call.undoes and f"undoes {call.undoes}"]
+    keys = [action.business_key * (not call.repeats), call.undoes and f"undoes {call.undoes}"]
     for other in (other for key in keys if key for other in tx.find(key)):
-        same = other.call.undoes == call.undoes != "" or other.call.business_key == call.business_key
+        same = other.call.undoes == call.undoes != "" or other.business_key == action.business_key
         if same and other.state == "succeeded" and not other.undone:
             return f"The same thing was done after all, as {other.id}."
     return ""
 
 
-def still_awaited(tx: Transaction, recent: list[ActionRecord]) -> Match | None:
-    """An unfinished action, or an outcome that the caller was told to wait for and has not heard."""
+def still_awaited(tx: Transaction, contract: Contract, recent: list[ActionRecord]) -> Match | None:
+    """An unfinished action, or an outcome that has never reached its caller."""
     for action in recent:
-        if action.unfinished or (action.owed and tx.now - (action.settled or 0) < LIMITS.outcome_owed_ms):
+        if action.unfinished or (action.owed and _still_owed(tx, contract, action)):
             return Match(action)
     return None
+
+
+def _still_owed(tx: Transaction, contract: Contract, action: ActionRecord) -> bool:
+    if action.undone or tx.now - (action.settled or 0) >= LIMITS.outcome_owed_ms:
+        return False
+    if not (contract.repeats_are_meant and action.attempts):
+        return True
+    # What the agent has written since may have overwritten it, and then the call is meant again.
+    sent_at = min(index for index, entry in tx.history(action) if isinstance(entry, Dispatched))
+    return not tx.sent_after(action.call.agent, sent_at)
 
 
 def recent_identical(tx: Transaction, call: Call) -> list[ActionRecord]:

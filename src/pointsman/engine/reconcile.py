@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from pointsman.core import doubt
 from pointsman.core.actions import ActionRecord, Look
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.spec import Contract
-from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine.authorising import Authorised, obstacle
+from pointsman.engine.comparing import note_what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Flight, note_own_silence, record_answer
 from pointsman.engine.drafts import Draft, decide, recorded_draft
@@ -23,6 +24,7 @@ from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
 _SOONEST_LOOK_MS, _LATEST_LOOK_MS = 100, 30_000
+_UNATTENDED_AFTER_MS = 500  # a process that has the tool is never this late
 _BEFORE_THIRD_ATTEMPT_MS = 1000  # so that one brief outage does not use up every attempt
 
 
@@ -64,7 +66,7 @@ def note_silence(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionR
 def can_reconcile(ctx: Context, action: ActionRecord) -> bool:
     tool = action.call.tool
     lookup = ctx.store.governance.policies[action.policy].contract(tool).lookup
-    return ctx.catalog.own(tool) is not None and can_read(ctx, lookup, tool)
+    return ctx.has(tool, action.call.place) and can_read(ctx, lookup, tool)
 
 
 async def reconcile(ctx: Context, action_id: str) -> None:
@@ -74,6 +76,8 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         action = tx.action(action_id)
         if action.due is None or action.due > tx.now or action.state == "running":
             return None
+        if action.state == "in_doubt" and tx.now - action.due > _UNATTENDED_AFTER_MS:
+            tx.keep(action := replace(action, unattended=action.unattended + tx.now - action.due))
         if (action := note_silence(ctx, tx, action)).due is None:
             return None
         action = attend_at(tx, action, tx.now + ctx.lease_ms)  # so that other processes leave it alone
@@ -92,6 +96,8 @@ async def reconcile(ctx: Context, action_id: str) -> None:
     ):
         able, watch = await _prepare_resend(ctx, case)
     await ctx.store.write(lambda tx: _conclude(ctx, tx, case, sight, able, watch))
+    if sight.look and sight.look.finding == "found" and case.contract.watch and not case.action.unattended:
+        await note_what_it_left(ctx, await ctx.store.read(lambda tx: tx.action(action_id)))
 
 
 async def _look(ctx: Context, case: _Case) -> _Sight:
@@ -126,7 +132,7 @@ def _conclude(ctx: Context, tx: Transaction, case: _Case, sight: _Sight, able: b
         action = _record_look(tx, action, case, sight, look, asked_for)
     if action.state == "in_doubt" and current:
         step = doubt.next_step(action, contract, look, tx.now)
-        patience_ends = (action.doubted or 0) + millis(contract.give_up_after)
+        patience_ends = doubt.patience_ends(action, contract)
         prepared = able and (watch is not UNSET or contract.watch is None)
         rested = action.attempts[-1].started + _BEFORE_THIRD_ATTEMPT_MS * (len(action.attempts) - 1)
         if step == "resend" and tx.now < rested:
@@ -174,18 +180,18 @@ def _next_look(tx: Transaction, action: ActionRecord, case: _Case, patience_ends
 
 def _resend(ctx: Context, tx: Transaction, action: ActionRecord, watch: Any) -> None:
     draft, listed = recorded_draft(tx, action), ctx.catalog.own(action.call.tool)
-    ruling = decide(tx, draft).ruling
+    decision = decide(tx, draft)
     seen = draft.variables.values.get("watch", UNSET)
     if listed is None:
         _give_up(tx, action, "Its tool is gone.")
-    elif lack := obstacle(tx, action, listed, ruling):
+    elif lack := obstacle(tx, action, draft, decision, listed):
         _give_up(tx, action, f"It may not be sent again. {lack.reason}")
     elif done := overtaken(tx, action):
         _give_up(tx, action, f"It may not be sent again. {done}")
     elif not same_json(seen, watch):
         _give_up(tx, action, "It may not be sent again, because the watched value has changed.")
     else:
-        Flight(ctx, tx, Authorised(action, draft, ruling, action.charges), listed)
+        Flight(ctx, tx, Authorised(action, draft, decision.ruling, action.charges), listed)
 
 
 def _give_up(tx: Transaction, action: ActionRecord, why: str) -> ActionRecord:

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pointsman.core.actions import ActionRecord
+from pointsman.core.actions import ActionRecord, Place
 from pointsman.core.canonical import canonical
 from pointsman.core.errors import BadInput
 from pointsman.core.limits import LIMITS
 from pointsman.core.spec import NAME
+from pointsman.core.text import shorten
 from pointsman.core.tools import Reply
 
 _NAME = re.compile(NAME)
@@ -27,6 +28,8 @@ class Request(Struct, kw_only=True):
     repeats: str = ""
     permitted: tuple[str, ...] = ("*",)  # globs of the tools that this agent may call
     elsewhere: bool = False  # the caller runs it, with a passport
+    place: Place | None = None  # of a call that runs elsewhere
+    secrets: tuple[str, ...] = ()  # arguments that carry a secret of an earlier action
     relay: Any = None
     trace: Any = None  # the caller's trace, for the attempt to continue
     problem: BadInput | None = None  # what the door found wrong with the arguments
@@ -61,6 +64,14 @@ def check_caller(agent: str, person: str, key: str | None, task: str) -> None:
         check_label(key, "A key")
     if task != "":
         check_label(task, "A task")
+
+
+def place_in(folder: str | None) -> Place | None:
+    if folder is not None and not (
+        isinstance(folder, str) and 0 < len(folder) <= 4096 and "\0" not in folder
+    ):
+        raise BadInput("A folder is a path of 1 to 4096 characters.", "invalid_arguments")
+    return None if folder is None else Place(folder=shorten(folder, 4096))
 
 
 def snapshot(value: Any, what: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Keeping a reply beside the ledger. A result is never refused, however odd or large."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -8,17 +9,18 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.canonical import canonical
 from pointsman.core.errors import BadInput
 from pointsman.core.limits import LIMITS
-from pointsman.core.sealed import Sealed, scrub
+from pointsman.core.sealed import Sealed, credentials_in, scrub
 from pointsman.core.tools import Reply
 from pointsman.store.transaction import Transaction, Values
 
 
-def seal_reply(tx: Transaction, reply: Reply, args: Any, secrets: list[str]) -> tuple[str, Values]:
+def seal_reply(tx: Transaction, reply: Reply, args: Any, secrets: Collection[str]) -> tuple[str, Values]:
     """The digest for an entry, and the values to go beside it. Only the private part keeps secrets."""
     reply = _storable(reply)
     told = {"result": reply.value} | ({"error": reply.error} if reply.kind != "ok" else {})
-    private = {"kind": reply.kind, "raw": reply.raw, "told": told if secrets else None}
-    sealed = Sealed(tx.random(16).hex(), scrub(told, args, secrets), private=private)
+    hidden = [*secrets, *credentials_in([args, told])]
+    private = {"kind": reply.kind, "raw": reply.raw, "told": told if hidden else None}
+    sealed = Sealed(tx.random(16).hex(), scrub(told, args, hidden), private=private)
     return sealed.digest(), {"result": sealed}
 
 
@@ -40,7 +42,7 @@ def stored_reply(tx: Transaction, action: ActionRecord, masked: bool = False) ->
     sealed = tx.values(action.result_at).get("result") if action.result_at is not None else None
     if sealed is None or (action.state == "succeeded" and sealed.private["kind"] != "ok"):
         return None
-    told = sealed.value if masked else sealed.private["told"] or sealed.value
+    told = sealed.shown() if masked else sealed.private["told"] or sealed.value
     raw = None if masked else sealed.private["raw"]
     return Reply(sealed.private["kind"], told["result"], told.get("error", ""), raw)
 

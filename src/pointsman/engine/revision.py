@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from pointsman.core import authority
 from pointsman.core.actions import ActionRecord
+from pointsman.core.admission import wrong_caller
 from pointsman.core.governance import scopes_of
 from pointsman.core.policy import Decision, strictest
 from pointsman.core.reviews import has_passed
 from pointsman.core.spec import Ruling
 from pointsman.core.text import timestamp
+from pointsman.core.twins import MOST_TWINS
 from pointsman.engine import recognition
-from pointsman.engine.drafts import Draft, decide, describe, new_review, resealed
+from pointsman.engine.drafts import Draft, decide, describe, new_review, recorded_draft, resealed
 from pointsman.engine.results import same_json
 from pointsman.engine.settling import move, record
 from pointsman.ledger import entries as e
@@ -29,25 +31,41 @@ def expire_if_due(tx: Transaction, action: ActionRecord) -> ActionRecord:
 
 def redraft(tx: Transaction, action: ActionRecord, **changed: Any) -> Draft:
     """The call under the active policy and pins, with any of its values replaced."""
-    secrets = tuple(tx.governance.policy.contract(action.call.tool).secrets)
-    values = tx.values(action.values_at)
+    governance, base = tx.governance, action.call
+    contract, recorded = governance.policy.contract(base.tool), recorded_draft(tx, action)
+    values = dict(recorded.values)
+    secrets = tuple(dict.fromkeys((*values["args"].secrets, *contract.secrets)))
     for name in {*values, *(name for name, value in changed.items() if value is not UNSET)}:
         earlier, value = values.get(name), changed.get(name, UNSET)
         if earlier is not None and value is UNSET:
             value = earlier.value
         if earlier is None or earlier.secrets != secrets or not same_json(earlier.value, value):
             values[name] = resealed(tx, earlier or replace(values["args"], private=None), value, secrets)
-    base = action.call
     if base.definition:
-        base = replace(base, definition=authority.pinned_definition(base, tx.governance))
+        base = replace(base, definition=governance.pin_of(base.tool))
+    same_contract = governance.policies[action.policy].contract(base.tool) == contract
+    if base == action.call and values == recorded.values and same_contract:
+        return recorded  # whichever version computed its keys
     return describe(tx, base, values, action.id, action.key)
+
+
+def with_twins(tx: Transaction, action: ActionRecord, draft: Draft) -> tuple[Draft, str]:
+    """With any twin that its reviewers have not been shown, and the reason why that is one."""
+    call = draft.call
+    if action.rekeyed and call.business_key == action.call.business_key:
+        call = replace(call, business_key=action.rekeyed[0], similar_key=action.rekeyed[1])
+    twins = recognition.twins(tx, call, action.id)
+    unseen = [why for twin, why in twins.items() if twin not in call.twins]
+    if not unseen or len(call.twins) >= MOST_TWINS:
+        return draft, ""
+    return draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS])), unseen[0]
 
 
 def clash(tx: Transaction, action: ActionRecord, draft: Draft) -> tuple[str, str] | None:
     """The code and reason, if a changed call would take a key that another action holds."""
     call = draft.call
     takes_key = call.business_key != action.call.business_key
-    if takes_key and (match := recognition.by_business_key(tx, replace(call, repeats=""), action.id)):
+    if takes_key and (match := recognition.by_business_key(tx, draft, action.id)):
         return "duplicate", recognition.taken_words(match.action)
     if call.lock != action.call.lock and (holder := recognition.lock_holder(tx, call, action.id)):
         return "denied", recognition.locked_words(holder)
@@ -60,7 +78,8 @@ def revised(
     """With a grade, the revision is held for a new review."""
     digest = draft.call.review_digest(action.id)
     review_id = f"{action.id}/r{action.last}"
-    review = grade and new_review(tx, review_id, digest, grade, decision.deadline_ms, draft.call.person)
+    grades = (grade or "allow", *decision.grades)
+    review = grade and new_review(tx, review_id, digest, grades, decision.deadline_ms, draft.call.person)
     return e.Revised(
         subject=action.id,
         state="held" if review else "ready",
@@ -87,7 +106,10 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
         return move(tx, action, "denied", found[1], found[0])
     if done := recognition.overtaken(tx, action):
         return move(tx, action, "denied", done, "duplicate")
-    if why := _why_review_again(tx, action, draft, decision.ruling):
+    if problem := wrong_caller(draft.call, governance):
+        return move(tx, action, "denied", problem, "denied")
+    draft, twin = with_twins(tx, action, draft)
+    if why := twin or _why_review_again(tx, action, draft, decision):
         grade = strictest((decision.ruling, review.grade if review else "gentle"))
         entry = revised(tx, action, draft, decision._replace(reason=f"{why} {decision.reason}"), grade)
         return record(tx, entry, draft.values)
@@ -97,7 +119,7 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
         return action if state == action.state else move(tx, action, state, reason)
     task = tx.task_named(action.call.task)
     if lack := authority.lack_of_authority(
-        replace(action, call=draft.call), decision.ruling, governance, tx.now, task
+        replace(action, call=draft.call), decision, governance, tx.now, task
     ):
         return move(tx, action, "denied", lack.reason, "denied" if lack.code == "unapproved" else lack.code)
     if draft.call == action.call:
@@ -105,7 +127,7 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
     return record(tx, revised(tx, action, draft, decision, None), draft.values)
 
 
-def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, ruling: Ruling) -> str:
+def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision) -> str:
     governance, review, call = tx.governance, action.review, draft.call
     if (review or call.plan) and call != action.call:
         if call.definition != action.call.definition:
@@ -117,8 +139,14 @@ def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, rulin
         )
     if review is None:
         task = tx.task_named(call.task)
-        enough = authority.plan_covers(task, call, ruling, governance) if call.plan else ruling == "allow"
+        enough = (
+            authority.plan_covers(task, call, decision, governance)
+            if call.plan
+            else decision.ruling == "allow"
+        )
         return "" if enough else "It is no longer allowed without a review."
-    if not (call.read or call.ordered_by) and authority.predates_halt(review, scopes_of(call), governance):
+    if not (call.read or call.ordered_by) and authority.predates_halt(
+        review, scopes_of(call, governance), governance
+    ):
         return "It was approved before a halt."
-    return "" if authority.covers(review, ruling, governance) else "The policy now asks for more."
+    return "" if authority.covers(review, decision.grades, governance) else "The policy now asks for more."

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.lifecycle import State
-from pointsman.core.spec import Contract
+from pointsman.core.spec import Contract, ToolUse
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction, Values
 
@@ -16,13 +16,17 @@ def contract_of(tx: Transaction, action: ActionRecord) -> Contract:
     return policy.contract(action.call.tool)
 
 
+def undo_of(tx: Transaction, action: ActionRecord) -> ToolUse | None:
+    return contract_of(tx, action).undo or tx.governance.policy.contract(action.call.tool).undo
+
+
 def record(tx: Transaction, entry: e.ActionEntry, values: Values | None = None) -> ActionRecord:
     action: ActionRecord = tx.append(entry, values)
     if action.unfinished:
         # Its caller, if still there, is told to wait.
         waits = isinstance(entry, e.Requested) and action.state == "held"
         return owe(tx, action, True) if waits or entry.state == "in_doubt" else action
-    if action.call.undoes and action.state == "succeeded":
+    if action.call.undoes and action.state == "succeeded" and not action.first_request:  # not if edited
         original = tx.action(action.call.undoes)
         if not original.undone and original.state == "succeeded":
             tx.append(e.Undone(subject=original.id, state="succeeded", by=action.id))

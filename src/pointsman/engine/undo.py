@@ -1,26 +1,31 @@
 """Reversing an action. An undo is an action of its own, and there is one for each original."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord, Call
-from pointsman.core.authority import pinned_definition
-from pointsman.core.errors import Refused
+from pointsman.core.differences import difference
+from pointsman.core.errors import Changed, Refused
 from pointsman.core.expressions import ExpressionError
+from pointsman.core.sealed import carrying
 from pointsman.core.spec import ToolUse
 from pointsman.core.tools import ToolName
 from pointsman.engine.calls import prepare
+from pointsman.engine.comparing import Change, change_since
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.intake import Arrival, admit
 from pointsman.engine.requests import Request
-from pointsman.engine.results import stored_reply
-from pointsman.engine.settling import contract_of
+from pointsman.engine.results import plain, stored_reply
+from pointsman.engine.settling import move, undo_of
 from pointsman.store.transaction import Transaction
 
 
 def latest_undo(tx: Transaction, original: ActionRecord) -> ActionRecord | None:
-    found: list[ActionRecord] = tx.find(f"undoes {original.id}", 1)
-    return found[0] if found else None
+    """One that a reviewer has edited is another call."""
+    found: list[ActionRecord] = tx.find(f"undoes {original.id}")
+    return next((each for each in found if each.call.undoes and not each.first_request), None)
 
 
 def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse) -> Request:
@@ -34,30 +39,41 @@ def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse) -> Requ
     except ExpressionError as error:
         raise ExpressionError(draft.masked(str(error))) from None
     call = original.call
-    context = draft.variables.values["context"]
+    context, secrets = draft.variables.values["context"], draft.values["args"].secrets
     return Request(
-        tool=undo.tool, args=args, agent=call.agent, person=call.person, context=context, task=call.task
+        tool=undo.tool,
+        args=args,
+        agent=call.agent,
+        person=call.person,
+        context=context,
+        task=call.task,
+        secrets=(*secrets, *carrying(args, [plain(draft.values), reply and reply.value], secrets)),
     )
 
 
-async def order_undo(ctx: Context, action_id: str, person: str) -> ActionRecord:
-    """Opens the undo's review, in which the person then votes. Asking again gives the same undo."""
+async def order_undo(ctx: Context, action_id: str, person: str, force: bool = False) -> ActionRecord:
+    """Opens the undo's review, in which the person then votes. Asking again gives the same undo.
+
+    Unless `force` is given, raises Refused, with the difference, if what the action left has changed.
+    """
+
+    def gives_way(earlier: ActionRecord) -> bool:
+        return force and not earlier.call.forced and earlier.state in ("held", "ready")
 
     def check(tx: Transaction) -> tuple[ActionRecord, ActionRecord | Request]:
         original = tx.action(action_id)
-        if (earlier := latest_undo(tx, original)) and (earlier.unfinished or earlier.state == "succeeded"):
+        earlier = latest_undo(tx, original)
+        if earlier and (earlier.unfinished or earlier.state == "succeeded") and not gives_way(earlier):
             return original, earlier
         if original.state != "succeeded":
             advice = (
                 " Settle it first: an undo is never sent on a guess."
-                if original.attempts and original.unfinished
+                if original.effect == "not_ruled_out"
                 else ""
             )
             raise Refused(f"{original.id} is {original.state}, so there is nothing to undo.{advice}")
-        tool = original.call.tool
-        undo = contract_of(tx, original).undo or tx.governance.policy.contract(tool).undo
-        if undo is None:
-            raise Refused(f"{tool.name} cannot be undone: its contract has no `undo`.")
+        if (undo := undo_of(tx, original)) is None:
+            raise Refused(f"{original.call.tool.name} cannot be undone: its contract has no `undo`.")
         try:
             return original, undo_request(tx, original, undo)
         except ExpressionError as error:
@@ -66,22 +82,42 @@ async def order_undo(ctx: Context, action_id: str, person: str) -> ActionRecord:
     original, request = await ctx.store.read(check)
     if isinstance(request, ActionRecord):
         return request
-    arrival = await _arrival(ctx, request, original.call.tool)
-    arrival = arrival._replace(base=replace(arrival.base, undoes=original.id, ordered_by=person))
+    if not force and ctx.has(original.call.tool, original.call.place):  # dispatch compares in any case
+        await _refuse_if_changed(ctx, original)
+    arrival = await _arrival(ctx, request, original.call)
+    marks: dict[str, Any] = {"undoes": original.id, "ordered_by": person, "forced": force}
+    arrival = arrival._replace(base=replace(arrival.base, place=original.call.place, **marks))
 
     def order(tx: Transaction) -> ActionRecord:
         _, again = check(tx)
-        return again if isinstance(again, ActionRecord) else admit(ctx, tx, arrival).action
+        if isinstance(again, ActionRecord):
+            return again
+        if (earlier := latest_undo(tx, original)) and gives_way(earlier):
+            move(tx, earlier, "withdrawn", "A forced undo takes its place.")
+        return admit(ctx, tx, arrival).action
 
     return await ctx.store.write(order)
 
 
-async def _arrival(ctx: Context, request: Request, near: ToolName) -> Arrival:
-    governance = ctx.store.governance
-    if listed := ctx.catalog.get(request.tool, near):
+async def _refuse_if_changed(ctx: Context, original: ActionRecord) -> None:
+    try:
+        change = await change_since(ctx, original)
+    except ExpressionError as error:
+        change = Change(f"What {original.id} left cannot be compared: {error}.")
+    if change:
+        lines = difference(change.left or {}, change.now or {}) if change.now is not None else []
+        advice = f"Nothing was undone. To overwrite it all the same: pointsman undo {original.id} --force"
+        raise Changed(f"{change.reason} {advice}", lines)
+
+
+async def _arrival(ctx: Context, request: Request, original: Call) -> Arrival:
+    governance, near = ctx.store.governance, original.tool
+    listed = ctx.catalog.get(request.tool, near)
+    if listed and ctx.has(listed.name, original.place):
         return await prepare(ctx, replace(request, tool=str(listed.name)), governance.policy)
-    # The tool is a function of some other program, which will find the undo once it is ready.
-    tool = ToolName(request.tool.rpartition("/")[2], near.upstream)
+    # Some other process has the tool, or works in that place. It will find the undo once that is ready.
+    bare = request.tool.rpartition("/")[2].removeprefix(near.prefix)
+    tool = listed.name if listed else ToolName.of(near.upstream, bare, near.prefix)
     base = Call(agent=request.agent, person=request.person, tool=tool, task=request.task)
-    base = replace(base, definition=pinned_definition(base, governance))
-    return Arrival(base, request.args, request.context, None)
+    base = replace(base, definition=governance.pin_of(tool))
+    return Arrival(base, request.args, request.context, None, secrets=request.secrets)

@@ -1,6 +1,7 @@
 """Every kind of ledger entry. docs/formats.md describes each field."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import or_
 from typing import ClassVar, Literal
@@ -16,11 +17,14 @@ from pointsman.core.lifecycle import State
 from pointsman.core.reviews import Review, Vote
 from pointsman.core.spec import Ruling
 from pointsman.core.tasks import Failure, Phase, Submission, TaskVerdict
+from pointsman.core.text import shorten, visible
+from pointsman.core.versions import VERSION, NewerVersion
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="type", gc=False):
-    """The store fills in `time`, `prev` and `after`."""
+    """The store fills in `v`, `time`, `prev` and `after`."""
 
+    v: int = 1  # the version of its format, and of the rules that judge it
     time: int = 0  # milliseconds since 1970
     subject: str = ""  # the ID of an action, a task or a proposal
     prev: int | None = None  # the previous entry about the same subject
@@ -48,6 +52,23 @@ class Opened(Governing, kw_only=True, tag="opened"):
     tenant: str
     origin: str
     log_key: str
+
+
+class Upgraded(Governing, kw_only=True, tag="upgraded"):
+    """The first entry of a later version."""
+
+
+class ClockSet(Governing, kw_only=True, tag="clock_set"):
+    """The clock went back. This is the only entry whose time may be before that of the one before it."""
+
+    by: int
+
+
+class Named(Governing, kw_only=True, tag="named"):
+    upstream: str
+    prefix: str = ""
+    was: str = ""  # the upstream that it continues
+    tools: tuple[str, ...] = ()  # unless pins list them
 
 
 class Enacted(Governing, kw_only=True, tag="enacted"):
@@ -98,6 +119,13 @@ class VoteRefused(Entry, kw_only=True, tag="vote_refused"):
     reason: str
 
 
+class Retimed(Entry, kw_only=True, tag="retimed"):
+    """Its subject has times from a clock that was ahead."""
+
+    by: int
+    since: int  # the time of the last entry before that
+
+
 class ActionEntry(Entry, kw_only=True):
     state: State  # in which this entry leaves the action
     reason: str = ""
@@ -139,6 +167,16 @@ class Joined(ActionEntry, kw_only=True, tag="joined"):
         return [self.caller_key]
 
 
+class Rekeyed(ActionEntry, kw_only=True, tag="rekeyed"):
+    """Its business key, as the active policy and this version compute it."""
+
+    business_key: str
+    similar_key: str = ""
+
+    def keys_given(self) -> Sequence[str]:
+        return list(filter(None, (self.business_key, self.similar_key)))
+
+
 class Dispatched(ActionEntry, kw_only=True, tag="dispatched"):
     attempt: int
     sender: str
@@ -166,6 +204,15 @@ class Looked(Evidence, kw_only=True, tag="looked"):
 
 class Resolved(Evidence, kw_only=True, tag="resolved"):
     proposal: str
+
+
+class Watched(ActionEntry, kw_only=True, tag="watched"):
+    """The watched value after its success, with which an undo compares."""
+
+    watch: str
+
+    def digests(self) -> dict[str, str]:
+        return {"watch": self.watch}
 
 
 class Undone(ActionEntry, kw_only=True, tag="undone"):
@@ -348,6 +395,8 @@ def _kinds(base: type[Entry]) -> Iterator[type[Entry]]:
 
 
 KINDS = tuple(_kinds(Entry))
+_TAGS = frozenset(kind.__struct_config__.tag for kind in KINDS)
+_UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _decode = msgspec.json.Decoder(reduce(or_, KINDS)).decode
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 # These hold only ASCII keys and no floats, so sorting their keys is all that RFC 8785 asks for.
@@ -360,9 +409,28 @@ def encode(entry: Entry) -> str:
     return canonical(msgspec.to_builtins(entry)).decode()
 
 
+class _Envelope(Struct):
+    type: str
+    v: int = 1
+
+
 def decode(text: str | bytes) -> Entry:
+    """Raises NewerVersion, or LedgerFault."""
     try:
         entry: Entry = _decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+    except _UNREADABLE as error:
+        with suppress(*_UNREADABLE):
+            envelope = msgspec.json.decode(text, type=_Envelope)
+            _check_known(envelope.v, envelope.type)
         raise LedgerFault(f"an entry cannot be read ({error})") from None
+    if entry.v > VERSION:
+        _check_known(entry.v, entry.type)
     return entry
+
+
+def _check_known(version: int, kind: str) -> None:
+    if version > VERSION or kind not in _TAGS:
+        what = f"version {version}" if version > VERSION else f"the kind `{visible(shorten(kind, 40))}`"
+        raise NewerVersion(
+            f"The ledger has an entry of {what}, which this release does not know. Upgrade Pointsman."
+        )

@@ -35,6 +35,8 @@ def fold(subject: Subject | None, entry: e.Entry, index: int) -> Subject:
         return _advance(subject, entry, index)
     if isinstance(entry, e.VoteRefused):
         return replace(subject, last=index)
+    if isinstance(entry, e.Retimed):
+        return _retimed(subject, entry, index)
     if isinstance(entry, e.Voted):
         if subject.state != "held" or subject.review is None:
             raise LedgerFault(f"{subject.id} is not under review")
@@ -88,6 +90,37 @@ def _begin(entry: e.Entry, index: int) -> Subject:
     raise LedgerFault(f"nothing begins with `{entry.type}`")
 
 
+def _retimed(subject: Subject, entry: e.Retimed, index: int) -> Subject:
+    """Deadlines keep the time that they had left. Nothing is made later than it was."""
+    if entry.by < 0:
+        raise LedgerFault("no deadline may be put off")
+
+    def past(time: int | None) -> int | None:
+        return None if time is None else min(time, entry.time)
+
+    changes: dict[str, object] = {
+        "last": index,
+        "requested": past(subject.requested),
+        "due": past(subject.due),
+    }
+    if review := subject.review:
+        changes["review"] = replace(review, deadline=review.deadline - entry.by)
+        if subject.state == "held":
+            changes["due"] = review.deadline - entry.by
+    if isinstance(subject, TaskRecord):
+        changes |= {"moved": past(subject.moved), "expires": subject.expires - entry.by}
+    elif isinstance(subject, ActionRecord):
+        # An attempt may be as old as the last good time, and its upstream may have forgotten its key since.
+        attempts = tuple(
+            replace(each, started=min(each.started, entry.since), ended=past(each.ended))
+            for each in subject.attempts
+        )
+        changes |= {"attempts": attempts, "deadline": subject.deadline - entry.by}
+        changes |= {"doubted": past(subject.doubted), "settled": past(subject.settled)}
+        changes["look"] = None if subject.unfinished else subject.look
+    return replace(subject, **changes)
+
+
 def _due(entry: e.ActionEntry, deadline: int) -> int | None:
     if entry.state == "held":
         return deadline
@@ -131,7 +164,12 @@ def _changes(action: ActionRecord, entry: e.ActionEntry, index: int) -> dict[str
         case e.Moved() if entry.state not in ("running", "handed_over", "in_doubt", "succeeded", "failed"):
             return {"code": entry.code}
         case e.Resolved() if action.attempts and entry.state in ("succeeded", "failed"):
-            return {"settled_by": "person", "contradicted": False}
+            told = {"reason": entry.reason} if action.failed_unproven else {}
+            return {"settled_by": "person", "contradicted": False} | told
+        case e.Rekeyed() if action.state == entry.state and entry.business_key:
+            return {"rekeyed": (entry.business_key, entry.similar_key)}
+        case e.Watched() if action.state == entry.state == "succeeded" and action.left_at is None:
+            return {"left_at": index}
         case e.Undone() if action.state == entry.state == "succeeded" and not action.undone:
             return {"undone": True}
         case e.Erased() if action.state == entry.state and not action.unfinished:
@@ -148,6 +186,7 @@ def _revised(action: ActionRecord, entry: e.Revised, index: int) -> dict[str, ob
     return {
         "call": entry.call,
         "first_request": action.first_request or (action.call.request if edited else ""),
+        "rekeyed": action.rekeyed if entry.call.business_key == action.call.business_key else None,
         "edited_by": entry.edited_by or action.edited_by,
         "policy": entry.policy,
         "deadline": entry.deadline,

@@ -31,7 +31,18 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
     after = replace(before, at=index)
     match entry:
         case e.Opened():
-            return replace(after, origin=entry.origin, log_keys={index: entry.log_key})
+            versions = {"version": entry.v, "first_version": entry.v}
+            return replace(after, origin=entry.origin, log_keys={index: entry.log_key}, **versions)
+        case e.Upgraded() if entry.v > before.version:
+            return _with_policies(replace(after, version=entry.v))
+        case e.ClockSet() if entry.by > 0:
+            lapsing = {
+                name: replace(each, expires=each.expires - entry.by)
+                for name, each in after.invitations.items()
+            }
+            return replace(after, invitations=lapsing)
+        case e.Named() if not (entry.was and entry.upstream in before.names.histories):
+            return _named(after, entry)
         case e.Halted():
             halt = Halt(index, entry.scope, entry.by, entry.reason, entry.time)
             return replace(
@@ -41,7 +52,28 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
             return replace(after, offered=after.offered | {entry.upstream: entry.tools})
         case e.Enacted():
             return _enact(after, entry.change, index)
-    raise LedgerFault(f"`{entry.type}` is not a known governing entry")
+    raise LedgerFault(f"`{entry.type}` cannot follow here")
+
+
+def _with_policies(governance: Governance) -> Governance:
+    """A policy is read under the version and the tools' names of the moment."""
+    policies = {
+        digest: Policy(policy.document, governance.names, governance.version)
+        for digest, policy in governance.policies.items()
+    }
+    active = policies.get(governance.policy.digest, governance.policy)
+    return replace(governance, policy=active, policies=policies)
+
+
+def _named(governance: Governance, entry: e.Named) -> Governance:
+    """Pins follow the name, so that a tool cannot change unseen under cover of a rename."""
+    earlier = governance.names.latest(entry.was or entry.upstream)
+    pins, offered = (
+        {entry.upstream if name == earlier else name: tools for name, tools in each.items()}
+        for each in (governance.pins, governance.offered)
+    )
+    names = governance.names.named(entry.upstream, entry.prefix, entry.was, entry.tools)
+    return _with_policies(replace(governance, names=names, pins=pins, offered=offered))
 
 
 def _enact(governance: Governance, change: Change, index: int) -> Governance:
@@ -61,13 +93,19 @@ def _enact(governance: Governance, change: Change, index: int) -> Governance:
         case Redeem():
             return _redeem(governance, change, index)
         case EnrolAgent():
-            return replace(governance, agents=governance.agents | {change.name: change})
+            revoked = governance.revoked_agents - {change.name}
+            return replace(
+                governance, agents=governance.agents | {change.name: change}, revoked_agents=revoked
+            )
         case RevokeAgent():
-            return replace(governance, agents=_without(governance.agents, change.name))
+            revoked = governance.revoked_agents | {change.name}
+            return replace(
+                governance, agents=_without(governance.agents, change.name), revoked_agents=revoked
+            )
         case RotateKey():
             return replace(governance, log_keys=governance.log_keys | {index: change.log_key})
         case Activate():
-            policy = Policy(change.policy)
+            policy = Policy(change.policy, governance.names, governance.version)
             return replace(governance, policy=policy, policies=governance.policies | {policy.digest: policy})
         case Accept():
             pins, offered = dict(governance.pins), dict(governance.offered)

@@ -43,6 +43,8 @@ _ADVICE = {
 
 @lru_cache(1024)
 def _translate(statement: str, rows: int = 1) -> bytes:
+    if statement.startswith("CREATE TRIGGER"):  # here each write checks the format as it takes its lock
+        return b"SELECT"
     numbers = itertools.count(1)
     statement = _ROW_OF_VALUES.sub(lambda row: ", ".join([row[0]] * rows), statement)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", statement.replace(" WITHOUT ROWID", "")).encode()

@@ -1,6 +1,6 @@
 """The tables, as a list of migrations. A released step never changes: add another."""
 
-from pointsman.core.errors import BadInput
+from pointsman.core.versions import NewerVersion
 from pointsman.store.database import Connection, Database
 
 _FIRST = [
@@ -43,7 +43,19 @@ _FIRST = [
     "CREATE TABLE checkpoints (tenant TEXT PRIMARY KEY, note TEXT NOT NULL)",
 ]
 
-MIGRATIONS: list[list[str]] = [_FIRST]
+# `governs` now holds a governing entry's version. A process of version 1 that is still running reads only
+# its own, so it takes no later one for damage, and the trigger turns its writes away.
+_SECOND = [
+    "DROP INDEX governing",
+    "CREATE INDEX governing ON entries (tenant, position) WHERE governs > 0",
+    "CREATE INDEX doubts ON subjects (tenant, agent) WHERE state IN ('in_doubt', 'unknown_manual')",
+    """CREATE TRIGGER outdated BEFORE INSERT ON entries
+        WHEN json_extract(NEW.entry, '$.v') IS NULL AND NEW.position >
+            (SELECT min(position) FROM entries WHERE tenant = NEW.tenant AND governs > 0 AND governs <> 1)
+        BEGIN SELECT RAISE(ABORT, 'a newer release has upgraded it, so upgrade Pointsman here too'); END""",
+]
+
+MIGRATIONS: list[list[str]] = [_FIRST, _SECOND]
 # The steps, counted from 1, that earlier releases may ignore, and so go on running beside: an index, say.
 ADDITIONS: set[int] = set()
 FORMAT_NEEDED = (
@@ -61,7 +73,7 @@ def format_of(connection: Connection, _now: int) -> int:
         return 0
     version: int = connection.rows("SELECT max(version) FROM pointsman_format")[0][0]
     if connection.rows(FORMAT_NEEDED)[0][0] > len(MIGRATIONS):
-        raise BadInput(
+        raise NewerVersion(
             f"This store has format {version}, from a newer release; this one reads up to {len(MIGRATIONS)}. "
             "It was left untouched. Upgrade Pointsman."
         )

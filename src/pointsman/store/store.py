@@ -8,13 +8,16 @@ from functools import partial
 
 from pointsman.core.errors import LedgerFault, NotFound, PointsmanError, StoreUnavailable
 from pointsman.core.governance import Governance
+from pointsman.core.versions import VERSION
 from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
+from pointsman.store import clock
 from pointsman.store.batch import Batch, Spoiled, Write
 from pointsman.store.database import Connection, Database, T
 from pointsman.store.schema import migrate
 from pointsman.store.secrets import Keyed, Random, random_in_blocks
 from pointsman.store.transaction import Leftover, Needs, Transaction
+from pointsman.store.upgrade import upgrade
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
@@ -68,7 +71,9 @@ class Store:
         await migrate(database)
         secret = await database.transact(find, None) or await database.transact(create, tenant)
         store = cls(database, tenant, bytes.fromhex(secret), random)
-        await store.read(lambda _: None)
+        if await store.read(lambda tx: tx.governance.version < VERSION):
+            with suppress(StoreUnavailable):  # it can be read as it is, and any write upgrades it first
+                await store.write(lambda _: None)
         return store
 
     def _begin(
@@ -85,6 +90,12 @@ class Store:
                 f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "
                 "Find out what was sent since, then start this process again."
             )
+        if writes and tx.governance.version < VERSION:
+            upgrade(tx)
+        if writes and clock.went_back(tx):
+            clock.set_back(tx)
+        elif clock.went_back(tx):
+            tx.now -= tx.ahead
         return tx
 
     def _batch(self, writes: list[Write]) -> Batch:

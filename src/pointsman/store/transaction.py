@@ -1,7 +1,9 @@
 """One transaction of one tenant. A subject changes only by appending an entry, so the two never part."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, cast
 
 import msgspec
@@ -15,6 +17,7 @@ from pointsman.core.sealed import Sealed
 from pointsman.core.spending import spent_by
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import shorten, visible
+from pointsman.core.versions import VERSION
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
@@ -28,11 +31,28 @@ _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 _VALUES = msgspec.json.Decoder(Values)
 _ID_CHARACTERS = b"abcdefghijkmnpqrstuvwxyz23456789" * 8  # by byte
 _UNUSED_KEYS_KEPT = 64
+_PAGE = 2000
+_IN_DOUBT = ("in_doubt", "unknown_manual")
+log = logging.getLogger("pointsman")
 _encode = msgspec.json.Encoder().encode
 
 
 def decode_values(sealed: str | None) -> Values:
     return _VALUES.decode(sealed) if sealed else {}
+
+
+def _decode(position: int, body: str) -> Subject:
+    try:
+        return _SUBJECTS.decode(body)
+    except msgspec.DecodeError:
+        raise LedgerFault(
+            f"The record that begins at K{position} is damaged. Run `pointsman verify`."
+        ) from None
+
+
+@lru_cache(maxsize=1024)
+def _report_once(tenant: str, fault: str) -> None:
+    log.error("%s", fault)
 
 
 def _shares(action: ActionRecord) -> dict[str, Share]:
@@ -54,6 +74,7 @@ class Leftover(Struct, frozen=True, gc=False):
     time: int
     running: dict[int, Subject]
     unused_keys: set[str]
+    doubts: list[ActionRecord] | None = None
 
 
 class Transaction:
@@ -77,7 +98,8 @@ class Transaction:
             size, time = next(iter(connection.rows(last, tenant)), (0, now))
             leftover = Leftover(None, size, time, {}, set())
         self.size = leftover.size
-        self.now = max(now, leftover.time)  # the ledger's time never runs backwards
+        self.now = max(now, leftover.time)  # only a `clock_set` entry takes the ledger's time back
+        self.ahead = self.now - now  # of the clock
         self.governance = known
         if self.size > known_size:
             self._learn_governance()
@@ -92,6 +114,7 @@ class Transaction:
         self._entries: list[Row] = []
         self._keys: dict[str, list[tuple[int, int]]] = {}
         self._unused_keys = set(leftover.unused_keys)  # known to have no stored row
+        self._doubts = leftover.doubts
 
     def leftover(self) -> Leftover | None:
         """After the last flush."""
@@ -99,7 +122,7 @@ class Transaction:
             return None
         running = {at: subject for at, subject in self._subjects.items() if subject.state == "running"}
         unused = self._unused_keys if len(self._unused_keys) <= _UNUSED_KEYS_KEPT else set()
-        return Leftover(stamp, self.size, self.now, running, unused)
+        return Leftover(stamp, self.size, self.now, running, unused, self._doubts)
 
     @property
     def tallies(self) -> Tallies:
@@ -107,18 +130,20 @@ class Transaction:
         return self._tallies
 
     def _learn_governance(self) -> None:
-        for index, text in self.connection.rows(
-            """SELECT position, entry FROM entries
-            WHERE tenant = ? AND governs = 1 AND position > ? ORDER BY position""",
-            *(self.tenant, self.governance.at),
+        """The last entry is read too, in case a later release wrote it. Raises NewerVersion."""
+        for index, governs, text in self.connection.rows(
+            """SELECT position, governs, entry FROM entries WHERE tenant = ? AND governs > 0 AND position > ?
+            UNION ALL SELECT position, governs, entry FROM entries
+            WHERE tenant = ? AND position = ? AND governs = 0 ORDER BY 1""",
+            *(self.tenant, self.governance.at, self.tenant, self.size - 1),
         ):
             try:
-                if isinstance(entry := e.decode(text), e.Governing):
+                if isinstance(entry := e.decode(text), e.Governing) and governs:
                     self.governance = govern(self.governance, entry, index)
             except LedgerFault as fault:
-                raise LedgerFault(
-                    f"The ledger was altered at K{index}: {fault}. Use `pointsman store restore`."
-                ) from None
+                if governs:
+                    advice = "Use `pointsman store restore`."
+                    raise LedgerFault(f"The ledger was altered at K{index}: {fault}. {advice}") from None
 
     def new_id(self, kind: str) -> str:
         """For the subject whose first entry is appended next. The tail keeps a slip from naming another."""
@@ -127,6 +152,7 @@ class Transaction:
     def append(self, entry: e.Entry, values: Values | None = None) -> Any:
         """Returns the entry's subject as it now is."""
         index, after = self.size, None
+        entry.v = VERSION if isinstance(entry, e.Opened | e.Upgraded) else self.governance.version
         entry.time = self.now
         if entry.subject:
             position = position_of(entry.subject) or 0
@@ -138,13 +164,15 @@ class Transaction:
         if entry.governs:
             self._govern(cast(e.Governing, entry))
         sealed = _encode(values).decode() if values else None
-        self._entries.append((self.tenant, index, self.now, entry.governs, e.encode(entry), sealed))
+        self._entries.append((self.tenant, index, self.now, entry.governs * entry.v, e.encode(entry), sealed))
         self.size += 1
         if after is not None:
             for key in entry.keys_given():
                 self._keys.setdefault(key, []).append((index, position))
             if type(after) is ActionRecord and after.charges:
                 self._charge(position, before, after)
+            if after.state in _IN_DOUBT or (before and before.state in _IN_DOUBT):
+                self._doubts = None
         return after
 
     def _govern(self, entry: e.Governing) -> None:
@@ -221,7 +249,7 @@ class Transaction:
             )
             if not rows:
                 return None
-            self._subjects[position] = _SUBJECTS.decode(rows[0][0])
+            self._subjects[position] = _decode(position, rows[0][0])
         return self._subjects[position]
 
     def subject(self, subject_id: str) -> Subject:
@@ -262,8 +290,37 @@ class Transaction:
         return list(map(self._at, dict.fromkeys(positions)))
 
     def select(self, condition: str, *parameters: Any) -> list[Subject]:
-        rows = self.query(f"SELECT body FROM subjects WHERE tenant = ? AND {condition}", *parameters)
-        return [_SUBJECTS.decode(body) for (body,) in rows]
+        """A record that cannot be read is reported and left out, so that it holds up no other."""
+        subjects = []
+        for position, body in self.query(
+            f"SELECT position, body FROM subjects WHERE tenant = ? AND {condition}", *parameters
+        ):
+            try:
+                subjects.append(_decode(position, body))
+            except LedgerFault as fault:
+                _report_once(self.tenant, str(fault))
+        return subjects
+
+    def actions(self, after: int = -1) -> Iterator[ActionRecord]:
+        """Those that begin after that entry, the oldest first."""
+        for start in range(after + 1, self.size, _PAGE):
+            page = "position >= ? AND position < ? AND kind = 'a' ORDER BY position"
+            yield from cast(list[ActionRecord], self.select(page, start, start + _PAGE))
+
+    def in_doubt(self) -> list[ActionRecord]:
+        if self._doubts is None:
+            self._doubts = cast(list[ActionRecord], self.select("state IN ('in_doubt', 'unknown_manual')"))
+        return self._doubts
+
+    def sent_after(self, agent: str, index: int) -> bool:
+        """Whether a write that the agent asked for after that entry has been sent."""
+        later = (
+            "position > ? AND agent = ? AND kind = 'a' AND state NOT IN ('denied', 'held') ORDER BY position"
+        )
+        return any(
+            isinstance(each, ActionRecord) and each.attempts and not each.call.read
+            for each in self.select(f"{later} LIMIT {_PAGE}", index, agent)
+        )
 
     def due(self) -> list[Subject]:
         return self.select("due <= ? ORDER BY due", self.now)
@@ -296,7 +353,12 @@ class Transaction:
 
     def entry(self, index: int) -> tuple[e.Entry, Values]:
         for _, text, sealed in self.entries(index, index + 1):
-            return e.decode(text), decode_values(sealed)
+            try:
+                return e.decode(text), decode_values(sealed)
+            except msgspec.DecodeError:
+                raise LedgerFault(
+                    f"The values stored for K{index} are damaged. Run `pointsman verify`."
+                ) from None
         raise LedgerFault(f"K{index} is missing from the ledger. Run `pointsman verify`.")
 
     def values(self, index: int) -> Values:

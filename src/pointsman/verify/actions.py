@@ -4,12 +4,20 @@ from typing import Any
 
 from pointsman.core import doubt
 from pointsman.core.actions import ActionRecord, step_key
-from pointsman.core.authority import lack_of_authority
+from pointsman.core.admission import objections
 from pointsman.core.changes import Resolve
-from pointsman.core.spec import Contract, Ruling
+from pointsman.core.policy import Decision
+from pointsman.core.seen import Withheld
+from pointsman.core.spec import Contract
+from pointsman.core.tools import Reply
 from pointsman.ledger import entries as e
-from pointsman.verify.case import Case, Withheld
+from pointsman.verify.case import Case
 from pointsman.verify.checks import Check
+
+_UNDECIDED = {
+    "rulings": "Resources are the operator's word where arguments are withheld, erased or secret.",
+    "plans": "Some steps or undos cannot be compared with their plan: values are withheld, erased or secret.",
+}
 
 
 def contract_of(case: Case, action: ActionRecord) -> Contract:
@@ -17,12 +25,20 @@ def contract_of(case: Case, action: ActionRecord) -> Contract:
     return case.governance.policies.get(action.policy, case.governance.policy).contract(action.call.tool)
 
 
-def check_authority(case: Case, action: ActionRecord, entry: e.Dispatched, ruling: Ruling) -> None:
-    """The state that an entry claims counts for nothing: votes, halts and deadlines are judged afresh."""
+def check_admission(case: Case, action: ActionRecord, entry: e.Dispatched, decision: Decision) -> None:
+    """The state that an entry claims counts for nothing: the engine's own question is asked again."""
+    for topic, reason, _, certain in objections(action, decision, case, entry.time):
+        check = Check[topic.upper()]
+        if certain:
+            case.fail(check, f"{action.id} should not have been dispatched. {reason}")
+        else:
+            case.doubt(check, _UNDECIDED[topic])
+            if topic == "plans":
+                case.doubt(Check.AUTHORITY, _UNDECIDED[topic])
+
+
+def check_passport(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
     governance, call, passport = case.governance, action.call, entry.passport
-    if lack := lack_of_authority(action, ruling, governance, entry.time, case.task(call.task)):
-        check = Check.HALTS if lack.code == "halted" else Check.AUTHORITY
-        case.fail(check, f"{action.id} is dispatched without authority. {lack.reason}")
     claims = {
         "tenant": case.tenant,
         "agent": call.agent,
@@ -41,8 +57,6 @@ def check_authority(case: Case, action: ActionRecord, entry: e.Dispatched, rulin
             case.fail(Check.AUTHORITY, f"The passport of {action.id} has the wrong `{claim}`.")
     if passport.expires <= entry.time or not call.args:
         case.fail(Check.AUTHORITY, f"The passport of {action.id} has expired, or names no arguments.")
-    if call.ordered_by and not call.undoes:
-        case.fail(Check.AUTHORITY, f"{action.id} is ordered by a person, but is not an undo.")
 
 
 def check_resend(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
@@ -53,11 +67,11 @@ def check_resend(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
 def check_first_attempt(case: Case, action: ActionRecord, contract: Contract) -> None:
     call = action.call
     if contract.once_per is not None:
-        _check_key(case, action, "business key", call.business_key, contract.once_per, str(call.tool))
+        _check_key(case, action, "business key", action.business_key, contract.once_per)
     if contract.exclusive:
         _check_key(case, action, "lock", call.lock, contract.resource)
     keys = {
-        "business key": "" if call.repeats and action.review else call.business_key,
+        "business key": "" if call.repeats and action.review else action.business_key,
         "caller's key": call.caller_key,
         "original to repeat": call.repeats,
         "original to undo": call.undoes,
@@ -70,22 +84,38 @@ def check_first_attempt(case: Case, action: ActionRecord, contract: Contract) ->
         if (holder := case.action(case.noted("lock", call.lock))) and holder.unfinished:
             case.fail(Check.ONCE, f"{action.id} is sent while {holder.id} has its exclusive resource.")
         case.note("lock", call.lock, action.id)
+    case.note("request", call.request, action.id)
+    if action.business_key:
+        case.note("caseless", action.caseless_key, action.id)
+
+
+def check_rekeyed(case: Case, action: ActionRecord) -> None:
+    """`action` is as the entry leaves it."""
+    if (once_per := case.governance.policy.contract(action.call.tool).once_per) is None:
+        case.fail(Check.ONCE, f"{action.id} gets another business key, although its contract has none.")
+        return
+    _check_key(case, action, "business key", action.business_key, once_per)
+    if action.attempts and action.holds_business_key:
+        case.note("holder", f"business key {action.business_key}", action.id)
+        case.note("caseless", action.caseless_key, action.id)
 
 
 def _take(case: Case, action: ActionRecord, what: str, key: str) -> None:
-    if (holder := case.action(case.noted("holder", name := f"{what} {key}"))) and holder.holds_business_key:
+    holder = case.action(case.noted("holder", name := f"{what} {key}"))
+    if holder and holder.holds_business_key and (what != "business key" or holder.business_key == key):
         case.fail(Check.ONCE, f"{action.id} has the same {what} as {holder.id}, which is {holder.state}.")
     case.note("holder", name, action.id)
 
 
-def _check_key(
-    case: Case, action: ActionRecord, what: str, keyed: str, template: Any, tool: str = ""
-) -> None:
+def _check_key(case: Case, action: ActionRecord, what: str, keyed: str, template: Any) -> None:
     """That a keyed digest which the contract demands is there, and is the one for these arguments."""
+    tool = str(case.governance.names.original(action.call.tool)) if what == "business key" else ""
     try:
         if not keyed:
             case.fail(Check.ONCE, f"{action.id} has no {what}, although its contract demands one.")
-        elif not case.stands_for_one([what, tool, case.seen(action).value(template)], keyed):
+        elif what == "lock" and action.values_at < case.upgraded_at:
+            return  # taken under version 1, whose locks were of the exact text
+        elif not case.stands_for_one([what, tool], case.key_value(action, template), keyed):
             case.fail(Check.ONCE, f"{action.id} hides a repeat behind a {what} that is not its own.")
     except Withheld:
         case.doubt(
@@ -110,3 +140,33 @@ def check_resolution(case: Case, entry: e.Resolved) -> None:
     ):
         case.fail(Check.GOVERNANCE, f"No review has resolved {entry.subject} in this way.")
     case.note("resolution", entry.proposal, entry.subject)
+
+
+def check_answer(case: Case, action: ActionRecord, entry: e.Answered) -> None:
+    """That the recorded outcome is what the contract makes of the recorded reply."""
+    told, contract = case.disclosed(case.index).get("result"), contract_of(case, action)
+    if told is None:
+        if not entry.result and entry.outcome in ("refused", "failed", "errored"):
+            case.fail(Check.ONCE, f"{action.id} is said to have met an error, but no reply is recorded.")
+        return
+    if "error" in told:
+        due = {"errored", "failed", "refused", "lost", "unsent"}
+    else:
+        seen = case.seen(action).plus(result=told["result"])
+        due = {"ok", "accepted"} | ({"refused"} if contract.failed_when is not None else set())
+        if seen.knows([contract.failed_when, contract.pending_when]) and not str(told["result"]).startswith(
+            "[not kept: "
+        ):
+            due = {doubt.outcome_of(Reply("ok", told["result"]), contract, seen.variables)}
+        due |= {"ok"} if action.call.elsewhere else set()  # its agent's word is taken as it is
+    if entry.outcome not in due:
+        case.fail(Check.ONCE, f"The reply to {action.id} is labelled `{entry.outcome}`, which it is not.")
+
+
+def check_undone(case: Case, entry: e.Undone) -> None:
+    if (undo := case.action(entry.by)) is None:
+        case.missing(Check.PLANS, f"{entry.by}, which undid {entry.subject}")
+    elif (undo.call.undoes, undo.state) != (entry.subject, "succeeded") or (
+        entry.v > 1 and undo.first_request
+    ):
+        case.fail(Check.PLANS, f"{entry.by} has not undone {entry.subject}.")

@@ -80,12 +80,14 @@ class Budgets:
             case.doubt(Check.BUDGETS, "Charges are the operator's word where arguments are withheld.")
         elif amount_of(budget, seen.variables) != Decimal(charge.amount):
             case.fail(Check.BUDGETS, f"{action.id} is charged another amount than its arguments give.")
-        elif not case.stands_for_one(["budget", budget.name, seen.value(budget.per)], charge.bucket):
+        elif not case.stands_for_one(
+            ["budget", budget.name], case.key_value(action, budget.per), charge.bucket
+        ):
             case.fail(Check.BUDGETS, f"{action.id} is charged to another's share of `{budget.name}`.")
 
     def account(self, before: ActionRecord, after: ActionRecord) -> None:
         """After each entry about an action that has charges."""
-        if before.state == after.state:
+        if (before.state, before.effect, before.settled) == (after.state, after.effect, after.settled):
             return
         spent = spent_by(after)
         for charge in after.charges:

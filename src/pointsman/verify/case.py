@@ -1,80 +1,58 @@
 """All that is known at one point of a replay."""
 
-import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from pointsman.core.actions import ActionRecord, call_variables
+import msgspec
+from msgspec.structs import replace
+
+from pointsman.core.actions import ActionRecord, call_variables, step_key
+from pointsman.core.business_keys import as_read, for_keys
 from pointsman.core.canonical import digest
 from pointsman.core.changes import Change, Proposal
-from pointsman.core.expressions import Variables, expression, sources_in
 from pointsman.core.governance import Governance
+from pointsman.core.plans import FrozenPlan
+from pointsman.core.seen import Seen
+from pointsman.core.seen import Withheld as Withheld
+from pointsman.core.seen import hides_secret as hides_secret
 from pointsman.core.tasks import TaskRecord
+from pointsman.core.twins import twins_of
 from pointsman.ledger.fold import Subject, position_of
 from pointsman.ledger.proof import Trust
 from pointsman.verify.checks import Check, Findings
 from pointsman.verify.shelf import Shelf
 
-_HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 _CALL_VALUES = ("args", "context", "watch")
 
 # What a replay takes notes of. The operator chooses most keys, so one kind must never overwrite another.
-Note = Literal["holder", "lock", "keyed", "step", "evidence", "takeover", "resolution", "approvers"]
-
-
-class Withheld(Exception):
-    """An expression reads what the proof does not disclose."""
-
-
-def hides_secret(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(hides_secret, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and _HIDDEN.search(value) is not None
-
-
-class Seen(NamedTuple):
-    """What expressions see, and the (variable, field) pairs that the proof keeps from them."""
-
-    variables: Variables
-    unknown: frozenset[tuple[str, str]]
-
-    def plus(self, **values: Any) -> "Seen":
-        secret = {(name, field) for name, value in values.items() for field in _secret_fields(value)}
-        known = {pair for pair in self.unknown if pair[0] not in values}
-        return Seen(self.variables.plus(**values), frozenset(known | secret))
-
-    def lacking(self, *pairs: tuple[str, str]) -> "Seen":
-        return Seen(self.variables, self.unknown | set(pairs))
-
-    def knows(self, template: Any) -> bool:
-        sources = sources_in(template) if self.unknown else ()
-        return not any(expression(source).reads_any(self.unknown) for source in sources)
-
-    def value(self, template: Any) -> Any:
-        """Raises Withheld or ExpressionError."""
-        if not self.knows(template):
-            raise Withheld
-        return self.variables.value(template)
-
-    def holds(self, condition: Any) -> bool:
-        if not self.knows(condition):
-            raise Withheld
-        return self.variables.holds(condition)
-
-
-def _secret_fields(value: Any) -> list[str]:
-    """An empty name stands for the whole value."""
-    fields = value if isinstance(value, dict) else {"": value}
-    return [field for field, item in fields.items() if hides_secret(item)]
+Note = Literal[
+    "holder",
+    "lock",
+    "keyed",
+    "step",
+    "evidence",
+    "takeover",
+    "resolution",
+    "approvers",
+    "request",
+    "caseless",
+]
 
 
 class Case:
+    """It gives `core.admission` its facts."""
+
+    masked = True
+
     def __init__(self, trust: Trust, findings: Findings) -> None:
         self.trust, self.findings, self.doubt = trust, findings, findings.doubt
         self.governance, self.tenant = Governance(), ""
         self.whole = False  # whether every entry is shown
         self.index = -1  # of the entry that is being replayed
+        self.upgraded_at = -1
         self.subjects: Shelf[Subject] = Shelf(Subject)  # by position
         self.values: Shelf[dict[str, Any]] = Shelf(dict[str, Any])  # those disclosed, by entry
+        self.in_doubt: dict[str, ActionRecord] = {}
+        self._plans: dict[str, FrozenPlan] = {}  # the last one that was read, by digest
         self._notes: Shelf[str] = Shelf(str)
         self.shelves: tuple[Shelf[Any], ...] = (self.subjects, self.values, self._notes)
 
@@ -116,7 +94,7 @@ class Case:
     def seen(self, action: ActionRecord) -> Seen:
         call = action.call
         withheld = frozenset((name, "") for name in _CALL_VALUES if getattr(call, name))
-        seen = Seen(call_variables(call, action.id, action.key, {}), withheld)
+        seen = Seen(call_variables(call, action.id, action.key, {}), withheld, masked=True)
         return seen.plus(**self.disclosed(action.values_at))
 
     def seen_with_result(self, action: ActionRecord) -> Seen:
@@ -132,8 +110,41 @@ class Case:
             raise Withheld
         return told["result"]
 
-    def stands_for_one(self, value: Any, keyed: str) -> bool:
+    def original(self, undo: ActionRecord) -> ActionRecord | None:
+        if (original := self.action(undo.call.undoes)) is None and not self.whole:
+            raise Withheld
+        return original
+
+    def plan(self, task: TaskRecord) -> FrozenPlan:
+        """Raises Withheld."""
+        if task.plan is None or not (values := self.disclosed(task.plan_at)):
+            raise Withheld
+        if task.plan.digest not in self._plans:
+            self._plans = {task.plan.digest: msgspec.convert(values["plan"], FrozenPlan)}
+        return self._plans[task.plan.digest]
+
+    def step(self, task: TaskRecord, step_id: str) -> ActionRecord | None:
+        return self.action(self.noted("step", step_key(task.id, task.round, step_id)))
+
+    def twins(self, action: ActionRecord, now: int) -> dict[str, str]:
+        call, policy = action.call, self.governance.policy
+        last = self.action(self.noted("request", call.request)) if call.request else None
+        if last and call.place and last.call.place and not call.place.same_as(last.call.place):
+            last = None
+        similar = self.action(self.noted("caseless", action.caseless_key)) if action.business_key else None
+        call = replace(call, business_key=action.business_key)
+        return twins_of(call, policy, now, self.in_doubt.values(), last, [similar] if similar else [])
+
+    def key_value(self, action: ActionRecord, template: Any) -> Any:
+        """What a key or a budget's share is computed from. Raises Withheld or ExpressionError."""
+        seen, governance = self.seen(action), self.governance
+        value = seen._replace(variables=for_keys(seen.variables, action.call.tool, governance.names)).value(
+            template
+        )
+        return as_read(value) if governance.version > 1 else value
+
+    def stands_for_one(self, kind: list[str], value: Any, keyed: str) -> bool:
         """Only the store can compute a keyed digest, but one value must always give the same one."""
-        if not (known := self.noted("keyed", plain := digest(value))):
+        if not (known := self.noted("keyed", plain := digest([self.governance.version, kind, value]))):
             self.note("keyed", plain, keyed)
         return bool(keyed) and known in ("", keyed)

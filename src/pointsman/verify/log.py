@@ -42,7 +42,7 @@ class Log:
         if old_size in self._roots:
             self._paths[old_size] = _hashes(path)
 
-    def conclude(self, governance: Governance, whole: bool, unsigned_tail: bool) -> None:
+    def conclude(self, governance: Governance | None, whole: bool, unsigned_tail: bool) -> None:
         checkpoint, findings, count = self._checkpoint, self._findings, self._frontier.size
         if unsigned_tail and not checkpoint.note:
             for check in (Check.CHECKPOINT, Check.INCLUSION):

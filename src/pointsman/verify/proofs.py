@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Self
 
 from pointsman.core.errors import BadInput
+from pointsman.core.versions import NewerVersion
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.merkle import leaf_hash
@@ -48,6 +49,7 @@ class Verifier:
         self._replay = Replay(self.case)
         self._excerpt: Excerpt | None = None
         self._is_receipt = False
+        self._newer: NewerVersion | None = None
         self._summary: Summary | None = None
         self._count = self._held_bytes = 0
 
@@ -102,7 +104,13 @@ class Verifier:
         if index <= case.index or (case.whole and index != case.index + 1):
             self.findings.fail(Check.INCLUSION, f"K{index} comes after K{case.index}.")
         case.index, self._count = index, self._count + 1
-        if entry := self._replay.read(text, [each for each in beside if not each.attestation]):
+        try:
+            entry = self._replay.read(
+                text, [each for each in beside if not each.attestation], not self._is_receipt
+            )
+        except NewerVersion as newer:
+            self._newer, entry = self._newer or newer, None
+        if entry and not self._newer:
             subject = None if self._is_receipt else self._replay.play(entry)
             for each in beside:
                 if each.attestation and subject:
@@ -123,11 +131,15 @@ class Verifier:
             findings.fail(Check.INCLUSION, "The proof holds no entry.")
         elif excerpt and excerpt.entries != self._count:
             findings.fail(Check.INCLUSION, f"The proof holds {self._count} of its {excerpt.entries} entries.")
+        elif self._newer:
+            pass  # nothing after it was replayed
         elif excerpt and not (self._summary and self._summary.told()):
             findings.fail(Check.INCLUSION, f"The proof does not show {excerpt.subject}, which it is about.")
         elif not (excerpt or case.whole or any(each.id[0] in "at" for _, each in case.subjects)):
             findings.fail(Check.INCLUSION, "The proof shows no action or task, and names no subject.")
-        self._log.conclude(case.governance, case.whole, unsigned_tail)
+        self._log.conclude(None if self._newer else case.governance, case.whole, unsigned_tail)
+        if self._newer and not any(map(findings.has_failed, (Check.CHECKPOINT, Check.INCLUSION))):
+            raise self._newer  # only if signed, or an alteration could pass for a newer release
         if self._is_receipt:
             for check in REPLAYED:
                 findings.doubt(check, "A receipt shows only that the outcome is recorded.")

@@ -9,11 +9,12 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.expressions import CALL_VARIABLES, ExpressionError, expression
 from pointsman.core.policy import matches
 from pointsman.core.reviews import Review, counted_votes
+from pointsman.core.seen import Seen, Withheld
 from pointsman.core.text import timestamp
 from pointsman.core.tools import ToolName
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
-from pointsman.verify.case import Case, Seen, Withheld
+from pointsman.verify.case import Case
 from pointsman.verify.rulings import fields_in, in_clear
 
 COLUMNS = ("id", "time", "tool", "agent", "resource", "state", "approvers", "args", "undecided")
@@ -55,10 +56,10 @@ class Query:
         for _, action in self._case.subjects:
             if not isinstance(action, ActionRecord) or not (action.attempts or question.unsent):
                 continue
-            self.tools.add(action.call.tool)
+            self.tools.update(self._case.governance.names.of(action.call.tool))
             time = action.attempts[0].started if action.attempts else action.requested
             in_period = (question.since or 0) <= time and (question.until is None or time < question.until)
-            if in_period and matches(question.tools or "*", action.call.tool):
+            if in_period and matches(question.tools or "*", action.call.tool, self._case.governance.names):
                 try:
                     if question.where is None or self._seen(action, question.where).holds(question.where):
                         yield self._row(action, time, "")

@@ -13,7 +13,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
 from pointsman.ledger.proof import Line
-from pointsman.verify import actions, plans, rulings, tasks
+from pointsman.verify import actions, rulings, tasks
 from pointsman.verify.budgets import Budgets
 from pointsman.verify.case import Case
 from pointsman.verify.checks import REPLAYED, Check
@@ -42,12 +42,15 @@ class Replay:
         self._time = 0
         self._abandoned: set[str] = set()  # after one fault, a subject's later entries would only repeat it
 
-    def read(self, text: bytes, disclosed: list[Line]) -> e.Entry | None:
+    def read(self, text: bytes, disclosed: list[Line], in_order: bool = True) -> e.Entry | None:
+        """Raises NewerVersion. A receipt leaves out a change of the clock, so it need not be `in_order`."""
         try:
             entry = e.decode(text)
         except LedgerFault as error:
-            self._abandon("", Check.ORDER, f"{error}. If a newer release wrote it, upgrade")
+            self._abandon("", Check.ORDER, str(error))
             return None
+        if isinstance(entry, e.ClockSet) or not in_order:
+            self._time = 0
         if not self._time <= entry.time < _LATEST_TIME:
             self._abandon(
                 entry.subject, Check.ORDER, "Its time is before that of an earlier entry, or no time"
@@ -76,6 +79,8 @@ class Replay:
         """Returns the entry's subject as the entry leaves it."""
         after = None
         try:
+            if entry.v != self.case.governance.version and not isinstance(entry, e.Opened | e.Upgraded):
+                raise LedgerFault(f"it is of version {entry.v}, which is not the ledger's at this point")
             if entry.subject:
                 after = self._play_subject(entry)
             elif isinstance(entry, e.Enacted):
@@ -102,6 +107,10 @@ class Replay:
         case = self.case
         if isinstance(entry, e.Opened):
             case.tenant = entry.tenant
+        elif isinstance(entry, e.Upgraded):
+            case.upgraded_at = case.index
+        elif isinstance(entry, e.ClockSet):
+            case.doubt(Check.BUDGETS, f"The clock was set back at K{case.index}, so periods may overlap.")
         elif isinstance(entry, e.Halted):
             self._people.halted(entry)
         case.governance = govern(case.governance, entry, case.index)
@@ -125,6 +134,8 @@ class Replay:
             self._judge_action(before if isinstance(before, ActionRecord) else None, after, entry)
         else:
             self._judge_other(before, entry)
+        if isinstance(after, ActionRecord):
+            self._follow_action(before, after)
         if case.trust.auditors:
             self.outcomes.note(before, after)
         case.subjects.put(position, after)
@@ -149,26 +160,36 @@ class Replay:
             actions.check_look(case, before, entry)
         elif isinstance(entry, e.Resolved):
             actions.check_resolution(case, entry)
+        elif isinstance(entry, e.Answered):
+            actions.check_answer(case, before, entry)
+        elif isinstance(entry, e.Rekeyed):
+            actions.check_rekeyed(case, after)
         elif isinstance(entry, e.Undone):
-            plans.check_undone(case, entry)
+            actions.check_undone(case, entry)
         elif isinstance(entry, e.Joined):
             case.note("step", entry.caller_key, after.id)
-        if after.charges:
+
+    def _follow_action(self, before: Subject | None, after: ActionRecord) -> None:
+        if after.state in ("in_doubt", "unknown_manual"):
+            self.case.in_doubt[after.id] = after
+        else:
+            self.case.in_doubt.pop(after.id, None)
+        if after.charges and isinstance(before, ActionRecord):
             self._budgets.account(before, after)
 
     def _judge_dispatch(self, action: ActionRecord, entry: e.Dispatched) -> None:
         case, call, passport = self.case, action.call, entry.passport
         rules = rulings.rules_for(case.governance.policy, call.tool)
         self._people.dispatched()
-        ruling = rulings.ruling_at_dispatch(case, action, rules, passport.ruling)
-        actions.check_authority(case, action, entry, ruling)
+        decision = rulings.decision_at_dispatch(case, action, rules, passport.ruling)
+        actions.check_admission(case, action, entry, decision)
+        actions.check_passport(case, action, entry)
         if action.attempts:
             actions.check_resend(case, action, entry)
             return
         actions.check_first_attempt(case, action, rules.contract)
         if rules.budgets or passport.budget:
             self._budgets.check(action, passport.budget, rules.budgets, entry.time)
-        plans.check_step(case, action, rules.contract)
 
     def _judge_other(self, before: Subject | None, entry: e.Entry) -> None:
         people = self._people

@@ -7,12 +7,13 @@ from typing import Any
 from pointsman.core.actions import ActionRecord
 from pointsman.core.canonical import canonical
 from pointsman.core.expressions import expression
-from pointsman.core.policy import Policy, strictest
+from pointsman.core.policy import Decision, Policy, strictest
+from pointsman.core.seen import hides_secret
 from pointsman.core.spec import STRICTNESS, Ruling
 from pointsman.core.text import millis
 from pointsman.core.tools import ToolName
 from pointsman.ledger import entries as e
-from pointsman.verify.case import Case, hides_secret
+from pointsman.verify.case import Case
 from pointsman.verify.checks import Check
 
 _LONG_INTEGER = re.compile(r"-?\d{16,}")
@@ -33,6 +34,7 @@ class ToolRules:
         self.possible |= {strictest([then, *certain]) for _, then in rules}
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
+        self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()
         self.mildest = min(self.possible, key=STRICTNESS.__getitem__)
 
 
@@ -58,32 +60,32 @@ def check_request(case: Case, before: ActionRecord | None, action: ActionRecord,
                 case.fail(Check.VALUES, f"{action.id} shows another `{name}` than its arguments have.")
 
 
-def ruling_at_dispatch(case: Case, action: ActionRecord, rules: ToolRules, claimed: Ruling) -> Ruling:
+def decision_at_dispatch(case: Case, action: ActionRecord, rules: ToolRules, claimed: Ruling) -> Decision:
     """The policy's own ruling where that can be found, and else the claimed one if the policy can give it."""
-    ruling, call = claimed if claimed in rules.possible else rules.mildest, action.call
-    if rules.conditions:
-        ruling = _evaluated(case, action, rules) or ruling
-    if ruling != claimed:
+    call, decision = action.call, _evaluated(case, action, rules) if rules.conditions else None
+    if decision is None:
+        decision = Decision(
+            claimed if claimed in rules.possible else rules.mildest, "", 0, also=rules.certain
+        )
+    if (ruling := decision.ruling) != claimed:
         case.fail(Check.RULINGS, f"{action.id} is sent as `{claimed}`, but the policy rules `{ruling}`.")
-    if call.read and rules.contract.effect != "read":
-        case.fail(Check.RULINGS, f"{action.id} is sent as a read, but {call.tool.name} is a write.")
     if rules.contract.disclose and "args" in (values := case.disclosed(action.values_at)):
         omitted = set(rules.contract.disclose) & set(values["args"]) - set(call.disclosed)
         if omitted and not action.attempts:
             case.fail(Check.VALUES, f"{action.id} does not show `{min(omitted)}`, as its contract demands.")
-    return ruling
+    return decision
 
 
-def _evaluated(case: Case, action: ActionRecord, rules: ToolRules) -> Ruling | None:
+def _evaluated(case: Case, action: ActionRecord, rules: ToolRules) -> Decision | None:
     policy, call = case.governance.policy, action.call
     if call.disclosed or case.disclosed(action.values_at):
         seen = case.seen(action)
         if seen.knows(rules.conditions):
-            return policy.decide(call.tool, seen.variables).ruling
+            return policy.decide(call.tool, seen.variables)
         if ("args", "") in seen.unknown and fields_in(rules.conditions) <= (clear := in_clear(action)).keys():
             case.doubt(Check.RULINGS, "Some rulings rest on the entries' own copies of withheld arguments.")
             if (seen := seen.plus(args=clear)).knows(rules.conditions):
-                return policy.decide(call.tool, seen.variables).ruling
+                return policy.decide(call.tool, seen.variables)
     case.doubt(Check.RULINGS, "Some rules read values that are withheld, erased or secret.")
     return None
 

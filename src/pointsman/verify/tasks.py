@@ -5,12 +5,12 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.changes import TakeOver
 from pointsman.core.expressions import ExpressionError, Variables
 from pointsman.core.reviews import has_passed
+from pointsman.core.seen import Withheld
 from pointsman.core.spec import STRICTNESS
 from pointsman.core.tasks import PlanSeal, Submission, TaskRecord, next_stop, stops
 from pointsman.ledger import entries as e
-from pointsman.verify.case import Case, Withheld
+from pointsman.verify.case import Case
 from pointsman.verify.checks import Check
-from pointsman.verify.plans import frozen_plan, step_action
 
 _Steps = dict[str, ActionRecord | None]
 
@@ -51,9 +51,11 @@ def _unpassed(case: Case, task: TaskRecord, submission: Submission, now: int) ->
         return f"passes {submission.stage} without {min(absent)}, who answers for a high risk"
     if review is None:
         return None if _passes_by_rule(case, task, submission) else "passes a stop that needs a review"
-    if not authority.covers(review, task.grade, governance) or not has_passed(review, governance.people):
+    if not authority.covers(review, submission.grades, governance) or not has_passed(
+        review, governance.people
+    ):
         return f"passes {submission.stage} without the votes that a {task.grade} task needs"
-    if now >= review.deadline or authority.predates_halt(review, task.scopes(), governance):
+    if now >= review.deadline or authority.predates_halt(review, task.scopes(governance), governance):
         return f"passes {submission.stage} on votes that have lapsed"
     return None
 
@@ -83,7 +85,7 @@ def _unfounded(case: Case, task: TaskRecord, entry: e.Audited) -> str | None:
         return f"is resolved before its stop {stop.name}"
     if task.plan is None:
         return None
-    steps = {step_id: step_action(case, task, step_id) for step_id in task.plan.steps}
+    steps = {step_id: case.step(task, step_id) for step_id in task.plan.steps}
     if any(action and action.call.agent == entry.auditor for action in steps.values()):
         return f"is audited by {entry.auditor}, which did the work"
     if entry.moment == "after":
@@ -97,7 +99,7 @@ def _not_done(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> st
     for step_id, action in steps.items():
         if action is None:
             case.missing(Check.PLANS, f"the step {step_id} of {task.id}")
-        elif action.call.tool != plan.steps[step_id]:
+        elif not case.governance.names.same(action.call.tool, plan.steps[step_id]):
             return f"passes its audit with a call of {action.call.tool.name} as the step {step_id}"
         elif action.state != "succeeded":
             return f"passes its audit, although the step {step_id} is {action.state}"
@@ -106,6 +108,8 @@ def _not_done(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> st
 
 def _not_undone(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> str | None:
     for step_id, action in steps.items():
+        if action and action.failed_unproven:
+            return f"is rolled back, although the step {step_id} may have taken effect"
         if action is None or action.call.read or not action.holds_business_key:
             continue
         call = action.call
@@ -120,7 +124,7 @@ def _unchecked(case: Case, task: TaskRecord, plan: PlanSeal, entry: e.Audited) -
     if len(entry.checks) == len(plan.reads):
         return None
     try:
-        expected = len(frozen_plan(case, task).plan.expect)
+        expected = len(case.plan(task).plan.expect)
     except Withheld:
         case.doubt(Check.PLANS, "Whether every expectation was checked shows only in the disclosed plan.")
         return None

@@ -25,10 +25,11 @@ async def pending(session: Session) -> None:
 
 @command(ANYWHERE)
 @SUBJECT
-async def show(session: Session, subject: str) -> None:
+@flag("--reveal", help="Show credentials such as `password`. Declared secrets stay masked.")
+async def show(session: Session, subject: str, reveal: bool) -> None:
     """Show an action, a task or a change."""
     async with session.desk() as desk:
-        view = await desk.show(subject)
+        view = await desk.show(subject, reveal)
     session.report(view, with_next(session, view))
 
 

@@ -23,7 +23,7 @@ from pointsman.core.lifecycle import UNFINISHED
 async def resolve(
     session: Session, subject: str, happened: bool, result: str | None, did_not_happen: bool, look: bool
 ) -> int:
-    """Settle an action whose outcome is unknown."""
+    """Settle an action whose outcome is unknown, or that failed and may have taken effect."""
     if happened + did_not_happen + look != 1 or (result is not None and not happened):
         raise BadInput("Give one of --happened [--result JSON], --did-not-happen and --look.")
     given = None if result is None else json_value(result, "--result")
@@ -33,7 +33,7 @@ async def resolve(
             raise BadInput(f"{subject} is not an action. `pointsman pending` lists the unknown ones.")
         if look:
             if view["state"] != "succeeded":
-                await reach_tools(desk)
+                await reach_tools(desk, view)
                 view = await desk.look(subject)
             session.report(view, with_next(session, view))
             return WAITING if view["state"] in UNFINISHED else 0
@@ -52,8 +52,9 @@ async def resolve(
 
 @command(SIGNS, ANYWHERE)
 @SUBJECT
+@flag("--force", help="Undo it although what it left has changed since.")
 @ROLE
-async def undo(session: Session, subject: str, role: str | None) -> int:
+async def undo(session: Session, subject: str, force: bool, role: str | None) -> int:
     """Reverse an action with its contract's undo, during a halt too."""
     async with session.desk() as desk:
         signatory = await Signatory.at(session, desk)
@@ -65,8 +66,8 @@ async def undo(session: Session, subject: str, role: str | None) -> int:
             return 0
         if not session.yes:  # an order that is not then signed should leave nothing behind
             session.confirm(render(original), "Prepare its undo?")
-        await reach_tools(desk)
-        view = await desk.undo(subject, signatory.name)
+        await reach_tools(desk, original)
+        view = await desk.undo(subject, signatory.name, force)
         if view["state"] == "held":
             await desk.vote(await confirmed_vote(session, desk, view, "pass", role))
         view = await desk.follow(view["id"], float("inf"))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from pointsman.cli.output import View, field
-from pointsman.cli.render.parts import difference, pretty, review_lines, time_left
+from pointsman.cli.render.parts import pretty, review_lines, time_left
+from pointsman.core.differences import difference
 from pointsman.core.text import shorten
 
 CONTRADICTED = "Late evidence contradicts what had been decided."
@@ -12,6 +13,7 @@ _OUTCOMES = {
     "ok": "succeeded",
     "accepted": "accepted, not finished",
     "errored": "an error that does not rule out an effect",
+    "failed": "an error that does not rule out an effect",
     "lost": "no reply",
     "refused": "an error; no effect",
     "unsent": "never sent",
@@ -21,14 +23,28 @@ _OUTCOMES = {
 
 def action_lines(view: View) -> Iterator[str]:
     marks = [name for name in ("recovered", "undone", "contradicted", "erased") if view[name]]
+    if view["state"] == "failed" and view["effect"] == "not_ruled_out":
+        marks.append("effect not ruled out")
     yield f"{view['id']}  {view['state']}" + (f" ({', '.join(marks)})" if marks else "")
     yield from field("Tool", f"{view['tool']} ({view['upstream']})")
     yield from field("Agent", view["agent"] + (f", for {view['person']}" if view["person"] else ""))
     for name in ("resource", "task", "step", "repeats", "undoes"):
         yield from field(name.capitalize(), view[name])
+    if place := view["place"]:
+        others = [root for root in place["roots"] if root != place["folder"]]
+        yield from field("Folder", [place["folder"], *(f"root: {root}" for root in others)])
     yield from field("Arguments", "not kept" if view["args"] is None else pretty(view["args"]))
     for name, label in (("context", "Context"), ("watch", "Watched")):
         yield from field(label, pretty(view[name]) if name in view else None)
+    if view["masked"] and view["state"] == "held":
+        yield from field(
+            "Masked", f"{', '.join(view['masked'])}; `pointsman show {view['id']} --reveal` shows them"
+        )
+    if view["forced"]:
+        yield from field("Forced", "It overwrites whatever has changed since.")
+    for twin in view["twins"]:
+        heading = f"{twin['id']}  {twin['state']}  {twin['tool']}, by {twin['agent']}, {twin['requested']}"
+        yield from field("Twin", [heading, *(pretty(twin["args"]) if twin["args"] is not None else ())])
     if before := view["before"]:
         now = {name: view[name] for name in ("args", "context", "watch") if name in view}
         yield from field("Changed", difference(before, now))
@@ -49,7 +65,8 @@ def once_ready(view: View) -> str:
     if view["elsewhere"]:
         return "runs elsewhere, so its agent must now ask again."
     limit = f", if that is within {time_left(view['review'])}" if view["review"] else ""
-    return f"runs, once, as soon as a proxy or server with {view['tool']} is up{limit}."
+    where = f" in {view['place']['folder']}" if view["place"] else ""
+    return f"runs, once, as soon as a proxy or server with {view['tool']} is up{where}{limit}."
 
 
 def _attempts(view: View) -> Iterator[str]:

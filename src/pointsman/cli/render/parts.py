@@ -1,11 +1,11 @@
 """What the lines of every kind of subject share: values, differences, reviews and halts."""
 
-import difflib
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from pointsman.cli.output import View, compact, field
+from pointsman.core.differences import difference as difference
 from pointsman.core.governance import scope_words
 from pointsman.core.text import span
 
@@ -14,24 +14,6 @@ def pretty(value: Any) -> list[str]:
     """Whole, however long: a reviewer signs for all of it."""
     short = compact(value)
     return [short] if len(short) <= 80 else json.dumps(value, ensure_ascii=False, indent=2).split("\n")
-
-
-def difference(before: Any, after: Any) -> list[str]:
-    """Only what differs, each line under the path of its value."""
-    old, new = (list(_flat(value, "")) for value in (before, after))
-    lines = difflib.unified_diff(old, new, n=0, lineterm="")
-    return [f"{line[0]} {line[1:]}" for line in list(lines)[2:] if not line.startswith("@@")]
-
-
-def _flat(value: Any, path: str) -> Iterator[str]:
-    if isinstance(value, dict) and (value or not path):
-        for key in sorted(value):
-            name = key if key.replace("/", "").replace("-", "").isidentifier() else compact(key)
-            yield from _flat(value[key], f"{path}.{name}" if path else name)
-    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        yield from (f"{path}: {compact(item)}" for item in value)
-    else:
-        yield f"{path}: {compact(value)}"
 
 
 def review_lines(view: View) -> Iterator[str]:

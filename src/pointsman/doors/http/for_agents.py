@@ -10,13 +10,12 @@ from pointsman.case import Case, CaseRequest, carry_out
 from pointsman.core.errors import Refused
 from pointsman.core.lifecycle import UNFINISHED
 from pointsman.core.tasks import TaskRecord
-from pointsman.core.tools import Reply
 from pointsman.desk import Desk
 from pointsman.doors.http.problems import json_response, problem
 from pointsman.doors.http.routing import Body, Call, Items, Label, Routes, Wait
 from pointsman.engine import calls, handover
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.requests import Answer, Request
+from pointsman.engine.requests import Answer, Request, place_in
 from pointsman.engine.tasks import memory
 from pointsman.engine.tasks.evidence import Author
 from pointsman.engine.views.tools import tools_shown
@@ -33,6 +32,10 @@ class ActionRequest(Body, kw_only=True):
     context: dict[str, Any] | None = None
 
 
+class PassportRequest(ActionRequest, kw_only=True):
+    folder: Annotated[str | None, Meta(description="Where it is to run.")] = None
+
+
 class PlanSubmission(Body, kw_only=True):
     plan: Annotated[dict[str, Any], Meta(description="As in a plan's file.")]
     task: Label | None = None
@@ -42,6 +45,7 @@ class Report(Body, kw_only=True):
     succeeded: bool
     result: Any = None
     error: str = ""
+    no_effect: Annotated[bool, Meta(description="False for a failure that may have taken effect.")] = True
 
 
 class Search(Struct):
@@ -82,6 +86,7 @@ def _request(call: Call, elsewhere: bool = False) -> Request:
         task=call.body.task or "",
         permitted=_permitted(call),
         elsewhere=elsewhere,
+        place=place_in(call.body.folder) if elsewhere else None,
         trace=trace,
     )
 
@@ -137,7 +142,7 @@ async def repeat_action(call: Call) -> Response:
     return _action(await call.who.site.repeat(call.id, call.who.name, _permitted(call), _wait(call)))
 
 
-@routes.add("POST", "/passports", "agent", body=ActionRequest, returns=Action, keyed=True)
+@routes.add("POST", "/passports", "agent", body=PassportRequest, returns=Action, keyed=True)
 async def request_passport(call: Call) -> Response:
     """Ask for the authority to run something elsewhere. After a hold, send the same request again."""
     site = call.who.site
@@ -146,9 +151,9 @@ async def request_passport(call: Call) -> Response:
 
 @routes.add("POST", "/actions/{id}/report", "agent", body=Report, returns=Action)
 async def report_action(call: Call) -> Response:
-    """Say how an action that was handed over ended. Report a failure only if it had no effect."""
+    """Say how an action that was handed over ended."""
     body = call.body
-    reply = Reply("ok", body.result) if body.succeeded else Reply("error", body.result, body.error)
+    reply = handover.reported(body.succeeded, body.result, body.error, body.no_effect)
     return _action(await handover.report(call.who.site.ctx, call.id, call.who.name, reply))
 
 

@@ -28,7 +28,7 @@ _ADVICE = {
     "rejected": "was rejected, and did not run. {reason} Do not ask for the same again unless they say so.",
     "expired": "expired, and did not run. {reason} Make the call again to open a new review.",
     "withdrawn": "was withdrawn, and did not run.",
-    "failed": "failed, and had no effect. {reason}",
+    "failed": "failed. {reason}",
     "succeeded": "succeeded, but its result is not available. Do not send it again.",
     "handed_over": "was handed over, to be run elsewhere.",
 }
@@ -62,6 +62,8 @@ def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult
     if action is None:
         return _passed_on(reply or Reply("lost"), None, output_schema)
     about = {"id": action.id, "state": action.state, "replayed": answer.replayed}
+    if answer.own and action.state == "failed":
+        about["effect"] = action.effect
     if code := answer.conflict or action.code:
         about["code"] = code
     meta = {"pointsman/action": about}

@@ -1,7 +1,6 @@
 """How a task bears on a call: which step covers it, or why it is held or refused."""
 
 import re
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -9,11 +8,10 @@ from msgspec.structs import replace
 
 from pointsman.core.actions import step_key
 from pointsman.core.authority import approval_stands
-from pointsman.core.expressions import ExpressionError, Variables, expression
-from pointsman.core.plans import FrozenPlan, FrozenStep, PlanBudget
-from pointsman.core.spending import exact_sum
+from pointsman.core.expressions import ExpressionError, Variables
+from pointsman.core.plans import FrozenPlan, FrozenStep
 from pointsman.core.tasks import TaskRecord, track_of
-from pointsman.engine.drafts import Draft, recorded_draft, resource_of
+from pointsman.engine.drafts import Draft
 from pointsman.engine.plans.steps import bound_args, frozen_plan, step_action
 from pointsman.engine.results import same_json
 from pointsman.ledger.fold import position_of
@@ -40,29 +38,11 @@ class Cover(NamedTuple):
         return draft._replace(call=call, variables=draft.variables.plus(task={"id": task.id}))
 
 
-def plan_spends(budget: PlanBudget, variables: Variables) -> Decimal:
-    read = {field for variable, field in expression(budget.sum).references if variable == "args" and field}
-    if read and not read & set(variables.values["args"]):
-        return Decimal(0)
-    amount = variables.value(budget.sum)
-    if type(amount) not in (int, float) or amount < 0:
-        raise ExpressionError(f"`{budget.sum}` must be a number that is not negative")
-    return Decimal(str(amount))
-
-
 def cover_step(
     tx: Transaction, task: TaskRecord, plan: FrozenPlan, step_id: str, variables: Variables
 ) -> Cover:
-    """A bound argument may have taken the step outside what the plan froze."""
-    frozen = plan.steps[step_id]
-    try:
-        refusal = plan.plan.outside(resource_of(tx.governance.policy.contract(frozen.tool), variables))
-        if not refusal and frozen.spends is None:
-            refusal = _over_budget(tx, task, plan, variables)
-    except ExpressionError as error:
-        refusal = f"The plan's bounds cannot be checked: {error}."
-    hold = _changed_since_approval(tx, frozen, variables) if task.approval else ""
-    return Cover(task, step_id, hold, refusal or "")
+    hold = _changed_since_approval(tx, plan.steps[step_id], variables) if task.approval else ""
+    return Cover(task, step_id, hold)
 
 
 def _changed_since_approval(tx: Transaction, step: FrozenStep, variables: Variables) -> str:
@@ -71,19 +51,6 @@ def _changed_since_approval(tx: Transaction, step: FrozenStep, variables: Variab
     if step.watch is not UNSET and not same_json(step.watch, variables.values.get("watch", UNSET)):
         return "The watched value has changed since the plan was approved."
     return ""
-
-
-def _over_budget(tx: Transaction, task: TaskRecord, plan: FrozenPlan, variables: Variables) -> str:
-    if (budget := plan.plan.budget) is None:
-        return ""
-    amounts = [plan_spends(budget, variables)]
-    for step_id, step in plan.steps.items():
-        if step.spends is not None:
-            amounts.append(Decimal(step.spends))
-        elif action := step_action(tx, task, step_id):
-            amounts.append(plan_spends(budget, recorded_draft(tx, action).variables))
-    is_over = exact_sum(amounts) > Decimal(str(budget.limit))
-    return f"It is over the plan's budget of {budget.limit}." if is_over else ""
 
 
 def find_cover(tx: Transaction, draft: Draft, steps: bool = True) -> Cover | None:
@@ -132,7 +99,8 @@ def _matching_step(tx: Transaction, task: TaskRecord, draft: Draft) -> Cover | N
     if not same_json(seen["context"], plan.plan.context):
         return None
     for step in plan.plan.steps:
-        if plan.steps[step.id].tool != draft.call.tool or {*step.args, *step.bind} != set(seen["args"]):
+        same_tool = tx.governance.names.same(plan.steps[step.id].tool, draft.call.tool)
+        if not same_tool or {*step.args, *step.bind} != set(seen["args"]):
             continue
         try:
             matches = same_json(bound_args(tx, task, plan, step), seen["args"])

@@ -17,7 +17,7 @@ from pointsman.store.transaction import Transaction
 def can_drive(ctx: Context, task: TaskRecord) -> bool:
     tools = [*task.plan.tools(), *task.plan.reads] if task.plan else []
     applied = not ctx.file_policy or ctx.file_policy in ctx.store.governance.policies
-    return applied and all(ctx.catalog.own(tool) for tool in tools)
+    return applied and all(ctx.has(tool, task.plan.place if task.plan else None) for tool in tools)
 
 
 def is_under_way(tx: Transaction, task: TaskRecord, through_review: bool) -> bool:

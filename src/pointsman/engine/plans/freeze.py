@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from pointsman.core.actions import Call, call_variables
+from pointsman.core.admission import resource_of
 from pointsman.core.errors import Mistake, NotFound, Path, Refused
 from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
+from pointsman.core.lookalikes import lookalike
 from pointsman.core.plans import Expectation, FrozenStep, Plan, Step
 from pointsman.core.policy import Decision, Policy, strictest
 from pointsman.core.sealed import scrub
 from pointsman.core.spec import STRICTNESS, Contract, Ruling
-from pointsman.core.spending import exact_sum
+from pointsman.core.spending import exact_sum, plan_spends
 from pointsman.core.text import millis
 from pointsman.core.tools import ToolName
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.drafts import resource_of
-from pointsman.engine.plans.coverage import plan_spends
 from pointsman.engine.plans.terms import Termed
 from pointsman.engine.reading import read_watch
 
@@ -40,6 +40,7 @@ class Freezer:
         self.undo_tools: dict[str, ToolName] = {}
         self.reads: list[ToolName] = []
         self.termed: Termed = []
+        self.grades: set[Ruling] = set()  # of every rule that matches a step or an undo
         self.secrets: set[str] = set()
         self.deadline_ms = millis(self.policy.spec.review_deadline)
 
@@ -67,6 +68,7 @@ class Freezer:
     def _decide(self, tool: ToolName, variables: Variables, unknown: set[tuple[str, str]]) -> Decision:
         later = {("action", "")} | (set() if self.request.task else {("task", "")})
         decision = self.policy.decide(tool, variables, unknown | later)
+        self.grades.update(decision.grades)
         self.deadline_ms = min(self.deadline_ms, decision.deadline_ms)
         return decision
 
@@ -97,6 +99,8 @@ class Freezer:
             raise Mistake((*path, "tool"), f"{step.tool} is a read, which an agent makes without a step.")
         if problem := listed.schema.problem(step.args, (*step.bind, *contract.filled)):
             raise Mistake((*path, "args"), problem)
+        if found := lookalike(self.policy, listed.name, step.args | step.bind, listed.schema.declared):
+            raise Mistake((*path, "args"), f"the tool might take `{found[0]}` for `{found[1]}`. Use that.")
         if terms := contract.plan:
             self.termed.append((step, terms))
             for check in filter(None, (terms.before, terms.after)):
@@ -156,6 +160,9 @@ class Freezer:
         if strictest((decision.ruling, undo.ruling)) == decision.ruling:
             return decision
         return undo._replace(reason=f"Its undo, {undo_tool.name}: {undo.reason}")
+
+    def tools(self) -> list[ToolName]:
+        return [*(step.tool for step in self.steps.values()), *self.undo_tools.values(), *self.reads]
 
     def verdict(self) -> tuple[Ruling, str]:
         step_id, step = max(self.steps.items(), key=lambda each: STRICTNESS[each[1].grade])

@@ -8,10 +8,11 @@ from pointsman.core.plans import FrozenPlan
 from pointsman.core.spec import ToolUse
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.calls import prepare
+from pointsman.engine.comparing import change_since
 from pointsman.engine.plans import audit
 from pointsman.engine.plans.coverage import Cover
 from pointsman.engine.plans.moves import Mover
-from pointsman.engine.plans.steps import is_open, standing_write, step_action
+from pointsman.engine.plans.steps import is_open, standing_write, step_action, unproven_steps
 from pointsman.engine.settling import move
 from pointsman.engine.undo import latest_undo, undo_request
 from pointsman.ledger import entries as e
@@ -28,6 +29,10 @@ async def roll_back(mover: Mover, plan: FrozenPlan) -> None:
         await audit.note_failure(mover.ctx, task, plan)
     elif undoable := [(each, undo) for each in standing if (undo := plan.steps[each.call.step].undo)]:
         await _undo_step(mover, *undoable[0])
+    elif unproven := await store.read(lambda tx: unproven_steps(tx, task)):
+        step = unproven[0]
+        why = f"Step {step.call.step} failed, but may have taken effect. Say whether it did"
+        await mover.block("unknown", f"{why}: `pointsman resolve {step.id}`.")
     elif standing and not await store.read(lambda tx: _mended_by_hand(tx, task, plan)):
         fixed = ", ".join(each.call.step for each in reversed(standing))
         await mover.block("undo", f"{task.reason} Step {fixed} cannot be undone.")
@@ -69,8 +74,12 @@ async def _undo_step(mover: Mover, original: ActionRecord, undo: ToolUse) -> Non
         return await mover.block("undo", f"The undo of step {step_id} ({earlier.id}) is {earlier.state}.")
     try:
         request = await ctx.store.read(lambda tx: undo_request(tx, original, undo))
+        change = await change_since(ctx, original)
     except ExpressionError as error:
         return await mover.block("undo", f"Step {step_id} cannot be undone: {error}.")
+    if change:
+        advice = f"See how with `pointsman undo {original.id}`, then take the task over."
+        return await mover.block("undo", f"Step {step_id} was not undone. {change.reason} {advice}")
     policy = ctx.store.governance.policy
     tool = str(task.plan.undo_steps[step_id]) if task.plan else undo.tool
     request = replace(request, tool=tool, agent=task.agent, person=task.person)

@@ -12,7 +12,7 @@ from pointsman.engine.plans import audit
 from pointsman.engine.plans.coverage import cover_step
 from pointsman.engine.plans.moves import Mover
 from pointsman.engine.plans.presence import stand_in
-from pointsman.engine.plans.steps import bound_args, is_open, step_action, step_actions
+from pointsman.engine.plans.steps import bound_args, bound_secrets, is_open, step_action, step_actions
 from pointsman.engine.requests import Request
 from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
@@ -80,6 +80,8 @@ async def _send_step(mover: Mover, plan: FrozenPlan, step: Step) -> None:
     request = Request(
         tool=tool, args=args, agent=task.agent, person=task.person, context=context, task=task.id
     )
+    if step.bind:
+        request.secrets = await ctx.store.read(lambda tx: bound_secrets(tx, task, plan, step, args))
     arrival = await prepare(ctx, request, policy)
     watched = {} if arrival.watch is UNSET else {"watch": arrival.watch}
 

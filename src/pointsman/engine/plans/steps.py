@@ -7,7 +7,7 @@ import msgspec
 from pointsman.core.actions import ActionRecord, step_key
 from pointsman.core.expressions import Variables, expression, sources_in
 from pointsman.core.plans import Expectation, FrozenPlan, Step, steps_read
-from pointsman.core.sealed import scrub
+from pointsman.core.sealed import carrying, scrub
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.results import stored_reply
 from pointsman.store.transaction import Transaction
@@ -54,7 +54,8 @@ def is_open(step: ActionRecord) -> bool:
 
 def is_unknown(action: ActionRecord, now: int) -> bool:
     """Whether it is for a person to say what happened."""
-    return action.state == "unknown_manual" or (action.state == "handed_over" and now >= action.deadline)
+    unreported = action.state == "handed_over" and now >= action.deadline
+    return action.state == "unknown_manual" or unreported or action.failed_unproven
 
 
 def standing_write(action: ActionRecord, task: TaskRecord, step_id: str) -> bool:
@@ -72,12 +73,17 @@ def task_actions(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
 
 def open_outcomes(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
     """The writes that were sent for the task, and may or may not have happened."""
-    unreported = [step for step in step_actions(tx, task).values() if step.state == "handed_over"]
-    return [action for action in task_actions(tx, task) if action.attempts and action.unfinished] + unreported
+    steps = [step for step in step_actions(tx, task).values() if step.state == "handed_over"]
+    return [action for action in task_actions(tx, task) if action.attempts and action.unfinished] + steps
+
+
+def unproven_steps(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
+    """Those that failed, and may have taken effect all the same."""
+    return [step for step in step_actions(tx, task).values() if step.failed_unproven]
 
 
 def unknown_outcomes(tx: Transaction, task: TaskRecord) -> list[ActionRecord]:
-    return [action for action in open_outcomes(tx, task) if is_unknown(action, tx.now)]
+    return [each for each in open_outcomes(tx, task) + unproven_steps(tx, task) if is_unknown(each, tx.now)]
 
 
 def step_results(tx: Transaction, task: TaskRecord, plan: FrozenPlan, template: Any) -> dict[str, Any]:
@@ -99,3 +105,17 @@ def bound_args(
         return use.args
     variables = Variables({"steps": step_results(tx, task, plan, use.bind), "context": plan.plan.context})
     return use.args | dict(variables.value(use.bind))
+
+
+def bound_secrets(
+    tx: Transaction, task: TaskRecord, plan: FrozenPlan, step: Step, args: dict[str, Any]
+) -> tuple[str, ...]:
+    """The step's bound arguments that carry a secret of the plan, or of an earlier step's result."""
+    names = {
+        name for each in plan.steps.values() for name in tx.governance.policy.contract(each.tool).secrets
+    }
+    if not names:
+        return ()
+    planned = [plan.plan.context, *(each.args for each in plan.plan.steps)]
+    source = [planned, step_results(tx, task, plan, step.bind)]
+    return tuple(carrying({name: args[name] for name in step.bind}, source, names))

@@ -3,6 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
+from pointsman.core.actions import Call, Place
+from pointsman.core.admission import wrong_caller
 from pointsman.core.authority import halt_words
 from pointsman.core.errors import Mistake, Refused
 from pointsman.core.limits import LIMITS
@@ -11,6 +13,7 @@ from pointsman.core.policy import strictest
 from pointsman.core.sealed import seal
 from pointsman.core.shapes import convert
 from pointsman.core.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
+from pointsman.core.tools import ToolName
 from pointsman.engine.context import Context
 from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.plans.audit import block
@@ -38,9 +41,14 @@ _REPEAT_WINDOW_MS = 5 * 60_000
 async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, bool]:
     """Returns the task, and whether this plan had been submitted before. Raises Mistake for a bad plan."""
     check_caller(request.agent, request.person, request.key, request.task)
+    governance = ctx.store.governance
+    request = request._replace(person=request.person or governance.person_of(request.agent))
+    caller = Call(agent=request.agent, person=request.person, tool=ToolName("", ""))
+    if problem := wrong_caller(caller, governance):
+        raise Refused(problem, "denied")
     plan = convert(snapshot(request.document, "plan"), Plan)
     check_plan(plan)
-    if known := await ctx.store.read(lambda tx: _known(tx, request, plan, writes=False)):
+    if known := await ctx.store.read(lambda tx: _known(tx, request, plan, ctx.places.here, writes=False)):
         return known, True
     # Before freezing, which would otherwise fault the plan for what the file already says.
     if ctx.file_policy and ctx.file_policy not in ctx.store.governance.policies:
@@ -50,7 +58,7 @@ async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, b
     hypothesis, unmet = await _grounds(ctx, freezer)
 
     def submit(tx: Transaction) -> tuple[TaskRecord, bool]:
-        if known := _known(tx, request, plan, writes=True):
+        if known := _known(tx, request, plan, ctx.places.here, writes=True):
             return known, True
         return _submit(tx, freezer, hypothesis, unmet), False
 
@@ -78,7 +86,9 @@ def _keys(tx: Transaction, request: PlanRequest, plan: Plan) -> tuple[str, ...]:
     )
 
 
-def _known(tx: Transaction, request: PlanRequest, plan: Plan, writes: bool) -> TaskRecord | None:
+def _known(
+    tx: Transaction, request: PlanRequest, plan: Plan, here: Place | None, writes: bool
+) -> TaskRecord | None:
     """The task that this very request is already."""
     task: TaskRecord | None
     if request.task:
@@ -90,7 +100,8 @@ def _known(tx: Transaction, request: PlanRequest, plan: Plan, writes: bool) -> T
     by_key = request.key is not None and not request.task
     if task.erased:  # its plan cannot be compared, but a key must still never run twice
         return task if by_key else None
-    if msgspec.to_builtins(frozen_plan(tx, task).plan) != msgspec.to_builtins(plan):
+    elsewhere = task.plan.place and here and not task.plan.place.same_as(here)
+    if elsewhere or msgspec.to_builtins(frozen_plan(tx, task).plan) != msgspec.to_builtins(plan):
         if by_key:
             message = f"This key was used for {task.id}, which has another plan. Use a new key."
             raise Refused(message, "key_conflict")
@@ -123,9 +134,11 @@ def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: st
         undo_steps=freezer.undo_tools,
         reads=tuple(freezer.reads),
         hypothesis=hypothesis,
+        also=tuple(sorted(freezer.grades - {"allow", "deny"})),
+        place=next(filter(None, (freezer.ctx.places.of(tool.upstream) for tool in freezer.tools())), None),
     )
     task = _task_for(tx, request, plan)
-    if halt := governance.halt_over(replace(task, agent=request.agent, plan=plan_seal).scopes()):
+    if halt := governance.halt_over(replace(task, agent=request.agent, plan=plan_seal).scopes(governance)):
         raise Refused(halt_words(halt), "halted")
     if grade == "deny":
         return turn_back(tx, task, f"The plan is denied. {reason}")

@@ -49,7 +49,7 @@ class Checkpoints:
         def check(tx: Transaction) -> Checkpoint | None:
             tree = Tree(tx)
             if latest := tree.latest(remembered):
-                rows = tx.query("SELECT position FROM entries WHERE tenant = ? AND governs = 1 ORDER BY 1")
+                rows = tx.query("SELECT position FROM entries WHERE tenant = ? AND governs > 0 ORDER BY 1")
                 recent = range(latest.size - _REHASHED_AT_START, latest.size)
                 tree.rehash(latest, recent, [position for (position,) in rows])
                 if self._fault:

@@ -30,7 +30,8 @@ _VALUE_NAMES = ("all", "none", *_VALUES)
 class Disclosure:
     """Which values a proof shows: `all`, `none`, a value's name, or TOOL:NAME for some tools' actions."""
 
-    def __init__(self, choices: Iterable[str]) -> None:
+    def __init__(self, choices: Iterable[str], leaves_store: bool = True) -> None:
+        self._leaves_store = leaves_store
         words = (word.strip() for choice in choices for word in choice.split(","))
         self._choices = [word.rpartition(":")[::2] for word in words if word != "none"]
         for _, name in self._choices:
@@ -41,13 +42,14 @@ class Disclosure:
     def lines(self, tx: Transaction, index: int, text: str, sealed: str | None) -> Iterator[Line]:
         for name, value in decode_values(sealed if self._choices else None).items():
             tools = [tool for tool, chosen in self._choices if chosen in (name, "all")]
-            if "" in tools or (tools and _is_of(tx, text, tools)):
+            chosen = "" in tools or (tools and _is_of(tx, text, tools))
+            if chosen and not (self._leaves_store and value.exposes_credentials()):
                 yield Line(discloses=index, name=name, salt=value.salt, value=value.disclosable())
 
 
 def _is_of(tx: Transaction, text: str, tools: list[str]) -> bool:
     subject = tx.subject(e.decode(text).subject)
-    return isinstance(subject, ActionRecord) and matches(tools, subject.call.tool)
+    return isinstance(subject, ActionRecord) and matches(tools, subject.call.tool, tx.governance.names)
 
 
 async def proof(
@@ -83,7 +85,7 @@ def _page(disclosure: Disclosure, start: int, end: int, tx: Transaction) -> byte
 
 
 def governing_entries(tx: Transaction) -> list[tuple[int, e.Entry]]:
-    rows = tx.query("SELECT position, entry FROM entries WHERE tenant = ? AND governs = 1 ORDER BY position")
+    rows = tx.query("SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 ORDER BY position")
     return [(index, e.decode(text)) for index, text in rows]
 
 

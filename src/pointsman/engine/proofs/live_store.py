@@ -25,7 +25,7 @@ from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
 
 _PAGE = 2000
-_HOUSEKEEPING = ("due", "owed")
+_HOUSEKEEPING = ("due", "owed", "unattended")
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 
 
@@ -77,7 +77,7 @@ class _Inspection:
             return verifier.report()
 
     def _lines(self) -> Iterator[Line]:
-        tx, everything = self._tx, Disclosure(["all"])
+        tx, everything = self._tx, Disclosure(["all"], leaves_store=False)
         for start in range(0, tx.size, _PAGE):
             rows = tx.query(
                 """SELECT position, time, governs, entry, sealed FROM entries
@@ -102,7 +102,7 @@ class _Inspection:
 
     def _compare_entry(self, index: int, entry: e.Entry, subject: Subject | None) -> None:
         time, governs, names = self._columns.pop(index)
-        if (time, governs) != (entry.time, isinstance(entry, e.Governing)):
+        if (time, governs) != (entry.time, entry.governs * entry.v):
             self._differs(f"The columns of K{index} are not what its entry says.")
         if isinstance(entry, e.Erased | e.TaskErased):
             self._valueless.pop(entry.subject, None)

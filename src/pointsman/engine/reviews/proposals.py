@@ -24,6 +24,7 @@ from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction, Values
+from pointsman.store.upgrade import rekey
 
 
 def enact_unreviewed(tx: Transaction, change: Change) -> bool:
@@ -32,7 +33,9 @@ def enact_unreviewed(tx: Transaction, change: Change) -> bool:
         return False
     if problem := objection(tx, change):
         raise Refused(problem)
+    before = tx.governance.policy
     tx.append(e.Enacted(change=change))
+    rekey(tx, before)
     return True
 
 
@@ -75,7 +78,9 @@ def reconsider_proposal(tx: Transaction, proposal: Proposal) -> Proposal:
     if problem := stale or objection(tx, proposal.change):
         proposal = tx.append(e.Dropped(subject=proposal.id, state="expired", reason=problem))
     elif has_passed(review, tx.governance.people):
+        before = tx.governance.policy
         proposal = tx.append(e.Enacted(subject=proposal.id, change=proposal.change))
+        rekey(tx, before)
         _carry_out(tx, proposal)
     return proposal
 
@@ -94,7 +99,7 @@ def objection(tx: Transaction, change: Change) -> str | None:
 
 def _resolve_objection(tx: Transaction, change: Resolve) -> str | None:
     action = tx.action(change.action)
-    if action.state not in ("in_doubt", "unknown_manual", "handed_over") and not action.contradicted:
+    if (action.effect != "not_ruled_out" or action.state == "running") and not action.contradicted:
         return f"{action.id} is {action.state}, so there is nothing to resolve."
     if action.state == "succeeded" and not change.happened:
         return f"{action.id} is recorded as done, and that stays. --happened acknowledges the late evidence."

@@ -76,7 +76,7 @@ def _objection(tx: Transaction, subject: Subject, vote: Vote, attested: bool) ->
     stop = (
         halt_on(subject.call, governance)
         if isinstance(subject, ActionRecord)
-        else governance.halt_over(subject.scopes())
+        else governance.halt_over(subject.scopes(governance))
     )
     return f"{halt_words(stop)} Approve it after that." if stop and vote.verdict == "pass" else None
 
@@ -111,7 +111,12 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
     contract, earlier = governance.policy.contract(action.call.tool), tx.values(action.values_at)["args"]
     for name in changes.keys() & set(contract.filled):
         raise BadInput(f"The gateway fills in `{name}`; it cannot be set.")
+    if action.call.undoes and action.call.plan:
+        raise Refused(f"{action.id} undoes a step of a plan, so it runs as planned or not at all.")
     draft = revision.redraft(tx, action, args=snapshot(earlier.value | changes, "arguments"))
+    if draft.call.args != action.call.args:  # an edited undo is a call like any other, and undoes nothing
+        draft = draft._replace(call=replace(draft.call, undoes="", ordered_by="", forced=False))
+    draft, _ = revision.with_twins(tx, action, draft)
     schema = (
         tx.definition(draft.call.definition).get("inputSchema") if draft.call.definition else earlier.private
     )
@@ -123,7 +128,7 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
     if refusal := ("denied", decision.reason) if decision.ruling == "deny" else refusal:
         raise Refused(f"The edited call would be refused. {refusal[1]} Nothing was changed.", refusal[0])
     # A hold that the rules did not ask for is not lifted by an edit.
-    floor: Ruling = "gentle" if action.call.repeats or action.call.plan else "allow"
+    floor: Ruling = "gentle" if draft.call.repeats or draft.call.plan or draft.call.twins else "allow"
     entry = revision.revised(tx, action, draft, decision, strictest((decision.ruling, floor)))
     entry.edited_by = editor
     return Edit(entry, draft)

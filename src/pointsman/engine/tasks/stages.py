@@ -134,7 +134,7 @@ def put_to_stop(
         submission = replace(submission, grade=strictest((submission.grade, "gentle")))
         digest = submission.review_digest(task.id)
         review = new_review(
-            tx, f"{task.id}/r{task.last}", digest, submission.grade, deadline_ms, submission.person
+            tx, f"{task.id}/r{task.last}", digest, submission.grades, deadline_ms, submission.person
         )
         review = replace(review, named=named)
     entry = e.Submitted(
@@ -194,11 +194,11 @@ def reconsider_task(tx: Transaction, task: TaskRecord) -> TaskRecord:
             return turn_back(
                 tx, task, f"Its review expired: nobody decided before {timestamp(review.deadline)}."
             )
-        if authority.predates_halt(review, task.scopes(), governance):
+        if authority.predates_halt(review, task.scopes(governance), governance):
             return resubmit(tx, task, task.submission, "It was voted on before a halt.")
         if set(review.named) - set(governance.people):
             return resubmit(tx, task, task.submission, "A person whom it named is no longer enrolled.")
-        if not authority.covers(review, task.grade, governance):
+        if not authority.covers(review, task.submission.grades, governance):
             return resubmit(tx, task, task.submission, "The policy now asks for more.")
         return _pass_stop(tx, task, "People passed it.") if has_passed(review, governance.people) else task
     writes = task.phase in ("running", "undoing") and task.approved_at is not None

@@ -1,7 +1,9 @@
 """What people are shown: plain JSON, with secrets masked."""
 
 from pointsman.core.actions import ActionRecord
+from pointsman.core.errors import LedgerFault
 from pointsman.core.tasks import TaskRecord
+from pointsman.engine.context import log
 from pointsman.engine.views.actions import action_view
 from pointsman.engine.views.changes import change_view, proposal_view
 from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
@@ -24,10 +26,18 @@ __all__ = [
 ]
 
 
-def view(tx: Transaction, subject: Subject) -> View:
+def view(tx: Transaction, subject: Subject, reveal: bool = False) -> View:
     if isinstance(subject, ActionRecord):
-        return action_view(tx, subject)
-    return task_view(tx, subject) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
+        return action_view(tx, subject, reveal)
+    return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
+
+
+def _unless_damaged(tx: Transaction, subject: Subject) -> View | None:
+    try:
+        return view(tx, subject)
+    except LedgerFault as fault:
+        log.error("%s cannot be shown. %s", subject.id, fault)
+        return None
 
 
 def pending(tx: Transaction) -> list[View]:
@@ -44,7 +54,7 @@ def pending(tx: Transaction) -> list[View]:
         for name in tools
     ]
     return [
-        *(view(tx, subject) for subject in tx.waiting()),
+        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
         *map(halt_view, governance.halts.values()),
         *changed,
     ]

@@ -4,6 +4,7 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.authority import halt_on
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Halt
+from pointsman.core.sealed import credentials_in
 from pointsman.core.text import timestamp
 from pointsman.engine.results import stored_reply
 from pointsman.engine.settling import contract_of
@@ -13,16 +14,19 @@ from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction
 
 
-def action_view(tx: Transaction, action: ActionRecord) -> View:
+def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> View:
+    """`reveal` shows plain credentials, and never what a contract declares secret."""
     call, contract, values = action.call, contract_of(tx, action), tx.values(action.values_at)
     if any(sealed.digest() != getattr(call, name) for name, sealed in values.items()):
         raise LedgerFault(f"The values stored for {action.id} are not its own. Run `pointsman verify`.")
     reply = stored_reply(tx, action, masked=True)
+    secrets = values["args"].secrets if values else ()
     halt = halt_on(call, tx.governance) if action.unfinished else None
     return {
         "id": action.id,
         "kind": "action",
         "state": action.state,
+        "effect": action.effect,
         "tool": call.tool.name,
         "upstream": call.tool.upstream,
         "agent": call.agent,
@@ -31,11 +35,17 @@ def action_view(tx: Transaction, action: ActionRecord) -> View:
         "task": call.task or None,
         "step": call.step or None,
         "args": None,
-        **shown(values),
+        **shown(values, reveal),
+        "masked": sorted(
+            {name for each in values.values() for name in credentials_in(each.value)} - {*secrets}
+        ),
         "before": _earlier_revision(tx, action),
         "edited_by": action.edited_by or None,
         "repeats": call.repeats or None,
         "undoes": call.undoes or None,
+        "forced": call.forced,
+        "twins": [_twin_view(tx, tx.action(twin)) for twin in call.twins],
+        "place": call.place and {"folder": call.place.folder, "roots": list(call.place.roots)},
         "elsewhere": call.elsewhere,
         "code": action.code or None,
         "reason": action.reason,
@@ -64,6 +74,18 @@ def action_view(tx: Transaction, action: ActionRecord) -> View:
     }
 
 
+def _twin_view(tx: Transaction, twin: ActionRecord) -> View:
+    return {
+        "id": twin.id,
+        "state": twin.state,
+        "effect": twin.effect,
+        "tool": twin.call.tool.name,
+        "agent": twin.call.agent,
+        "requested": timestamp(twin.requested),
+        "args": shown(tx.values(twin.values_at)).get("args"),
+    }
+
+
 def _earlier_revision(tx: Transaction, action: ActionRecord) -> View | None:
     """The values of the latest revision that differed from this one."""
     if action.values_at == position_of(action.id) or action.erased:
@@ -81,7 +103,7 @@ def _next_for_action(action: ActionRecord, can_look: bool, halt: Halt | None) ->
             resume_command(halt.scope) if halt else f"pointsman approve {action.id}",
             f"pointsman reject {action.id}",
         ]
-    if action.state in ("in_doubt", "unknown_manual") or action.contradicted:
+    if action.state in ("in_doubt", "unknown_manual") or action.contradicted or action.failed_unproven:
         ways = ["--look"] * (can_look and action.state != "succeeded") + ["--happened"]
         ways += ["--did-not-happen"] * (action.state != "succeeded")
         return [f"pointsman resolve {action.id} {way}" for way in ways]

@@ -4,9 +4,11 @@ from typing import Any
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.changes import Proposal
+from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import scope_words
 from pointsman.core.lifecycle import UNFINISHED
 from pointsman.core.text import shorten, timestamp
+from pointsman.engine.context import log
 from pointsman.engine.views.journal import change_words
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
@@ -19,7 +21,12 @@ def events_from(tx: Transaction, start: int) -> tuple[list[dict[str, Any]], int]
     """The events among the next entries, and where to go on."""
     end, events = min(start + _PAGE, tx.size), []
     for index, text, _ in tx.entries(start, end):
-        if told := _event(tx, entry := e.decode(text)):
+        try:
+            told = _event(tx, entry := e.decode(text))
+        except LedgerFault as fault:
+            log.error("Nobody is told of K%s. %s", index, fault)
+            continue
+        if told:
             where = {"tenant": tx.tenant, "ledger": tx.governance.origin, "index": index}
             events.append(told | where | {"time": timestamp(entry.time)})
     return events, max(start, end)

@@ -23,7 +23,7 @@ from pointsman.core.changes import (
 from pointsman.core.governance import scope_words
 from pointsman.core.policy import Policy, matches
 from pointsman.core.tasks import TaskRecord
-from pointsman.core.text import timestamp
+from pointsman.core.text import span, timestamp
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
@@ -78,7 +78,7 @@ def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> dict[st
         wanted.id in (None, entry.subject, call and call.task)
         and wanted.agent in (None, agent)
         and wanted.state in (None, state)
-        and (wanted.tool is None or (call and matches(wanted.tool, call.tool)))
+        and (wanted.tool is None or (call and matches(wanted.tool, call.tool, tx.governance.names)))
         and (
             wanted.resource is None
             or (call and (call.resource == wanted.resource or fnmatchcase(call.resource, wanted.resource)))
@@ -115,6 +115,13 @@ def _detail(entry: e.Entry) -> str:
     match entry:
         case e.Opened():
             return entry.origin
+        case e.Upgraded():
+            return f"to version {entry.v}"
+        case e.ClockSet():
+            return f"back by {span(entry.by)}"
+        case e.Named():
+            prefix, was = entry.prefix and f", prefix {entry.prefix}", entry.was and f", was {entry.was}"
+            return f"{entry.upstream}{prefix}{was}"
         case e.Enacted() | e.Proposed():
             return change_words(entry.change)
         case e.Halted():

@@ -41,8 +41,8 @@ def review_view(tx: Transaction, review: Review, digest: str) -> View:
     }
 
 
-def shown(values: Values) -> View:
-    return {name: sealed.shown() for name, sealed in values.items()}
+def shown(values: Values, reveal: bool = False) -> View:
+    return {name: sealed.shown(reveal) for name, sealed in values.items()}
 
 
 def resume_command(scope: str) -> str:

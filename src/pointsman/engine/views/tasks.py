@@ -3,6 +3,7 @@
 from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Governance, Halt
+from pointsman.core.sealed import credentials_in
 from pointsman.core.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
 from pointsman.core.text import timestamp
 from pointsman.engine.plans.steps import step_actions, unknown_outcomes
@@ -21,11 +22,11 @@ _SECTIONS: dict[type[e.Entry], str] = {
 }
 
 
-def task_view(tx: Transaction, task: TaskRecord) -> View:
+def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> View:
     governance, submission = tx.governance, task.submission
     history = list(tx.history(task))
-    halt = governance.halt_over(task.scopes()) if task.phase != "closed" else None
-    plan, before = _plans(tx, task, history)
+    halt = governance.halt_over(task.scopes(governance)) if task.phase != "closed" else None
+    plan, before = _plans(tx, task, history, reveal)
     audits = [(index, entry) for index, entry in history if isinstance(entry, e.Audited) and entry.reason]
     return task_summary(task, governance) | {
         "stops": [
@@ -34,6 +35,7 @@ def task_view(tx: Transaction, task: TaskRecord) -> View:
         "stage": submission.stage if submission else None,
         "files": submission.files if submission else {},
         "plan": plan,
+        "masked": list(credentials_in(plan)),
         "before": before,
         "steps": _steps(tx, task, plan) if plan else [],
         "checks": list(audits[0][1].checks) if audits else [],
@@ -88,7 +90,7 @@ def task_summary(task: TaskRecord, governance: Governance) -> View:
 
 
 def _plans(
-    tx: Transaction, task: TaskRecord, history: list[tuple[int, e.Entry]]
+    tx: Transaction, task: TaskRecord, history: list[tuple[int, e.Entry]], reveal: bool
 ) -> tuple[View | None, View | None]:
     """The frozen plan, and the revision before it."""
     if task.plan is None or task.plan_at is None:
@@ -97,10 +99,10 @@ def _plans(
     submitted = task.submission.plan if task.submission and task.submission.plan else task.plan
     if sealed and sealed.digest() != submitted.digest:
         raise LedgerFault(f"The plan stored for {task.id} is not its own. Run `pointsman verify`.")
-    frozen = sealed.shown() if sealed else None
+    frozen = sealed.shown(reveal) if sealed else None
     for index, entry in history:
         if isinstance(entry, e.Submitted) and entry.submission.plan not in (None, task.plan):
-            return frozen, shown(tx.values(index)).get("plan", {}).get("plan")
+            return frozen, shown(tx.values(index), reveal).get("plan", {}).get("plan")
     return frozen, None
 
 

@@ -65,7 +65,7 @@ async def _check_allowed(site: Site, listed: Listed, drill: Drill, agent: str) -
             raise Refused("A drill never runs with `live: true`. Use a test key, and remove that setting.")
         if contract.passport_arg or contract.plan:
             raise Refused(f"{each.name.name} needs a passport or a plan, and a drill has neither.")
-        if governance.halt_over(scopes_of(Call(agent=agent, tool=each.name))):
+        if governance.halt_over(scopes_of(Call(agent=agent, tool=each.name), governance)):
             raise Refused(
                 f"{each.name.name} is halted, so nothing was sent. See `pointsman pending`.", "halted"
             )
