@@ -121,7 +121,9 @@ class Desk:
         return await self._store.read(lambda tx: journal.page(tx, start, wanted))
 
     async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> View:
-        return await self._view((await self.site.engine.vote(vote, edit, attested)).id)
+        subject = await self.site.engine.vote(vote, edit, attested)
+        await self._store.purge_erased()
+        return await self._view(subject.id)
 
     async def preview_edit(self, action_id: str, edit: dict[str, Any], editor: str) -> View:
         """The action as the edit would leave it. The editor's vote names its review."""

@@ -46,7 +46,8 @@ class Console:
     def link(self, name):
         return sign_in_link(self.url, self.world.desk.site.store.governance.origin, self.world.keys[name])
 
-    async def invite(self, name, roles=("owner",), lasts_ms=3_600_000):
+    async def invite(self, name, roles=None, lasts_ms=3_600_000):
+        roles = roles or TEAM.get(name, ["owner"])
         change, link = invitation(self.url, name, roles, lasts_ms)
         await self.world.change(change)
         return link

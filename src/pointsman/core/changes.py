@@ -27,7 +27,7 @@ class Invite(_Change, frozen=True, kw_only=True, tag="invite"):
     """Whoever holds the private half of `key`, which the link carries, may add this person's passkey."""
 
     name: str
-    roles: tuple[str, ...]  # for a person who is not enrolled yet
+    roles: tuple[str, ...]  # a person who is enrolled already must have just these
     key: str
     expires: int
 
@@ -87,6 +87,17 @@ class TakeOver(_Change, frozen=True, kw_only=True, tag="take_over"):
     close: bool = False  # the task ends as it is, and does not go on
 
 
+class Erase(_Change, frozen=True, kw_only=True, tag="erase"):
+    subjects: tuple[str, ...] = ()  # actions and tasks
+    settled_before: int = 0  # and all that was settled before then, which would be too much to list
+
+
+class Retain(_Change, frozen=True, kw_only=True, tag="retain"):
+    """Until the next of these, the values of settled work may be erased at this age."""
+
+    age: int
+
+
 Change = (
     Enrol
     | Revoke
@@ -100,6 +111,8 @@ Change = (
     | Resume
     | Resolve
     | TakeOver
+    | Erase
+    | Retain
 )
 
 

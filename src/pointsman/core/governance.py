@@ -12,9 +12,11 @@ from pointsman.core.changes import (
     Change,
     Enrol,
     EnrolAgent,
+    Erase,
     Invite,
     Redeem,
     Resume,
+    Retain,
     Revoke,
     RevokeAgent,
     RotateKey,
@@ -22,7 +24,7 @@ from pointsman.core.changes import (
 )
 from pointsman.core.names import Names
 from pointsman.core.policy import ANYONE, Policy, strictest
-from pointsman.core.reviews import Person, can_fill
+from pointsman.core.reviews import Person, Vote, can_fill
 from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Ruling
 from pointsman.core.tools import ToolName
@@ -113,7 +115,7 @@ class Governance(Struct, frozen=True, kw_only=True):
             return self.version > 1 and any(halt.by == RESTORE for halt in self.halts.values())
         if isinstance(change, Enrol) and self._issuer_vouches(change):
             return True
-        return isinstance(change, Enrol | Invite) and not self.people
+        return isinstance(change, Enrol | Invite | Retain) and not self.people
 
     def _issuer_vouches(self, change: Enrol) -> bool:
         """An issuer that the policy trusts may enrol its own people, in the roles that it is trusted with."""
@@ -136,6 +138,26 @@ class Governance(Struct, frozen=True, kw_only=True):
         return self.policy.spec.admin_grade, self.policy.roles(self.policy.spec.admin_grade)
 
 
+def objection_to_attested(vote: Vote, governance: Governance) -> str | None:
+    """Whoever has a passkey signs, so that no stolen session, token or chat account can vote for them."""
+    person = governance.people.get(vote.person)
+    has_passkey = person is not None and any(key.startswith("webauthn ") for key in person.keys)
+    if has_passkey and not vote.signature and governance.version > 1:
+        return f"{vote.person} has a passkey, so only a signed vote counts. Vote with it in the console."
+    return None
+
+
+def _other_roles(invitation: Invite, governance: Governance) -> str | None:
+    """A link for an enrolled name gives that person's roles, so they must be those that reviewers saw."""
+    person = governance.people.get(invitation.name)
+    if governance.version > 1 and person and invitation.roles and {*person.roles} != {*invitation.roles}:
+        return (
+            f"{person.name} is enrolled as {', '.join(person.roles)}, and this link would give those roles. "
+            "Invite them in just those, choose another name, or remove the person first."
+        )
+    return None
+
+
 def objection_to(change: Change, governance: Governance, now: int) -> str | None:
     """Why the change cannot be made now, as far as the governance alone can tell."""
     match change:
@@ -147,11 +169,16 @@ def objection_to(change: Change, governance: Governance, now: int) -> str | None
             was_able = governance.can_administer(governance.policy)
             if was_able and not replace(governance, people=people).can_administer(governance.policy):
                 return _LOCKS_OUT
+        case Invite():
+            return _other_roles(change, governance)
         case Redeem():
             if not governance.needs_no_review(change) or now >= governance.invitations[change.name].expires:
                 return "This invitation is used or has lapsed. Ask for a new one."
             if any(change.key in person.keys for person in governance.people.values()):
                 return "That key is enrolled already. Each person needs a key of their own."
+            return _other_roles(governance.invitations[change.name], governance)
+        case Erase() if change.settled_before > now:
+            return "That time has not come yet. Give an earlier one."
         case EnrolAgent():
             if change.person and change.person not in governance.people:
                 return f"{change.person} is not enrolled. Enrol them with `pointsman people add`."

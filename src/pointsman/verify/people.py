@@ -23,13 +23,14 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.verify.case import Case
 from pointsman.verify.checks import Check
+from pointsman.verify.erasures import Erasures
 
 
 class People:
     """What the trust file does not list is a failure, unless people whom it does list signed for it."""
 
     def __init__(self, case: Case) -> None:
-        self._case = case
+        self._case, self.erasures = case, Erasures(case)
         self._pinned_policies = set(case.trust.policies)
         self._vouched: set[tuple[str, str]] = set()  # a person and key, or "" and a policy
         self._owed_halt: set[str] = set()  # after a `depot` vote, the scopes of which one must be halted
@@ -118,6 +119,7 @@ class People:
     def enacting(self, proposal: Subject | None, entry: e.Enacted) -> None:
         """Judged by the governance before the change."""
         case, change = self._case, entry.change
+        self.erasures.enacted(entry)
         if problem := objection_to(change, case.governance, entry.time):
             case.fail(Check.GOVERNANCE, f"This change could not be made. {problem}")
         elif not isinstance(proposal, Proposal):

@@ -1,12 +1,17 @@
 """Erasing the values beside the ledger. Their digests stay, so every proof still verifies."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from itertools import takewhile
 
 from pointsman.core.actions import ActionRecord
+from pointsman.core.changes import Erase, Retain
+from pointsman.core.erasing import Erasable, covers
 from pointsman.core.errors import Refused
+from pointsman.core.limits import LIMITS
 from pointsman.core.tasks import TaskRecord
+from pointsman.core.text import shorten
+from pointsman.engine.proofs.export import governing_entries
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.store.search import forget
@@ -15,7 +20,6 @@ from pointsman.store.transaction import Transaction
 
 _PAGE = 200
 _CURSOR = "pointsman:erasure"
-Erasable = ActionRecord | TaskRecord
 
 
 def obstacle(tx: Transaction, subject: Subject) -> str | None:
@@ -44,12 +48,23 @@ def with_what_repeats_it(tx: Transaction, subject: Subject) -> list[Subject]:
     return list(found.values())
 
 
+def first_obstacle(tx: Transaction, subject_ids: Iterable[str]) -> str | None:
+    problems = (obstacle(tx, tx.subject(each)) for each in subject_ids)
+    return next((f"{problem} Nothing was erased." for problem in problems if problem), None)
+
+
+def carry_out(tx: Transaction, change: Erase, reason: str) -> None:
+    reason = shorten(reason.strip(), LIMITS.reason_characters)
+    erase(tx, list(change.subjects), reason)
+    for start in range(0, tx.size, _PAGE) if change.settled_before else ():
+        erase(tx, [each.id for each in _due_on_page(tx, start, change.settled_before)], reason)
+
+
 def erase(tx: Transaction, subject_ids: list[str], reason: str) -> list[str]:
-    """All of them or none. Returns those that had not been erased before."""
-    subjects = [tx.subject(subject_id) for subject_id in subject_ids]
-    for subject in subjects:
-        if problem := obstacle(tx, subject):
-            raise Refused(f"{problem} Nothing was erased.")
+    """All of them or none, under a change that has passed. Returns those that had not been erased before."""
+    if problem := first_obstacle(tx, subject_ids):
+        raise Refused(problem)
+    subjects = [tx.subject(subject_id) for subject_id in dict.fromkeys(subject_ids)]
     fresh = [each for each in subjects if isinstance(each, Erasable) and not each.erased]
     for subject in fresh:
         if isinstance(subject, ActionRecord):
@@ -70,26 +85,44 @@ def _erase_task(tx: Transaction, task: TaskRecord, reason: str) -> None:
 def _is_due(tx: Transaction, subject: Subject, before: int) -> bool:
     if not isinstance(subject, Erasable) or subject.erased:
         return False
-    settled = subject.moved if isinstance(subject, TaskRecord) else subject.settled or subject.requested
-    return settled < before and obstacle(tx, subject) is None
+    return covers(before, subject) and obstacle(tx, subject) is None
+
+
+def _due_on_page(tx: Transaction, start: int, before: int) -> list[Erasable]:
+    subjects = tx.select("position >= ? AND position < ? ORDER BY position", start, start + _PAGE)
+    return [each for each in subjects if isinstance(each, Erasable) and _is_due(tx, each, before)]
 
 
 async def erasable(store: Store, wanted: Callable[[Erasable], bool], before: int) -> AsyncIterator[list[str]]:
     """In batches, the IDs of what is wanted, was settled before that time, and can be erased."""
 
     def page(start: int, tx: Transaction) -> list[str]:
-        subjects = tx.select("position >= ? AND position < ? ORDER BY position", start, start + _PAGE)
-        return [s.id for s in subjects if isinstance(s, Erasable) and wanted(s) and _is_due(tx, s, before)]
+        return [each.id for each in _due_on_page(tx, start, before) if wanted(each)]
 
     for start in range(0, await store.read(lambda tx: tx.size), _PAGE):
         if ids := await store.read(partial(page, start)):
             yield ids
 
 
+def _has_passed(tx: Transaction, age_ms: int) -> bool:
+    """The file's age is nobody's signed word. Raises Refused if it needs a review that it has not had."""
+    changes = (entry.change for _, entry in reversed(governing_entries(tx)) if isinstance(entry, e.Enacted))
+    latest = next((change for change in changes if isinstance(change, Retain)), None)
+    if latest is not None and latest.age <= age_ms:
+        return True
+    if not tx.governance.needs_no_review(Retain(age=age_ms)):
+        raise Refused(
+            "`ledger.erase_after` erases nothing until it is signed. Run `pointsman erase --by-age`."
+        )
+    return False
+
+
 async def erase_older(store: Store, age_ms: int, reason: str) -> None:
     """Only an entry can make its subject erasable, so each entry is looked at once, when it comes of age."""
 
     def sweep(tx: Transaction) -> None:
+        if not _has_passed(tx, age_ms):
+            tx.append(e.Enacted(change=Retain(age=age_ms)))
         before, aged = tx.now - age_ms, _aged_entries(tx, age_ms)
         subjects = {entry.subject: tx.subject(entry.subject) for _, entry in aged if entry.subject}
         for task in [each for each in subjects.values() if isinstance(each, TaskRecord)]:
@@ -103,6 +136,7 @@ async def erase_older(store: Store, age_ms: int, reason: str) -> None:
                 *(_CURSOR, index + 1),
             )
 
+    await store.read(lambda tx: _has_passed(tx, age_ms))  # so that it is said at once, not at that age
     for _ in range(0, await store.read(lambda tx: tx.size), _PAGE):  # not for ever: erasing adds entries
         if not await store.read(lambda tx: _aged_entries(tx, age_ms)):
             break

@@ -4,6 +4,7 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.changes import (
     Accept,
     Change,
+    Erase,
     Proposal,
     Resolve,
     Resume,
@@ -19,6 +20,7 @@ from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
 from pointsman.engine.plans.presence import roles_of
 from pointsman.engine.plans.steps import frozen_plan, open_outcomes, task_actions
+from pointsman.engine.proofs import erasure
 from pointsman.engine.settling import move, record
 from pointsman.engine.tasks.stages import turn_back
 from pointsman.ledger import entries as e
@@ -91,6 +93,8 @@ def objection(tx: Transaction, change: Change) -> str | None:
         return _resolve_objection(tx, change)
     if isinstance(change, TakeOver):
         return _closing_objection(tx, change) if change.close else _takeover_objection(tx, change)
+    if isinstance(change, Erase) and (problem := erasure.first_obstacle(tx, change.subjects)):
+        return problem
     if isinstance(change, Accept) and not change.tools.keys() <= tx.governance.pins.keys():
         # An upstream's first definitions come from the upstream, and from nobody's word.
         return "No such upstream has offered any tools. `pointsman tools list` lists them."
@@ -137,6 +141,8 @@ def _carry_out(tx: Transaction, proposal: Proposal) -> None:
             _resolve(tx, proposal, change)
         case RevokeAgent():
             _stop_work_of(tx, change.name)
+        case Erase():
+            erasure.carry_out(tx, change, f"{proposal.by} asked for it, in {proposal.id}. {proposal.reason}")
         case TakeOver():
             _take_over(tx, proposal, change)
 

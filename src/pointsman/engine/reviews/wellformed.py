@@ -4,7 +4,18 @@ import re
 from typing import Any
 
 from pointsman.config.matrix import MATRIX_ID
-from pointsman.core.changes import Accept, Activate, Change, Enrol, EnrolAgent, Invite, Redeem, Resolve
+from pointsman.core.changes import (
+    Accept,
+    Activate,
+    Change,
+    Enrol,
+    EnrolAgent,
+    Erase,
+    Invite,
+    Redeem,
+    Resolve,
+    Retain,
+)
 from pointsman.core.errors import BadInput
 from pointsman.core.shapes import convert
 from pointsman.core.spec import PolicySpec
@@ -37,5 +48,9 @@ def check_change(change: Change) -> None:
         check_document(change.policy)
     if isinstance(change, Accept) and not (change.tools and all(change.tools.values())):
         raise BadInput("Name the tools to accept.")
+    if isinstance(change, Erase) and not (change.subjects or change.settled_before > 0):
+        raise BadInput("Name what to erase.")
+    if isinstance(change, Retain) and change.age < 0:
+        raise BadInput("An age cannot be negative.")
     if isinstance(change, Resolve) and change.result:
         raise BadInput("Give the result itself, beside the change.")

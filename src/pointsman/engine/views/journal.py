@@ -12,10 +12,12 @@ from pointsman.core.changes import (
     Change,
     Enrol,
     EnrolAgent,
+    Erase,
     Invite,
     Redeem,
     Resolve,
     Resume,
+    Retain,
     Revoke,
     RevokeAgent,
     RotateKey,
@@ -27,6 +29,7 @@ from pointsman.core.text import span, timestamp
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
+_MOST_NAMED = 20
 COLUMNS = (
     "index",
     "time",
@@ -168,6 +171,15 @@ def _detail(entry: e.Entry) -> str:
     return str(getattr(entry, "reason", ""))
 
 
+def _erased_words(change: Erase) -> str:
+    named = list(change.subjects[:_MOST_NAMED])
+    if unnamed := len(change.subjects) - len(named):
+        named.append(f"and {unnamed:,} more")
+    if change.settled_before:
+        named.append(f"all that was settled before {timestamp(change.settled_before)}")
+    return ", ".join(named)
+
+
 def change_words(change: Change) -> str:
     match change:
         case Enrol():
@@ -193,6 +205,10 @@ def change_words(change: Change) -> str:
             )
         case Resume():
             return f"resume {scope_words(change.scope)}"
+        case Erase():
+            return f"erase the values of {_erased_words(change)}"
+        case Retain():
+            return f"erase the values of settled work once it is {span(change.age)} old"
         case Resolve():
             return f"resolve {change.action}: it {'happened' if change.happened else 'did not happen'}"
     return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"
