@@ -85,8 +85,8 @@ class RemoteDesk(Desk):
     async def pending(self) -> list[View]:
         return await self._items("/reviews")
 
-    async def show(self, subject_id: str) -> View:
-        return await self._ask("GET", f"/reviews/{path_part(subject_id)}")
+    async def show(self, subject_id: str, reveal: bool = False) -> View:
+        return await self._ask("GET", f"/reviews/{path_part(subject_id)}{'/revealed' * reveal}")
 
     async def follow(self, subject_id: str, wait_s: float) -> View:
         return await self._ask("GET", f"/reviews/{path_part(subject_id)}", wait=wait_s)
@@ -116,8 +116,8 @@ class RemoteDesk(Desk):
     async def look(self, action_id: str) -> View:
         return await self._ask("POST", f"/actions/{path_part(action_id)}/look")
 
-    async def undo(self, action_id: str, person: str) -> View:
-        return await self._ask("POST", f"/actions/{path_part(action_id)}/undo")
+    async def undo(self, action_id: str, person: str, force: bool = False) -> View:
+        return await self._ask("POST", f"/actions/{path_part(action_id)}/undo", force=force or None)
 
     async def replay(self, policy: dict[str, Any]) -> View:
         return await self._ask("POST", "/policies/replay", {"policy": policy})

@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse, Response
 
 from pointsman.core.canonical import parse_json
 from pointsman.core.changes import Accept, Change, Resolve, Resume, TakeOver
-from pointsman.core.errors import BadInput, Refused
+from pointsman.core.errors import BadInput, Changed, Refused
 from pointsman.core.governance import EVERYTHING
 from pointsman.core.limits import LIMITS
 from pointsman.core.reviews import Verdict, Vote
@@ -52,7 +52,11 @@ class SettleForm(Struct):
 
 class InviteForm(Struct):
     name: str
-    role: str
+    role: str = ""  # empty to add a passkey for someone who is enrolled
+
+
+class UndoForm(Struct):
+    force: str = ""  # not empty to overwrite what has changed since
 
 
 def _subject(visit: Visit) -> str:
@@ -158,7 +162,19 @@ async def look(visit: Visit) -> Response:
 
 async def undo(visit: Visit) -> Response:
     """Leads to the undo's own review, where the person sees what would be sent."""
-    return _go((await visit.desk.undo(_subject(visit), visit.session.person.name))["id"])
+    form, action = await visit.form(UndoForm), _subject(visit)
+    try:
+        return _go((await visit.desk.undo(action, visit.session.person.name, bool(form.force)))["id"])
+    except Changed as changed:
+        return JSONResponse({"html": visit.html("changed.html", id=action, how=str(changed))})
+
+
+async def reveal(visit: Visit) -> Response:
+    """Only on request, so that no page that is left open or passed on holds a credential."""
+    view = await visit.desk.show(_subject(visit), reveal=True)
+    if not view.get("masked"):
+        raise Refused("It has no credentials to show.")
+    return JSONResponse({"html": visit.html("revealed.html", view=view)})
 
 
 async def take_over(visit: Visit) -> Response:
@@ -179,8 +195,8 @@ async def accept_tools(visit: Visit) -> Response:
 
 async def invite(visit: Visit) -> Response:
     form = await visit.form(InviteForm)
-    change, link = links.invitation(
-        visit.hub.url, form.name.strip(), [form.role], millis(links.INVITATION_LASTS)
-    )
+    enrolled = visit.session.site.store.governance.people.get(name := form.name.strip())
+    roles = enrolled.roles if enrolled and not form.role else [form.role]
+    change, link = links.invitation(visit.hub.url, name, roles, millis(links.INVITATION_LASTS))
     proposal = await _propose(visit, change)
     return JSONResponse({"html": visit.html("invited.html", link=link, view=proposal)})

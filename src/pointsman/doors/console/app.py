@@ -42,6 +42,7 @@ ROUTES: dict[Needs, dict[str, Handler]] = {
         "POST /reviews/{id}/resolve": acts.resolve,
         "POST /reviews/{id}/look": acts.look,
         "POST /reviews/{id}/undo": acts.undo,
+        "POST /reviews/{id}/reveal": acts.reveal,
         "POST /reviews/{id}/take-over": acts.take_over,
     },
 }

@@ -76,6 +76,10 @@ class LogQuery(Struct):
     until: Index | None = None
 
 
+class Force(Struct):
+    force: Annotated[bool, Meta(description="Overwrite what has changed since the action.")] = False
+
+
 class Page(Items):
     next: int
 
@@ -102,6 +106,12 @@ async def show(call: Call) -> Any:
     if call.query.wait:
         return await _desk(call).follow(call.id, call.query.wait)
     return await _desk(call).show(call.id)
+
+
+@routes.add("GET", "/reviews/{id}/revealed", "reviewer")
+async def reveal(call: Call) -> Any:
+    """The same with its plain credentials in clear. What a contract declares secret stays masked."""
+    return await _desk(call).show(call.id, reveal=True)
 
 
 @routes.add("POST", "/reviews/{id}/vote", "person", body=Ballot)
@@ -159,10 +169,10 @@ async def look(call: Call) -> Any:
     return await _desk(call).look(call.id)
 
 
-@routes.add("POST", "/actions/{id}/undo", "reviewer")
+@routes.add("POST", "/actions/{id}/undo", "reviewer", query=Force)
 async def undo(call: Call) -> Any:
     """Open the review of an action's undo."""
-    return await _desk(call).undo(call.id, call.who.name)
+    return await _desk(call).undo(call.id, call.who.name, call.query.force)
 
 
 @routes.add("GET", "/tasks", "person", returns=Items)

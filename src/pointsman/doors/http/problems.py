@@ -10,6 +10,7 @@ from pointsman.core.errors import BadInput, Mistake, NotFound, PointsmanError, R
 
 METADATA = "/.well-known/oauth-protected-resource"
 STATUS = {
+    "changed": 409,
     "malformed": 400,
     "unauthenticated": 401,
     **dict.fromkeys(("denied", "budget", "halted", "tool_changed", "policy_not_applied", "forbidden"), 403),

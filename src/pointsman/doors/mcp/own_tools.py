@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import mcp_types as types
 import msgspec
 
-from pointsman.core.errors import BadInput, Refused
+from pointsman.core.errors import BadInput
 from pointsman.core.plans import Plan
 from pointsman.core.tasks import TaskRecord
 from pointsman.doors.mcp.replies import json_result, result_of, task_result
 from pointsman.engine import calls
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Request
+from pointsman.engine.tasks.following import check_follower
 from pointsman.gateway import task_of
 from pointsman.site import Site
 from pointsman.team.member import Member
@@ -45,8 +46,7 @@ async def _wait(site: Site, request: Request) -> types.CallToolResult:
     subject_id = text_argument(request, "id")
     if not (task := await site.store.read(lambda tx: tx.task_named(subject_id))):
         return result_of(await calls.wait(site.ctx, subject_id, request.agent))
-    if task.agent != request.agent:
-        raise Refused(f"{task.id} ({task.state}) is another agent's task.", "denied")
+    check_follower(task, request.agent)
     return _told(site, await site.engine.follow_task(task.id, site.ctx.wait_s, through_review=True))
 
 
