@@ -26,7 +26,7 @@ class Request(NamedTuple):
 
 class Answer(NamedTuple):
     status: int
-    body: Any = None
+    body: Any = None  # JSON, unless it is bytes
     headers: dict[str, str] = {}
 
 
@@ -97,7 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
         if answer := self.server.stand_in.receive(Request(self.command, self.path, headers, body)):
-            content = b"" if answer.body is None else json.dumps(answer.body).encode()
+            content = b"" if answer.body is None else answer.body
+            content = content if isinstance(content, bytes) else json.dumps(content).encode()
             with suppress(ConnectionError):
                 self.send_response(answer.status)
                 for name, value in (answer.headers | {"Content-Length": str(len(content))}).items():

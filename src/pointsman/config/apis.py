@@ -26,6 +26,7 @@ class HttpToolSpec(Section, frozen=True, kw_only=True):
     idempotency_header: Annotated[str, about("The header on which the API deduplicates.")] = ""
     key_field: Annotated[str, about("A field that carries the action's key, for a lookup to find.")] = ""
     missing_ok: Annotated[bool, about("404 is a success whose result is null.")] = False
+    done_on: Annotated[list[Literal[202, 206, 207]], about("Statuses that, here, mean all is done.")] = []
 
     @property
     def key_arg(self) -> str:

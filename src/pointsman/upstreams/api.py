@@ -15,6 +15,7 @@ Run = Callable[[dict[str, Any]], Awaitable[Any]]
 class Operation(NamedTuple):
     definition: dict[str, Any]  # in the shape of an MCP tool
     run: Run  # raises Failure
+    run_whole: Run | None = None  # where `run` may give only a part of the answer
 
 
 class Api(Protocol):
@@ -64,14 +65,24 @@ class ApiTool:
 
     def __init__(self, name: ToolName, operation: Operation, wire: Wire) -> None:
         self.name, self._wire = name, wire
-        self.definition, self._run = operation
+        self.definition, self._operation = operation.definition, operation
 
     async def reachable(self) -> bool:
         return await self._wire.pace.ready()
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
+        return await self._reply(self._operation.run, args)
+
+    async def read_whole(self, args: dict[str, Any]) -> Reply:
+        """For a lookup or a watched value: the final answer with all its pages, or an error."""
+        reply = await self._reply(self._operation.run_whole or self._operation.run, args)
+        if reply.kind == "ok" and reply.acted == "maybe":
+            return Reply("error", error="The answer is not final, or is only a part.")
+        return reply
+
+    async def _reply(self, run: Run, args: dict[str, Any]) -> Reply:
         try:
-            return Reply("ok", await self._run(args))
+            return Reply("ok", await run(args))
         except Failure as failure:
             return failure.reply
         except Exception as error:

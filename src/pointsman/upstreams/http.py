@@ -14,8 +14,19 @@ from pointsman.config.apis import PLACEHOLDER, HttpSpec, HttpToolSpec
 from pointsman.core.canonical import canonical, digest
 from pointsman.core.errors import BadInput
 from pointsman.core.text import shorten
-from pointsman.upstreams.api import Operation, action_key, value_of
-from pointsman.upstreams.wire import Wire, base_url, header_value, unsent
+from pointsman.upstreams.api import Operation, action_key
+from pointsman.upstreams.pages import all_pages, incomplete, next_link
+from pointsman.upstreams.statuses import is_done
+from pointsman.upstreams.wire import (
+    Failure,
+    Response,
+    Wire,
+    base_url,
+    foreign,
+    header_value,
+    unfinished,
+    unsent,
+)
 
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|signature", re.IGNORECASE)
 _ENCODINGS = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
@@ -39,9 +50,9 @@ class HttpApi:
                 "inputSchema": _schema(name, tool),
                 "_meta": {"pointsman/request": f"{tool.method} {digest(request)}"},  # so that it is pinned
             }
-            yield Operation(definition, partial(self._call, tool))
+            yield Operation(definition, partial(self._call, tool), partial(self._call, tool, whole=True))
 
-    async def _call(self, tool: HttpToolSpec, args: dict[str, Any]) -> Any:
+    async def _call(self, tool: HttpToolSpec, args: dict[str, Any], whole: bool = False) -> Any:
         headers, rest = self._headers.copy(), dict(args)
         if tool.key_arg:
             key = action_key(args, tool.key_arg)
@@ -57,7 +68,38 @@ class HttpApi:
             headers.setdefault("Content-Type", _ENCODINGS[tool.body])
             rest = {}
         url = url_of(self._url, tool, args, rest)
-        return await value_of(self.wire.send(tool.method, url, headers, body), tool.missing_ok)
+        send = partial(self._send, tool, headers, body, whole)
+        try:
+            first = await send(url)
+        except Failure as failure:
+            if failure.status == 404 and tool.missing_ok:
+                return None
+            raise
+        if not whole or next_link(first.headers) is None:
+            return first.value
+        if tool.method != "GET":
+            raise incomplete("only the pages of a GET can be followed")
+        return await all_pages(self._url, httpx2.URL(url), first, send)
+
+    async def _send(
+        self,
+        tool: HttpToolSpec,
+        headers: httpx2.Headers,
+        body: bytes | None,
+        whole: bool,
+        url: str | httpx2.URL,
+    ) -> Response:
+        response = await self.wire.send(tool.method, url, headers, body)
+        if response.is_web_page and "html" not in headers["accept"].lower():
+            raise foreign(response, "a web page in place of the API's answer")
+        if not is_done(response.status) and response.status not in tool.done_on:
+            raise unfinished(response.value)
+        broken = (
+            "json" in response.headers.get("content-type", "").lower() and response.value == response.text
+        )
+        if whole and (broken or not response.kept):
+            raise incomplete("it is too large, or is not the JSON that it claims to be")
+        return response
 
 
 def url_of(base: httpx2.URL, tool: HttpToolSpec, args: dict[str, Any], in_query: dict[str, Any]) -> str:

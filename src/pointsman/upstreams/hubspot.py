@@ -82,7 +82,7 @@ class HubSpotApi:
         if ticket := await self._read_first(path, [self._marker], missing_ok=True):
             if not ticket["properties"].get(self._marker):
                 raise _refusal("This ticket was not opened with create_ticket. Archive it in HubSpot.")
-            await self.wire.send("DELETE", self._url + path, self._headers)
+            await self.wire.send_for_object("DELETE", self._url + path, self._headers)
         return {"id": args["ticket_id"], "archived": True}
 
     async def get_ticket(self, args: dict[str, Any]) -> Any:
@@ -109,12 +109,12 @@ class HubSpotApi:
 
     async def _write(self, method: str, path: str, properties: dict[str, str]) -> Any:
         body = canonical({"properties": properties})
-        return (await self.wire.send(method, self._url + path, self._headers, body)).value
+        return (await self.wire.send_for_object(method, self._url + path, self._headers, body)).value
 
     async def _read(self, path: str, names: Iterable[str], missing_ok: bool = False, **query: str) -> Any:
         asked = urlencode(query | ({"properties": ",".join(sorted(names))} if names else {}))
         url = f"{self._url}{path}?{asked}".rstrip("?")
-        return await value_of(self.wire.send("GET", url, self._headers), missing_ok)
+        return await value_of(self.wire.send_for_object("GET", url, self._headers), missing_ok)
 
     async def _read_first(self, path: str, names: Iterable[str], missing_ok: bool = False) -> Any:
         """However a read before a write fails, the write was not sent."""

@@ -54,7 +54,8 @@ class _Transport(stripe.HTTPClient):
         self, method: str, url: str, headers: Mapping[str, str], post_data: str | None = None
     ) -> tuple[bytes, int, Mapping[str, str]]:
         try:
-            response = await self._wire.send(method, url, headers, post_data.encode() if post_data else None)
+            body = post_data.encode() if post_data else None
+            response = await self._wire.send_for_object(method, url, headers, body)
         except Failure as failure:
             match failure.reply.value:
                 case {"error": {"type": "idempotency_error"}}:  # some request with this key did arrive

@@ -17,10 +17,13 @@ from pointsman.core.sealed import MASK
 from pointsman.core.text import shorten
 from pointsman.core.tools import Reply
 from pointsman.upstreams.pacing import Pace, retry_after
+from pointsman.upstreams.statuses import is_done, is_refusal
 
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
-# Each of these can follow an effect: the server, or a proxy before it, gave up or met an earlier attempt.
-_DOUBTFUL_4XX = (408, 409, 424, 499)
+_MARKUP = re.compile(
+    r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|!--|(html|head|body|meta|script|form|title)\b)", re.I
+)
+_ONE_WORD = re.compile(r"\s*[\w.-]{0,100}\s*")  # many servers label even `ok`, or nothing, as HTML
 _SHORTEST_SECRET = 8
 
 # The client logs each URL, which may hold a credential or a secret argument.
@@ -41,6 +44,7 @@ class Response(NamedTuple):
     status: int
     headers: httpx2.Headers
     text: str
+    kept: bool = True  # if not, `text` says why
 
     @property
     def value(self) -> Any:
@@ -48,6 +52,29 @@ class Response(NamedTuple):
             return parse_json(self.text) if self.text else None
         except BadInput:
             return self.text
+
+    @property
+    def is_web_page(self) -> bool:
+        """As a proxy gives for signing in, or an outage, in place of the API's answer."""
+        if "refresh" in self.headers or _MARKUP.match(self.text):
+            return True
+        labelled = "html" in self.headers.get("content-type", "").lower()
+        return labelled and self.value == self.text and not _ONE_WORD.fullmatch(self.text)
+
+
+def foreign(response: Response, what: str) -> Failure:
+    """Nothing shows who gave this answer, or whether the API was reached first."""
+    advice = "It may ask for signing in: check the upstream's `url` and credentials."
+    return Failure(Reply("lost", error=f"HTTP {response.status} came with {what}. {advice}"))
+
+
+def unfinished(value: Any) -> Failure:
+    """The API has taken the request, and does not say that all of it is done."""
+    return Failure(Reply("ok", value, acted="maybe"))
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value)
 
 
 def base_url(url: str) -> httpx2.URL:
@@ -116,6 +143,17 @@ class Wire:
             raise self._failure(response)
         return response
 
+    async def send_for_object(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> Response:
+        """For an API whose every success is a JSON object, or a 204 to a DELETE. Raises Failure."""
+        response = await self.send(method, url, headers, body)
+        if not is_done(response.status):
+            raise unfinished(None) if method != "GET" else foreign(response, "no final answer")
+        if not (response.status == 204 if method == "DELETE" else _is_object(response.value)):
+            raise foreign(response, "something other than the API's answer")
+        return response
+
     async def _exchange(self, request: httpx2.Request) -> Response:
         body = bytearray()
         async with aclosing(await self._client.send(request, stream=True)) as response:
@@ -123,7 +161,7 @@ class Wire:
                 body += chunk
                 if len(body) > LIMITS.result_bytes:
                     note = f"[not kept: the reply was over the limit of {LIMITS.result_bytes >> 20} MiB]"
-                    return Response(response.status_code, response.headers, note)
+                    return Response(response.status_code, response.headers, note, kept=False)
         text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
         for secret in self._secrets:
             text = text.replace(secret, MASK)
@@ -138,8 +176,7 @@ class Wire:
             words = f"HTTP {status}: a redirect, which is never followed. Check the upstream's `url`."
         if pause_s:
             words += f" Wait {math.ceil(pause_s)} s before calling again."
-        # A 302 or 303 is how some servers report that a POST was carried out.
-        refused = status in (307, 308) or (400 <= status < 500 and status not in _DOUBTFUL_4XX)
-        acted: Any = "no" if refused else "maybe"
+        # A redirect is how some servers report that a POST was carried out. These two mostly mean "not here".
+        acted: Any = "no" if is_refusal(status) else None if status in (307, 308) else "maybe"
         reply = Reply("error", response.value, words, acted=acted, retry_after_ms=math.ceil(pause_s * 1000))
         return Failure(reply, status)
