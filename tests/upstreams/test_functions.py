@@ -1,8 +1,11 @@
 import sys
 
+import httpx2
 import pytest
 
 from pointsman.core.errors import BadInput, NotFound
+from pointsman.core.tools import ToolName
+from pointsman.upstreams.python import PythonTool
 
 TOOLS = '''
 from os.path import basename
@@ -77,3 +80,35 @@ async def test_a_module_that_cannot_serve_says_why(opened, project, source, word
         (project.folder / "tools.py").write_text(source)
     with pytest.raises(BadInput, match=words):
         await opened("upstreams: {own: {python: tools.py}}")
+
+
+class ConnectAccountTimeout(Exception):
+    """Named like a broken connection."""
+
+
+class Oops(TimeoutError):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (ConnectAccountTimeout("timed out"), "error"),
+        (ValueError("connection refused"), "error"),
+        (Oops(), "lost"),
+        (httpx2.RemoteProtocolError("x"), "lost"),
+        (ExceptionGroup("x", [BrokenPipeError()]), "lost"),
+    ],
+)
+async def test_an_exceptions_type_can_add_doubt_and_its_name_decides_nothing(error, kind):
+    def pay():
+        raise error
+
+    reply = await PythonTool(ToolName("pay", "own"), pay).call({})
+    assert (reply.kind, reply.acted) == (kind, None)
+
+
+async def test_only_arguments_that_do_not_bind_rule_out_an_effect():
+    tool = PythonTool(ToolName("pay", "own"), lambda amount: amount + 1)
+    replies = [await tool.call(args) for args in ({}, {"amount": 1, "more": 2}, {"amount": "1"})]
+    assert [(reply.kind, reply.acted) for reply in replies] == [("unsent", None)] * 2 + [("error", None)]

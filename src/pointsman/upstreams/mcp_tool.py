@@ -1,6 +1,7 @@
 """One tool of an MCP server, and what each kind of answer means."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import httpx2
@@ -11,20 +12,22 @@ from mcp.shared.exceptions import MCPError, SessionNotFoundError
 from pointsman.core.canonical import parse_json
 from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply, ToolName
+from pointsman.upstreams.mcp_evidence import Evidence, current_call
 
 if TYPE_CHECKING:
     from pointsman.upstreams.mcp import McpUpstream
 
 _MOST_ROUNDS = 10
-# The SDK makes these up when it has no usable answer, so they say nothing of what the server did.
-_NO_ANSWER_CODES = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.REQUEST_TIMEOUT)
-_NO_ANSWER_WORDS = ("Server returned an error response", "Unexpected content type", "SSE ")
+_TRACE_CONTEXT = {  # as the W3C defines it
+    "traceparent": re.compile("[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"),
+    "tracestate": re.compile("[ -~]{1,512}"),
+}
 
 
 class Relay(NamedTuple):
     """The way back to the caller during a call."""
 
-    meta: dict[str, Any]
+    meta: dict[str, Any]  # of which only the trace context goes on
     progress: Callable[[float, float | None, str | None], Awaitable[None]] | None
     ask: Callable[[Any], Awaitable[Any]]  # a request for input; None if the caller cannot answer
 
@@ -37,6 +40,16 @@ def as_json(model: Any) -> dict[str, Any]:
 def without_protocol_keys(meta: Any) -> dict[str, Any]:
     """These describe one connection, and are wrong on the next."""
     return {k: v for k, v in (meta or {}).items() if not k.startswith("io.modelcontextprotocol/")}
+
+
+def trace_context(meta: Mapping[str, Any]) -> dict[str, str]:
+    """No rule or reviewer sees `_meta`, and a server may act on any other key, `baggage` included."""
+    kept = {
+        key: value
+        for key, shape in _TRACE_CONTEXT.items()
+        if isinstance(value := meta.get(key), str) and shape.fullmatch(value)
+    }
+    return kept if "traceparent" in kept else {}
 
 
 class McpTool:
@@ -56,53 +69,74 @@ class McpTool:
         client = self._upstream.client
         if client is None:
             return Reply("unsent", error=f"The upstream `{self._upstream.name}` is not running.")
-        rounds: list[Any] = []  # in which the tool asked for input, and so was reached
+        if not self._upstream.listed:
+            words = f"The upstream `{self._upstream.name}` does not list its tools, which may have changed."
+            return Reply("unsent", error=words)
+        self._upstream.secrets.note(self.name, args)
+        evidence = Evidence(checks_output="outputSchema" in self.definition)
         try:
-            return await self._converse(client, args, relay, rounds)
+            return await self._converse(client, args, relay, evidence)
         except MCPError as error:
             if _never_connected(error.__cause__) or isinstance(error, SessionNotFoundError):
                 self._upstream.disconnect(client)
                 words = f"The upstream `{self._upstream.name}` is out of reach."
-                return Reply("lost" if rounds else "unsent", error=words)
-            if error.code in _NO_ANSWER_CODES or error.message.startswith(_NO_ANSWER_WORDS):
-                return Reply("lost", error="The connection broke before a reply came.")
-            return Reply("error", error=error.message, raw={"error": as_json(error.error)})
+                return Reply("lost" if evidence.began else "unsent", error=words)
+            return _error_reply(error, evidence)
         except Exception as error:
             return Reply("lost", error=f"The reply could not be read ({type(error).__name__}).")
 
     async def _converse(
-        self, client: Client, args: dict[str, Any], relay: Relay | None, rounds: list[Any]
+        self, client: Client, args: dict[str, Any], relay: Relay | None, evidence: Evidence
     ) -> Reply:
         """Not Client.call_tool, which may send a request again by itself."""
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            evidence.began = True
+            if relay and relay.progress:
+                await relay.progress(progress, total, self._upstream.secrets.masked(message))
+
         answers, state = None, None
-        meta: Any = relay.meta if relay and relay.meta else None
-        while len(rounds) < _MOST_ROUNDS:
-            result = await client.session.call_tool(
-                self._native,
-                args,
-                progress_callback=relay.progress if relay else None,  # type: ignore[arg-type]
-                meta=meta,
-                input_responses=answers,
-                request_state=state,
-                allow_input_required=True,
-            )
+        meta: Any = trace_context(relay.meta) if relay else None
+        for _ in range(_MOST_ROUNDS):
+            watching = current_call.set(evidence)
+            try:
+                result = await client.session.call_tool(
+                    self._native,
+                    args,
+                    progress_callback=progress if relay and relay.progress else None,
+                    meta=meta or None,
+                    input_responses=answers,
+                    request_state=state,
+                    allow_input_required=True,
+                )
+            finally:
+                current_call.reset(watching)
             if isinstance(result, types.CallToolResult):
                 return _reply(result)
-            rounds.append(result)
-            answers = {
-                key: await self._ask(relay, asked) for key, asked in (result.input_requests or {}).items()
-            }
+            evidence.began, questions = True, result.input_requests or {}
+            # A form's or a model's answer is an argument by another road. Neither is offered to a server.
+            if not all(isinstance(asked, types.ListRootsRequest) for asked in questions.values()):
+                return Reply("error", error="The tool asks for input that no rule or reviewer would see.")
+            answers = {key: await self._ask(relay, asked) for key, asked in questions.items()}
             state = result.request_state
-            if None in answers.values():
-                return Reply("error", error="The tool asks for input, which its caller cannot give here.")
         return Reply("lost", error="The tool kept asking to be called back.")
 
     async def _ask(self, relay: Relay | None, request: Any) -> Any:
         if relay and (answer := await relay.ask(request)) is not None:
             return answer
-        if isinstance(request, types.ListRootsRequest):
-            return await self._upstream.roots.source() or types.ListRootsResult(roots=[])
-        return None
+        return await self._upstream.roots.source() or types.ListRootsResult(roots=[])
+
+
+def _error_reply(error: MCPError, evidence: Evidence) -> Reply:
+    verdict, status = evidence.verdict(error.code), evidence.status
+    if verdict == "unanswered":
+        if status is None or (status == 200 and evidence.has_message):
+            return Reply("lost", error="The connection broke before a reply came.")
+        return Reply("lost", error=f"HTTP {status} came in place of the tool's reply.")
+    if status is not None and not evidence.has_message:
+        return Reply("error", error=f"The upstream refused the request with HTTP {status}.", acted="no")
+    raw = {"error": as_json(error.error)}
+    return Reply("error", error=error.message, raw=raw, acted="no" if verdict == "refused" else None)
 
 
 def _never_connected(cause: BaseException | None) -> bool:

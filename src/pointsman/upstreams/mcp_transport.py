@@ -1,7 +1,7 @@
 """The pipes or the HTTP connection to an MCP server, and why they could not be had."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +18,7 @@ from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.errors import PointsmanError
 from pointsman.core.limits import LIMITS
 from pointsman.core.text import shorten, visible
+from pointsman.upstreams.mcp_evidence import current_call, note_response
 
 START_S = 60
 
@@ -39,16 +40,45 @@ class _Watched(ObjectReceiveStream[Any]):
         await self._stream.aclose()
 
 
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, body: Any, on_close: Callable[[], None]) -> None:
+        self._body, self._on_close = body, on_close
+
+    def __aiter__(self) -> Any:
+        return self._body.__aiter__()
+
+    async def aclose(self) -> None:
+        self._on_close()
+        await self._body.aclose()
+
+
 @asynccontextmanager
 async def transport(
-    spec: UpstreamSpec, folder: Path, errors: TextIO, on_end: Callable[[], None]
+    spec: UpstreamSpec,
+    folder: Path,
+    errors: AbstractAsyncContextManager[TextIO],
+    on_end: Callable[[], None],
+    on_stream: Callable[[bool], None],
 ) -> AsyncIterator[Any]:
+    """`on_stream` hears when the stream opens and closes on which an older HTTP server tells of changes."""
+
+    async def note_stream(response: httpx2.Response) -> None:
+        events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        # Only the stream that belongs to no call.
+        if response.request.method == "GET" and response.is_success and events and not current_call.get():
+            response.stream = _Body(response.stream, lambda: on_stream(False))
+            on_stream(True)
+
     async with AsyncExitStack() as stack:
         streams: Any
         if spec.command:
-            streams = stdio_client(_process(spec, folder), errors)
+            streams = stdio_client(_process(spec, folder), await stack.enter_async_context(errors))
         else:
-            http = httpx2.AsyncClient(headers=_texts(spec.headers), timeout=httpx2.Timeout(None, connect=10))
+            http = httpx2.AsyncClient(
+                headers=_texts(spec.headers),
+                timeout=httpx2.Timeout(None, connect=10),
+                event_hooks={"response": [note_response, note_stream]},
+            )
             streams = streamable_http_client(
                 spec.url or "",
                 http_client=await stack.enter_async_context(http),

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,19 +12,35 @@ import pydantic_core
 
 from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply, ToolName
+from pointsman.upstreams.masking import Secrets
 
-# By name, because each HTTP and database library has a tree of its own for these.
-_DOUBTFUL = re.compile("Timeout|Connect|Disconnect|Network|Transport|ProtocolError|IncompleteRead|URLError")
+# A call that ends in one of these may still be under way. They only add doubt: none rules out an effect.
+_BROKEN_OFF = {
+    "builtins": ("TimeoutError", "ConnectionError"),
+    "http.client": ("HTTPException",),
+    "urllib.error": ("URLError",),
+    "urllib3.exceptions": ("HTTPError",),
+    "requests.exceptions": ("ConnectionError", "Timeout"),
+    "httpx": ("TransportError",),
+    "httpx2": ("TransportError",),
+    "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
+}
+
+
+class NotRun(BadInput):
+    """Raised in place of running a function."""
 
 
 class PythonTool:
     pinned = False
 
-    def __init__(self, name: ToolName, function: Callable[..., Any]) -> None:
-        self.name, self._function = name, function
+    def __init__(self, name: ToolName, function: Callable[..., Any], secrets: Secrets | None = None) -> None:
+        """With `secrets`, what it prints is masked. A program's own functions print as they please."""
+        self.name, self._function, self._secrets = name, function, secrets
         self.interruptible = inspect.iscoroutinefunction(function)
         try:
-            self.adapters, schema = _signature(function)
+            self._signature = inspect.signature(function, eval_str=True)
+            self.adapters, schema = _schema(self._signature)
         except (NameError, TypeError, pydantic.PydanticUserError) as error:
             cause = str(error).splitlines()[0]
             raise BadInput(f"{name.name} cannot be a tool: {cause}. Its parameters must take JSON.") from None
@@ -38,12 +54,23 @@ class PythonTool:
         return True
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
+        if self._secrets is None:
+            return await self._run(args)
+        self._secrets.note(self.name, args)
+        with self._secrets.while_printing():
+            return await self._run(args)
+
+    async def _run(self, args: dict[str, Any]) -> Reply:
         arguments = msgspec.json.decode(msgspec.json.encode(args))  # the function may change what it is given
         try:
             for name in arguments.keys() & self.adapters.keys():
                 arguments[name] = self.adapters[name].validate_python(arguments[name])
         except pydantic.ValidationError as error:
             return Reply("unsent", error=f"An argument has the wrong type: {error.errors()[0]['msg']}.")
+        try:
+            self._signature.bind(**arguments)
+        except TypeError as error:
+            return Reply("unsent", error=f"The arguments do not fit the function: {error}.")
         try:
             if self.interruptible:
                 result = await self._function(**arguments)
@@ -53,6 +80,8 @@ class PythonTool:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             return Reply("lost", error="The function was cancelled from within.")
+        except NotRun as error:
+            return Reply("unsent", error=str(error))
         except Exception as error:
             return reply_to(error)
         return Reply("ok", as_json(result))
@@ -60,12 +89,18 @@ class PythonTool:
 
 def reply_to(error: Exception) -> Reply:
     """A function's own exception is an error reply; a timeout or a broken connection means doubt."""
-    doubtful = any(_DOUBTFUL.search(kind.__name__) for each in _causes(error) for kind in type(each).__mro__)
+    loaded = [
+        getattr(sys.modules.get(module), name, None)
+        for module, names in _BROKEN_OFF.items()
+        for name in names
+    ]
+    kinds = tuple(kind for kind in loaded if isinstance(kind, type))
+    doubtful = any(isinstance(each, kinds) for each in _causes(error))
     return Reply("lost" if doubtful else "error", error=str(error) or type(error).__name__)
 
 
-def _signature(function: Callable[..., Any]) -> tuple[dict[str, pydantic.TypeAdapter[Any]], dict[str, Any]]:
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
+def _schema(signature: inspect.Signature) -> tuple[dict[str, pydantic.TypeAdapter[Any]], dict[str, Any]]:
+    parameters = signature.parameters.values()
     if any(parameter.kind is parameter.POSITIONAL_ONLY for parameter in parameters):
         raise TypeError("arguments are passed by name")
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

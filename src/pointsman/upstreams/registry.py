@@ -1,6 +1,6 @@
 """From an entry under `upstreams:` to the thing that serves its tools."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib.util import find_spec
@@ -11,12 +11,12 @@ from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.errors import BadInput, missing_extra
 from pointsman.core.text import shorten
 from pointsman.core.tools import Tool, ToolName
+from pointsman.upstreams.masking import Secrets, SecretsOf
 
 if TYPE_CHECKING:
     from pointsman.upstreams.api import Api
 
 Offer = Callable[[str, Sequence[Tool]], Awaitable[None]]
-SecretsOf = Callable[[ToolName], Collection[str]]  # the names that a tool's contract declares secret
 
 
 class Upstream(Protocol):
@@ -37,18 +37,18 @@ def make_upstream(
 ) -> Upstream:
     """Each kind is imported only when a file uses it, because some take a second to import."""
     if not spec.speaks_mcp:
-        return _InProcess(name, spec, folder, offer)
+        return _InProcess(name, spec, folder, offer, Secrets(secrets_of))
     from pointsman.upstreams.mcp import McpUpstream
 
-    return McpUpstream(name, spec, folder, offer, errors)
+    return McpUpstream(name, spec, folder, offer, errors, secrets_of)
 
 
 class _InProcess:
     """An upstream whose tools never change. Starting an API sends nothing, so `check` works offline."""
 
-    def __init__(self, name: str, spec: UpstreamSpec, folder: Path, offer: Offer) -> None:
+    def __init__(self, name: str, spec: UpstreamSpec, folder: Path, offer: Offer, secrets: Secrets) -> None:
         self._name, self._spec, self._folder, self._offer = name, spec, folder, offer
-        self._stack = AsyncExitStack()
+        self._stack, self._secrets = AsyncExitStack(), secrets
 
     async def start(self) -> None:
         try:
@@ -71,7 +71,7 @@ class _InProcess:
             from pointsman.upstreams.python import PythonTool
 
             functions = await functions_of(spec, self._folder, self._stack)
-            return [PythonTool(named(name), function) for name, function in functions.items()]
+            return [PythonTool(named(name), function, self._secrets) for name, function in functions.items()]
         from pointsman.upstreams.api import ApiTool
 
         api = _make_api(self._name, spec)

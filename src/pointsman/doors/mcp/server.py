@@ -114,7 +114,6 @@ def _request(
 ) -> Request:
     meta = without_protocol_keys(params.meta)
     wants_progress = meta.pop("progress_token", meta.pop("progressToken", None)) is not None
-    onward = {key: value for key, value in meta.items() if not key.startswith("pointsman/")}
     return Request(
         tool=params.name,
         args=params.arguments or {},
@@ -123,7 +122,7 @@ def _request(
         key=meta.get("pointsman/key"),
         context=meta.get("pointsman/context"),
         task="" if meta.get("pointsman/task") is None else meta["pointsman/task"],
-        relay=Relay(onward, conversation.progress if wants_progress else None, conversation.ask),
+        relay=Relay(meta, conversation.progress if wants_progress else None, conversation.ask),
         problem=caller.problem,
         trace=meta if "traceparent" in meta else getattr(context.request, "headers", None),
     )
