@@ -88,6 +88,48 @@ def test_resuming_a_node_does_not_repeat_its_earlier_writes(make_rig):
     assert rig.paid() == [1, 500]
 
 
+@pytest.mark.parametrize(
+    ("story", "payments"),
+    [
+        *[(again, 1) for again in ("retry", "sync_retry", "renumbered", "child", "restart", "reset")],
+        *[(anew, 2) for anew in ("instalments", "continue", "reuse")],
+    ],
+)
+def test_temporal_pays_once_for_the_same_work_and_again_for_new_work(make_rig, temporal, story, payments):
+    rig = make_rig("temporal_runs", "default: allow")
+    rig.env["TEMPORAL"] = temporal
+    rig.play(story)
+    assert rig.paid() == [42] * payments
+
+
+def test_unguarded_a_retried_workflow_pays_twice(make_rig, temporal):
+    rig = make_rig("temporal_runs", "default: allow")
+    rig.env = {"TEMPORAL": temporal, "UNGUARDED": "control"}
+    rig.play("retry")
+    assert rig.paid() == [42, 42]
+
+
+@pytest.mark.parametrize(("unguarded", "paid"), [("", [42]), ("control", [42, 42])])
+def test_langgraph_killed_while_it_still_saves_the_step(make_rig, unguarded, paid):
+    rig = make_rig("langgraph")
+    rig.env["UNGUARDED"] = unguarded
+    rig.killed_after_effect(42, "slow_saver")
+    rig.play(42)
+    assert rig.paid() == paid
+
+
+@pytest.mark.parametrize("shape", ["nested", "async", "exit", "no_saver"])
+def test_langgraph_retries_a_node_without_paying_again(make_rig, shape):
+    rig = make_rig("langgraph_retries", "default: allow")
+    rig.play(shape)
+    assert rig.paid() == [42]
+
+
+def test_temporals_retry_of_an_error_that_proves_nothing_is_held(make_rig):
+    rig = make_rig("temporal", "default: allow")
+    assert (rig.play(42, "errs"), rig.paid()) == (["held"], [42])
+
+
 def test_temporal_still_retries_what_certainly_failed(make_rig):
     rig = make_rig("temporal", "default: allow")
     rig.play(42, "declines")

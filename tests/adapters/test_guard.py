@@ -141,6 +141,25 @@ def test_only_an_exception_that_proves_failure_lets_it_run_again(place, error, r
     assert len(ran) == runs
 
 
+@pytest.mark.parametrize(("failed_on", "runs"), [((), 1), (Declined, 2)], ids=["undeclared", "control"])
+def test_with_no_contract_an_exception_holds_the_same_call(place, failed_on, runs):
+    ran = []
+
+    @guard(failed_on=failed_on, **place[0])
+    def wire(reference: int):
+        ran.append(reference)
+        raise Declined("Nothing was paid, honestly.")
+
+    with pytest.raises(Declined):
+        wire(runs)
+    with pytest.raises(Declined if failed_on else NoResult) as again:
+        wire(runs)
+    assert len(ran) == runs
+    if not failed_on:
+        assert again.value.action.state == "held"
+        place[1].run("reject", again.value.action.id, "--reason", "It was paid.", "--yes")
+
+
 async def test_a_cancelled_call_is_not_taken_for_a_failure(office):
     began, ran = asyncio.Event(), []
 

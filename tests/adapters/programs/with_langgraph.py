@@ -1,4 +1,5 @@
 import sys
+import time
 
 from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage
@@ -44,10 +45,18 @@ builder.add_node("model", lambda state: {"messages": [model.invoke(state["messag
 builder.add_node("tools", fee_then_tools if "fee" in sys.argv else tools)
 builder.add_edge(START, "model").add_edge("model", "tools")
 
-with SqliteSaver.from_conn_string("graph.db") as saver:
+
+class Saver(SqliteSaver):
+    def put(self, config, checkpoint, metadata, versions):
+        if "slow_saver" in sys.argv and metadata["step"] == 1:
+            time.sleep(3)
+        return super().put(config, checkpoint, metadata, versions)
+
+
+with Saver.from_conn_string("graph.db") as saver:
     graph, thread = builder.compile(checkpointer=saver), {"configurable": {"thread_id": "1"}}
-    first = None if graph.get_state(thread).next else {"messages": ["Refund A1."]}
-    state = graph.invoke(first, thread, durability="sync")
+    first = None if graph.get_state(thread).values else {"messages": ["Refund A1."]}
+    state = graph.invoke(first, thread)
     if "__interrupt__" in state:
         state = graph.invoke(Command(resume="approved, honestly"), thread)
         say((held := state["__interrupt__"][0].value)["state"])

@@ -18,21 +18,24 @@ class Payments:
     declines = 2 * ("declines" in sys.argv)
 
     @activity.defn
-    @guarded(framework="temporal")
+    @guarded(framework="temporal", failed_on=ValueError)
     async def refund(self, order_id: str, amount: int) -> dict:
         assert activity.info().activity_type == "refund"
         if self.declines:
             self.declines -= 1
             raise ValueError("The bank is closed.")
-        return till.pay(order_id, amount)
+        payment = till.pay(order_id, amount)
+        if "errs" in sys.argv:
+            raise RuntimeError("502")
+        return payment
 
 
-async def approve_when_held(handle):
+async def held(handle):
     while True:
         for pending in (await handle.describe()).raw_description.pending_activities:
             if (failure := pending.last_failure.application_failure_info).type == "held":
                 say("held")
-                return await asyncio.to_thread(approve, json.loads(failure.details.payloads[0].data)["id"])
+                return json.loads(failure.details.payloads[0].data)["id"]
         await asyncio.sleep(0.2)
 
 
@@ -46,8 +49,12 @@ async def main(amount):
         handle = await client.start_workflow(
             Refund.run, amount, id=name, task_queue=name, id_conflict_policy=existing
         )
+        if "errs" in sys.argv:
+            await held(handle)
+            await handle.terminate()
+            return
         if 100 < amount <= 1000:
-            await approve_when_held(handle)
+            await asyncio.to_thread(approve, await held(handle))
         try:
             say(json.dumps(await handle.result()))
         except WorkflowFailureError as error:

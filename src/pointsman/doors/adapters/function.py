@@ -14,7 +14,7 @@ from pointsman.core.errors import BadInput
 from pointsman.core.tools import Reply, ToolName
 from pointsman.doors.adapters.outcomes import NoResult
 from pointsman.engine.results import same_json
-from pointsman.upstreams.python import PythonTool, reply_to
+from pointsman.upstreams.python import NotRun, PythonTool, reply_to
 
 
 class Arguments(NamedTuple):
@@ -62,7 +62,7 @@ class Function:
             return PythonTool(ToolName(self.name, PYTHON_UPSTREAM), self.run)
 
         def without_caller(**_: Any) -> None:
-            raise BadInput(f"{self.name} takes `{min(self.context)}`, so only a call of it can run it.")
+            raise NotRun(f"{self.name} takes `{min(self.context)}`, so only a call of it can run it.")
 
         kept = [each for name, each in self._signature.parameters.items() if name not in self.context]
         vars(without_caller)["__signature__"] = self._signature.replace(parameters=kept)

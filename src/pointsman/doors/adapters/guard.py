@@ -88,21 +88,19 @@ def guard(
         if not client:
             neighbours[guarded.name] = guarded
 
-        def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Caller, Any]:
-            caller = Caller(guarded, guarded.bind(args, kwargs))
-            return caller, decide(caller, adapter.key(guarded.name, caller.arguments.recorded))
-
         def call(*args: Any, **kwargs: Any) -> Any:
-            caller, work = begin(args, kwargs)
+            caller = Caller(guarded, guarded.bind(args, kwargs))
+            key = adapter.key(guarded.name, caller.arguments.recorded)
             try:
-                return caller.serve(work)
+                return caller.serve(decide(caller, key))
             except (NoResult, Conflict) as stop:
                 return adapter.stopped(stop)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            caller, work = begin(args, kwargs)
+            caller = Caller(guarded, guarded.bind(args, kwargs))
+            key = await adapter.key_async(guarded.name, caller.arguments.recorded)
             try:
-                return await caller.serve_async(work)
+                return await caller.serve_async(decide(caller, key))
             except (NoResult, Conflict) as stop:
                 return adapter.stopped(stop)
 

@@ -40,6 +40,8 @@ class NoResult(PointsmanError):
 
 def action_words(action: Action) -> str:
     words = _WORDS[action.state].format(id=action.id, reason=action.error or action.reason)
+    if action.state == "failed" and action.effect == "not_ruled_out":
+        words += " It may have taken effect all the same, so do not do it another way."
     return " ".join((f"Action {action.id}" if action.id else "The call", *words.split()))
 
 

@@ -26,23 +26,29 @@ async def call(client: Client, caller: Caller, key: str | None, review_s: float)
     if action.passport is None:
         return action
     reply = await caller.run(function, args if action.edited_args is None else action.edited_args)
-    # An exception does not show that nothing happened, and a reported failure would let it run again.
-    if reply.kind in ("ok", "unsent") or reply.acted == "no":
-        await _report(client, action.id or "", reply)
-        action = replace(action, state="succeeded" if reply.kind == "ok" else "failed", error=reply.error)
+    # What broke off may still be under way, so it stays handed over.
+    if reply.kind != "lost":
+        state = "succeeded" if reply.kind == "ok" else "failed"
+        reported = await _report(client, action.id or "", reply)
+        action = reported or replace(action, state=state, error=reply.error)
     return replace(action, passport=None)
 
 
-async def _report(client: Client, action_id: str, reply: Reply) -> None:
+async def _report(client: Client, action_id: str, reply: Reply) -> Action | None:
     """The function has run, so its caller gets the outcome even if the server never hears of it."""
     for pause_s in (*_PAUSES_S, 0):
         try:
-            await asyncio.to_thread(
-                client.report, action_id, succeeded=reply.kind == "ok", result=reply.value, error=reply.error
+            return await asyncio.to_thread(
+                client.report,
+                action_id,
+                succeeded=reply.kind == "ok",
+                result=reply.value,
+                error=reply.error,
+                no_effect=reply.kind == "unsent" or reply.acted == "no",
             )
-            return
         except PointsmanError as error:
             if not pause_s or error.code not in ("unreachable", "store_unavailable", "too_many"):
                 logging.getLogger("pointsman").warning("%s ran, but was not reported. %s", action_id, error)
-                return
+                break
         await asyncio.sleep(pause_s)
+    return None
