@@ -99,7 +99,7 @@ async def play(case, terms=drift_lab.TERMS):
             if case.approved and review:
                 with suppress(PointsmanError):
                     await world.desk.vote(world.signed(review, "olga"))
-            ended = await world.gateway.task(task, wait=200 if case.approved else 0)
+            ended = await world.gateway.task(task, agent=AGENT, wait=200 if case.approved else 0)
             entries = await world.desk.site.store.read(lambda tx: list(tx.history(tx.task(task))))
             return Outcome(
                 ended.state,

@@ -116,7 +116,7 @@ async def test_an_approved_refund_plan(project, vendors, status, verdict, stage)
         task = (await desk.handle(gateway, ticket, route, payment))["id"]
     assert "CANNOT BE UNDONE" in project.run("approve", task, "--yes").stdout
     async with Gateway.open(project.config) as gateway:
-        assert (await gateway.task(task, wait=120)).verdict == verdict
+        assert (await gateway.task(task, agent=desk.AGENT, wait=120)).verdict == verdict
         again = await desk.handle(gateway, ticket, route, payment)
     assert ("already has a refund" in again["next"]) == (status == "succeeded")
     assert (len(payments.writes), tickets.tickets[ticket]["hs_pipeline_stage"]) == (1, stage)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pointsman import PointsmanError
 from pointsman.core.canonical import sha256
-from pointsman.core.changes import Resolve, Resume
+from pointsman.core.changes import Resolve, Resume, Retain
 from pointsman.core.reviews import Vote
 from pointsman.core.spec import STRICTNESS
 from pointsman.core.tasks import RISK_INPUTS, risk_grade
@@ -271,6 +271,7 @@ async def test_closing_a_task_and_opening_it_again_cannot_lower_its_grade(world)
 
 async def test_retention_erases_a_step_once_its_task_is_closed_and_reads_no_entry_twice(world, monkeypatch):
     await world.open(SHORT + ALLOW)
+    await world.change(Retain(age=60_000))
     store, task = world.desk.site.store, await admitted(world)
     await world.gateway.plan(plan(pay()), task=task)
     await world.approve(task)

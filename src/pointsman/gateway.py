@@ -21,6 +21,7 @@ from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.proofs import export
 from pointsman.engine.requests import Answer, Request, check_name, place_in
 from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.following import check_follower
 from pointsman.engine.tasks.memory import recall
 from pointsman.site import Site
 
@@ -33,6 +34,7 @@ class Gateway:
     def __init__(self, site: Site) -> None:
         self._site, self._ctx = site, site.ctx
         self._functions: dict[str, Tool] = {}
+        self._submitters: dict[str, str] = {}  # by task
 
     @classmethod
     @asynccontextmanager
@@ -140,12 +142,17 @@ class Gateway:
         else:
             with (file := YamlFile(Path(plan))).located():
                 record, replayed = await submit_plan(ctx, request._replace(document=file.document))
+        self._submitters[record.id] = agent
         record = await self._site.engine.follow_task(record.id, ctx.wait_s if wait is None else wait)
         return task_of(record, ctx.store.governance, replayed)
 
-    async def task(self, id: str, *, wait: float | None = None) -> Task:
-        """Wait for a task, through its reviews too. `wait=0` only looks."""
-        ctx = self._open()
+    async def task(self, id: str, *, agent: str | None = None, wait: float | None = None) -> Task:
+        """Wait for one of this agent's tasks, through its reviews too. `wait=0` only looks.
+
+        By default the agent is the one for which this gateway submitted it.
+        """
+        ctx, agent = self._open(), agent or self._submitters.get(id, "agent")
+        check_follower(await ctx.store.read(lambda tx: tx.task(id)), agent)
         record = await self._site.engine.follow_task(
             id, ctx.wait_s if wait is None else wait, through_review=True
         )

@@ -1,5 +1,6 @@
 """An operator who has the ledger's key, and writes whatever entries suit."""
 
+from pointsman.core.versions import VERSION
 import io
 import json
 import os
@@ -29,6 +30,7 @@ from pointsman.verify.proofs import verify_proof
 from tests.support.world import TEAM
 
 ORIGIN, HOUR = "example.com/ledger", 3_600_000
+ERROR = {"result": None, "error": "It went wrong."}
 KEYS = {name: Key() for name in (*TEAM, "log", "ada", "mallory")}
 VOTERS = {"allow": ["olga"], "gentle": ["olga"], "medium": ["olga", "piet"], "steep": ["olga", "piet", "pia"]}
 RULES = [
@@ -98,8 +100,8 @@ def tool(name):
 class Forger:
     """Each method writes what an honest gateway would, but for what its arguments change."""
 
-    def __init__(self, key):
-        self.key, self.keys = key, dict(KEYS)
+    def __init__(self, key, version=VERSION):
+        self.key, self.keys, self.version = key, dict(KEYS), version
         self.entries, self.values, self.now = [], {}, 1_700_000_000_000
 
     @classmethod
@@ -115,9 +117,9 @@ class Forger:
         return self
 
     @classmethod
-    def begin(cls, refund=None, team=TEAM, origin=ORIGIN, **policy):
+    def begin(cls, refund=None, team=TEAM, origin=ORIGIN, version=VERSION, **policy):
         """A new ledger, with a policy and a team. `refund` is that tool's contract."""
-        self = cls(KEYS["log"])
+        self = cls(KEYS["log"], version)
         tools = {"get_order": {"effect": "read"}, "refund": refund or {}}
         self.add(e.Opened(tenant="default", origin=origin, log_key=log_key(self.key)))
         self.add(
@@ -158,13 +160,14 @@ class Forger:
     def add(self, entry, **sealed):
         """Returns the entry's subject."""
         index = len(self.entries)
-        entry.time = self.now
+        self.version = VERSION if isinstance(entry, e.Upgraded) else self.version
+        entry.v, entry.time = self.version, self.now
         entry.prev = max(self.indexes(subject=entry.subject), default=None) if entry.subject else None
         if isinstance(entry, e.Governing):
             entry.after = max(self.indexes(e.Governing), default=None)
         self.entries.append(entry)
         self.values[index] = {
-            name: Line(discloses=index, name=name, salt=each.salt, value=each.value)
+            name: Line(discloses=index, name=name, salt=each.salt, value=each.disclosable())
             for name, each in sealed.items()
         }
         return entry.subject
@@ -250,11 +253,11 @@ class Forger:
             e.Dispatched(subject=action, state="running", passport=replace(passport, **claims), **sent)
         )
 
-    def answer(self, action, outcome="ok", result=None):
-        attempt, sealed = (
-            len((record := self.record(action)).attempts),
-            seal({"result": result or {"id": "R1"}}, os.urandom),
-        )
+    def answer(self, action, outcome="ok", result=None, reply=None):
+        """The recorded reply suits the outcome, unless one is given."""
+        fitting = {"result": result or {"id": "R1"}} if outcome in ("ok", "accepted") else ERROR
+        record, sealed = self.record(action), seal(reply or fitting, os.urandom)
+        attempt = len(record.attempts)
         told = {"attempt": attempt, "outcome": outcome, "ended": True, "result": sealed.digest()}
         return self.add(
             e.Answered(subject=action, state=state_after(record, attempt, outcome), **told), result=sealed

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pointsman.core.changes import Erase, Retain
 from pointsman.core.errors import LedgerFault, Refused
 from pointsman.custody.local import Memory
 from pointsman.engine.proofs import checkpoints, erasure
@@ -135,7 +136,8 @@ async def test_erasure_leaves_old_proofs_and_the_ledger_good(world):
     chosen = await store.read(
         lambda tx: [each.id for each in erasure.with_what_repeats_it(tx, tx.task(task))]
     )
-    assert len(await store.write(lambda tx: erasure.erase(tx, [done.id, *chosen], "asked"))) == 4
+    await world.change(Erase(subjects=(done.id, *chosen)))
+    assert [(await world.show(each))["erased"] for each in (done.id, *chosen)] == [True] * 4
     text = await stored_text(world)
     assert ("private-10" in text, '"T7"' in text, "private-500" in text) == (False, False, True)
     for proof in (old, await proof_of(world, done.id), await proof_of(world, task), await proof_of(world)):
@@ -147,6 +149,7 @@ async def test_erasure_leaves_old_proofs_and_the_ledger_good(world):
 
 async def test_values_are_erased_after_the_retention_period(world):
     await world.open(POLICY + "ledger: {erase_after: 200ms}")
+    await world.change(Retain(age=200))
     await world.refund(500, "A1", {"note": "still-needed"})
     await world.refund(10, "A2", {"note": "personal"})
 

@@ -83,7 +83,7 @@ async def test_nothing_else_is_signed_for_an_agent_and_it_can_still_halt(cli, he
         "POINTSMAN_NEW_PASSPHRASE=mine pointsman people protect",
     ]
     halted, *others = as_agent(cli.folder, [POINTSMAN, "proxy"], *tries)
-    assert halted[0] == 0 and "Halted" in halted[1]
+    assert halted[0] == 0 and "Halted" in halted[1] and "(not signed in)" in await cli("pending")
     assert [(status, REFUSAL in said) for status, said in others] == [(1, True)] * len(others), others
 
 

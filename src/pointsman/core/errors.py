@@ -53,6 +53,7 @@ class Changed(Refused):
         super().__init__(
             " ".join([message, *(["The difference:", "; ".join(difference)] if difference else [])])
         )
+        self.difference = difference
 
 
 class StoreUnavailable(PointsmanError):

@@ -95,7 +95,7 @@ class Traffic:
         await self.vote(task, OWNER, "turn_back", "Only one of the two items came back.")
         await self.plan(240, "A-1007", task)
         await self.vote(task, OWNER)
-        await self.gateway.task(task)
+        await self.gateway.task(task, agent="support-bot")
         self.shop.loses_reply = True
         await self.email()
         await self.vote(await self.refund(850), PROFESSIONAL, reason="The carrier confirms the loss.")

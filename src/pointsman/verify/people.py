@@ -14,7 +14,7 @@ from pointsman.core.changes import (
     TakeOver,
     change_digest,
 )
-from pointsman.core.governance import objection_to
+from pointsman.core.governance import objection_to, objection_to_attested
 from pointsman.core.reviews import Review, Vote
 from pointsman.core.signatures import signed_by
 from pointsman.core.spec import Ruling
@@ -46,7 +46,8 @@ class People:
         governance = case.governance
         if review is None:
             return  # the fold refuses it
-        if problem := reviews.objection(vote, review, governance.people, governance.origin):
+        problem = reviews.objection(vote, review, governance.people, governance.origin)
+        if problem := problem or objection_to_attested(vote, governance):
             case.fail(Check.VOTES, f"The vote of {vote.person} on {subject.id} is void. {problem}")
             return
         if entry.time >= review.deadline:

@@ -130,6 +130,7 @@ class Replay:
             return None
         if before is not None and before.review and before.state == "held":
             self._people.veto_obeyed(before, before.review, entry)
+        self._people.erasures.check(before, entry)
         if isinstance(after, ActionRecord) and isinstance(entry, e.ActionEntry):
             self._judge_action(before if isinstance(before, ActionRecord) else None, after, entry)
         else:

@@ -38,5 +38,5 @@ def finds(findings, *args, **options):
     return register
 
 
-for _part in ("log", "people", "actions", "budgets", "plans", "tasks", "outcomes"):
+for _part in ("log", "people", "actions", "budgets", "plans", "tasks", "outcomes", "erasures"):
     import_module(f"{__name__}.{_part}")

@@ -47,7 +47,8 @@ async def halt(session: Session, **named: str | None) -> None:
     scope = _scope(named)
     async with session.desk() if session.server else _store_only(session.config) as desk:
         governance = await desk.governance()
-        view = await desk.halt(_entry(session, governance, scope))
+        beside_store = None if desk.remote else desk.site.config.private_folder
+        view = await desk.halt(_entry(session, governance, scope, beside_store))
     tool, known = named["tool"], {name for tools in governance["pins"].values() for name in tools}
     if tool and known and not tool.endswith(tuple(known)):
         warn(f"no upstream has a tool `{tool}`. {suggestion(tool, known)}")
@@ -68,14 +69,15 @@ async def _store_only(config: Path | None) -> AsyncIterator[Desk]:
         yield Desk(site)
 
 
-def _entry(session: Session, governance: View, scope: str) -> Halted:
+def _entry(session: Session, governance: View, scope: str, beside_store: Path | None) -> Halted:
     """Signed if a key is at hand without a question. Whoever can write to the store could stop it anyway."""
     name, reason = session.as_name, shorten(session.reason, LIMITS.reason_characters)
     if name is not None and name not in governance["people"]:
         raise Refused(f"{name} is not an enrolled person, so nothing was halted. Halt without --as.")
     entry = Halted(scope=scope, by=name or f"{login()} (not signed in)", reason=reason)
     with suppress(PointsmanError):
-        signatory = Signatory(governance, name)
+        signatory = Signatory(governance, name, beside_store)
+        signatory.refuse_agents()  # it halts all the same, unsigned
         if signatory.enrolled:
             entry.by = signatory.name
             key = Key.load(signatory.key_file or Path(), lambda: os.environ.get("POINTSMAN_PASSPHRASE", ""))

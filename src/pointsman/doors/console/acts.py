@@ -166,7 +166,7 @@ async def undo(visit: Visit) -> Response:
     try:
         return _go((await visit.desk.undo(action, visit.session.person.name, bool(form.force)))["id"])
     except Changed as changed:
-        return JSONResponse({"html": visit.html("changed.html", id=action, how=str(changed))})
+        return JSONResponse({"html": visit.html("changed.html", id=action, changed=changed)})
 
 
 async def reveal(visit: Visit) -> Response:

@@ -18,6 +18,7 @@ from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Answer, Request, place_in
 from pointsman.engine.tasks import memory
 from pointsman.engine.tasks.evidence import Author
+from pointsman.engine.tasks.following import check_follower
 from pointsman.engine.views.tools import tools_shown
 from pointsman.gateway import action_of, task_of
 from pointsman.team.roles import reachable_tools, role_of
@@ -172,8 +173,8 @@ async def get_task(call: Call) -> Response:
     """A task, after waiting for it."""
     who = call.who
     task = await who.site.store.read(lambda tx: tx.task(call.id))
-    if who.is_agent and task.agent not in ("", who.name):
-        raise Refused(f"{task.id} ({task.state}) is another agent's task.", "denied")
+    if who.is_agent:
+        check_follower(task, who.name)
     return _task(call, await who.site.engine.follow_task(call.id, _wait(call, 0), through_review=True))
 
 

@@ -9,6 +9,7 @@ from pointsman.core.actions import ActionRecord
 from pointsman.core.authority import halt_on, halt_words
 from pointsman.core.changes import Proposal, TakeOver
 from pointsman.core.errors import BadInput, Refused
+from pointsman.core.governance import objection_to_attested
 from pointsman.core.limits import LIMITS
 from pointsman.core.policy import ANYONE, strictest
 from pointsman.core.reviews import Vote
@@ -70,6 +71,8 @@ def _objection(tx: Transaction, subject: Subject, vote: Vote, attested: bool) ->
         return problem
     if not vote.signature and not attested:
         return f"The vote is not signed: no key of {vote.person} was found here."
+    if problem := objection_to_attested(vote, governance):
+        return problem
     if isinstance(subject, Proposal):
         taker = subject.change.person if isinstance(subject.change, TakeOver) else vote.person
         return None if taker == vote.person else f"Only {taker} can accept this takeover."

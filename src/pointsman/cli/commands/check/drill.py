@@ -94,6 +94,6 @@ def _confirm(lines: list[str], yes: bool) -> None:
     if yes:
         return
     if not at_terminal():
-        raise BadInput("Nothing was sent. If that upstream is a test system, add --yes.")
+        raise BadInput("There is no terminal to ask in, so nothing was sent. A person must run this.")
     if not click.confirm("Is that upstream a test system, and shall the drill go ahead?", err=True):
         raise Refused("Nothing was sent.")
