@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from pointsman.core.authority import approval_stands, covers, halt_words, lack_of_authority
 from pointsman.core.governance import Halt
+from pointsman.core.policy import Decision
 from pointsman.core.tools import ToolName
 from tests.core.makers import (
     CALL,
@@ -29,7 +30,8 @@ def lack(ruling="allow", call=None, review=None, task=None, now=0, **governing):
     asked = replace(CALL, **call or {})
     if review and review.digest == "digest":
         review = replace(review, digest=asked.review_digest("a10"))
-    found = lack_of_authority(action(call=asked, review=review), ruling, governance(**governing), now, task)
+    decision = Decision(ruling, "", 0)
+    found = lack_of_authority(action(call=asked, review=review), decision, governance(**governing), now, task)
     return found and found.code
 
 
@@ -175,7 +177,7 @@ def test_a_plans_approval_ends_with_its_votes_or_a_halt(its_task, governing, sta
     ],
 )
 def test_a_review_covers_a_ruling_by_todays_grade_and_roles(held, ruling, grades, enough):
-    assert covers(held, ruling, governance(policy={"grades": grades})) is enough
+    assert covers(held, [ruling], governance(policy={"grades": grades})) is enough
 
 
 def test_a_refusal_says_who_halted_what_and_why():

@@ -164,6 +164,7 @@ def test_an_amount_is_a_number_that_is_not_negative(amount):
 @pytest.mark.parametrize(
     "state", ["running", "in_doubt", "unknown_manual", "succeeded", "handed_over", "failed"]
 )
-def test_only_a_definite_failure_gives_a_reservation_back(state):
-    charged = action(state=state, charges=(Charge(budget="b", bucket="share", amount="5"),))
-    assert spent_by(charged) == {"share": 0 if state == "failed" else 5}
+@pytest.mark.parametrize("outcome", ["refused", "failed"])
+def test_only_a_definite_failure_gives_a_reservation_back(state, outcome):
+    charged = action(outcome, state=state, charges=(Charge(budget="b", bucket="share", amount="5"),))
+    assert spent_by(charged) == {"share": 0 if (state, outcome) == ("failed", "refused") else 5}

@@ -17,6 +17,8 @@ def outcome_of(reply: Reply, contract: Contract, variables: Variables) -> Outcom
     if reply.kind == "ok":
         if _reports_failure(contract, variables, reply.value):
             return "refused"
+        if reply.acted == "maybe" and contract.pending_when is None:  # such as HTTP's 202
+            return "accepted"
         return "ok" if _is_pending(contract, variables, reply.value) is False else "accepted"
     if reply.kind != "error":
         return reply.kind

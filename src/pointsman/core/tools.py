@@ -54,3 +54,9 @@ class Tool(Protocol):
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
         """Send once, with no retry. `relay` comes from the caller's door, for progress and the like."""
+
+
+async def read_whole(tool: Tool, args: dict[str, Any]) -> Reply:
+    """For a read that is evidence. A tool whose `call` may give only one page has a `read_whole` too."""
+    reply: Reply = await getattr(tool, "read_whole", tool.call)(args)
+    return reply

@@ -17,7 +17,7 @@ from pointsman.core.policy import Policy
 from pointsman.core.sealed import scrub
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
-from pointsman.core.tools import Tool
+from pointsman.core.tools import Tool, read_whole
 from pointsman.custody.agreement import compare
 from pointsman.identity.keys import Key
 from pointsman.ledger.fold import Subject
@@ -79,7 +79,7 @@ class Auditor:
             raise CannotTell(f"your configuration has no tool `{spelled}` with `effect: read`")
         try:
             async with asyncio.timeout(millis(self._own.contract(tool.name).timeout) / 1000):
-                reply = await tool.call(args)
+                reply = await read_whole(tool, args)
         except TimeoutError:
             raise CannotTell(f"{spelled} gave no reply") from None
         if reply.kind != "ok":

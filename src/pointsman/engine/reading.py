@@ -10,7 +10,7 @@ from pointsman.core.errors import BadInput
 from pointsman.core.expressions import ExpressionError, Variables
 from pointsman.core.spec import Contract, ToolUse
 from pointsman.core.text import millis
-from pointsman.core.tools import ToolName
+from pointsman.core.tools import ToolName, read_whole
 from pointsman.engine.catalog import changed_words
 from pointsman.engine.context import Context
 
@@ -35,7 +35,7 @@ async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName 
     timeout = governance.policy.contract(listed.name).timeout
     try:
         async with asyncio.timeout(millis(timeout) / 1000):
-            reply = await listed.tool.call(args)
+            reply = await read_whole(listed.tool, args)
     except TimeoutError:
         raise ReadFailed(f"{spelled} gave no reply in {timeout}") from None
     except Exception as error:
