@@ -1,5 +1,6 @@
 """Values as people type them."""
 
+import json
 import os
 import re
 import shlex
@@ -35,9 +36,15 @@ def json_value(text: str, name: str) -> Any:
     from pointsman.core.canonical import parse_json  # `hook` loads this module before it can block on a fault
 
     try:
-        return parse_json(text)
+        value = parse_json(text)
     except BadInput as error:
         raise BadInput(f"{name}: {error}. Text needs double quotes, which the shell must not take.") from None
+    if type(value) in (int, float) and (sent := json.dumps(value)) != text.strip():
+        raise BadInput(
+            f"{name}: {text.strip()} would be sent as {sent}. Write that, or give text double quotes, "
+            "which the shell must not take."
+        )
+    return value
 
 
 def items(given: Iterable[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Reading the files that people write."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,24 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from pointsman.config.scalars import CUT_SHORT, cut_short, misread_expression, misread_value
 from pointsman.core.canonical import canonical
 from pointsman.core.errors import BadInput, Mistake
 from pointsman.core.errors import Path as Keys
 from pointsman.core.text import visible
 
+# Places, such as `a.*.b`, and what finds fault with each value at or under one.
+Checks = Mapping[str, Callable[[ScalarNode], str | None]]
+
+_IN_A_PLAN: Checks = {
+    **dict.fromkeys(("*.*.args", "context"), misread_value),
+    **dict.fromkeys(("title", "scope", "protected"), cut_short),
+    "*.*.bind": misread_expression,
+}
 _MOST_VALUES = 1_000_000  # aliases can make a small file stand for a vast document
 _LOOK_ALIKE = re.compile(r"^[ -]*(\w*:?[\xa0\u3000]|\w+：)", re.ASCII | re.MULTILINE)
 _ESCAPED_DRIVE = re.compile(r"[A-Za-z]:[\x00-\x1f]")  # what is left of "C:\temp"
+_CUT_IN_BRACKETS = re.compile(r"[^\s,\[{] #[^\s#].*[\]}]")
 _BACKSLASH = "Put text that holds a backslash in single quotes."
 _ADVICE = {
     "'\\t'": "Indent with spaces, not tabs.",
@@ -49,10 +59,11 @@ def read_text(path: Path) -> str:
 
 
 class _JsonValues(SafeConstructor):
-    """A date stays the text that was typed."""
+    """A date, `=` and `<<` stay the text that was typed."""
 
 
-_JsonValues.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+for _tag in ("timestamp", "value", "merge"):
+    _JsonValues.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
 
 
 class _Unsurprising(Composer):
@@ -70,7 +81,7 @@ class _Unsurprising(Composer):
 
 
 class YamlFile:
-    def __init__(self, path: Path, as_typed: Iterable[str] = ()) -> None:
+    def __init__(self, path: Path, as_typed: Iterable[str] = (), checks: Checks = _IN_A_PLAN) -> None:
         """At the places in `as_typed`, such as `a.*.b`, 1.10 and 007 stay the text that was typed."""
         self.path = path
         yaml = YAML(typ="safe", pure=True)
@@ -92,12 +103,30 @@ class YamlFile:
                 empty = "the file is empty. " if self.document is None else ""
                 raise Mistake((), f"{empty}Expected lines of the form `key: value`.")
             _check_json(self.document)
+        self.refuse(checks)
+
+    def misread(self, checks: Checks) -> Iterator[Mistake]:
+        for place, check in checks.items():
+            if self.path.suffix == ".json" and check is misread_value:  # JSON leaves no doubt what is text
+                continue
+            for path, node in _scalars(self._root, place.split(".")):
+                if problem := check(node):
+                    yield Mistake(path, problem)
+
+    def refuse(self, checks: Checks) -> None:
+        with self.located():
+            for mistake in self.misread(checks):
+                raise mistake
 
     def _syntax(self, error: MarkedYAMLError) -> str:
         text = error.problem_mark.buffer
         if odd := _LOOK_ALIKE.search(text, 0, error.problem_mark.pointer + 1):
             line = text.count("\n", 0, odd.end()) + 1
             return f"{self.path}, line {line}: this has a no-break or wide space or colon. Type a plain one."
+        start, end = (error.context_mark or error.problem_mark).pointer, error.problem_mark.pointer
+        if "flow" in str(error.context) and (cut := _CUT_IN_BRACKETS.search(text, start, end)):
+            line = text.count("\n", 0, cut.start()) + 1
+            return f"{self.path}, line {line}: {CUT_SHORT}"
         # The library's own message quotes values and lines, which may hold a secret.
         problem = str(error.problem).split(" with value")[0]
         advice = next(
@@ -116,7 +145,10 @@ class YamlFile:
             yield
         except Mistake as mistake:
             where = f"{self.path}, line {self.line(mistake.path)}"
-            raise BadInput(f"{where}: {visible(str(mistake))}", mistake.code) from None
+            cause = mistake
+            if "not a valid expression" in mistake.problem:
+                cause = next(self.misread({".".join(map(str, mistake.path)): cut_short}), mistake)
+            raise BadInput(f"{where}: {visible(str(cause))}", mistake.code) from None
 
     def line(self, path: Keys) -> int:
         node, line = self._root, 0
@@ -134,6 +166,16 @@ def _children(node: Node | None) -> dict[str, tuple[Node, Node]]:
     if isinstance(node, SequenceNode):
         return {str(number): (item, item) for number, item in enumerate(node.value)}
     return {}
+
+
+def _scalars(node: Node | None, place: list[str], path: Keys = ()) -> Iterator[tuple[Keys, ScalarNode]]:
+    """Those at the place, or under it."""
+    if isinstance(node, ScalarNode) and not place:
+        yield path, node
+    for name, (_, child) in _children(node).items():
+        if not place or place[0] in ("*", name):
+            part = int(name) if isinstance(node, SequenceNode) else name
+            yield from _scalars(child, place[1:], (*path, part))
 
 
 def _keep_text(node: Node | None, place: list[str]) -> None:

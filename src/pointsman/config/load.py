@@ -10,8 +10,9 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from pointsman.config.checks import check_document, check_settings
-from pointsman.config.files import YamlFile, read_text
+from pointsman.config.files import Checks, YamlFile, read_text
 from pointsman.config.ready_contracts import with_ready_contracts
+from pointsman.config.scalars import cut_short, misread_expression, misread_value
 from pointsman.config.spec import FileSpec
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.core.errors import BadInput, Mistake
@@ -31,6 +32,11 @@ _AS_TYPED = (
     *(f"upstreams.*.sandbox.{key}.*" for key in ("commands.*", "score", "ready")),
     *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
 )
+_SENT: Checks = {
+    **dict.fromkeys(_AS_TYPED, cut_short),
+    **dict.fromkeys(("tools.*.*.args", "tools.*.plan.*.args"), misread_expression),
+    "upstreams.*.settings": misread_value,
+}
 _MAY_BE_EMPTY = {"command", "env", "headers", "settings"}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
@@ -90,7 +96,7 @@ def _open(given: str | os.PathLike[str] | None) -> YamlFile:
     path = config_path(given)
     if not path.exists():
         raise BadInput(f"There is no {path}. Write one with `pointsman init`, or name one with --config.")
-    return YamlFile(path, as_typed=_AS_TYPED)
+    return YamlFile(path, as_typed=_AS_TYPED, checks={})
 
 
 def load_store_only(given: str | os.PathLike[str] | None = None) -> Config:
@@ -103,6 +109,7 @@ def load_store_only(given: str | os.PathLike[str] | None = None) -> Config:
 
 def load_config(given: str | os.PathLike[str] | None = None) -> Config:
     file = _open(given)
+    file.refuse(_SENT)
     # A heading with nothing under it, as when every item is commented out, is an empty section.
     document = {k: v for k, v in file.document.items() if v is not None or not _is_section(k)}
     if isinstance(tools := document.get("tools"), dict):
