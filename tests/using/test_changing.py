@@ -89,6 +89,7 @@ async def test_rules_and_undo_see_the_watched_value_and_one_that_cannot_be_read_
     assert (await office.refund(2)).state == "denied"
     office.shop.faults["get_order"].append("declined")
     assert "could not be read" in (await office.refund(3)).reason
+    office.shop.payee = "alice"
     await cli("undo", done.id, "--yes")
     assert (office.paid, office.shop.closed) == ([1], [("alice", "")])
 

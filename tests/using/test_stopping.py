@@ -96,7 +96,7 @@ rules:
     assert codes == ["denied", "denied", None, "denied", "halted"]
     assert "3 denials in 1h" in await cli("pending")
     office.shop.faults["refund"] += ["reply lost"] * 2
-    states = [(await office.refund(amount, agent="b")).state for amount in (3, 4)]
+    states = [(await office.refund(3, agent=agent)).state for agent in "bd"]
     assert states == ["unknown_manual"] * 2 and (await office.refund(5, agent="c")).code == "halted"
 
 
@@ -107,8 +107,8 @@ async def test_twenty_parallel_refunds_of_ten_against_a_cap_of_a_hundred(world, 
     assert (len(world.shop.refunds), [a.code for a in actions].count("budget")) == (runs, 20 - runs)
 
 
-async def test_an_unknown_outcome_keeps_its_share_and_a_failure_gives_it_back(office, cli):
-    await office.open(CAP)
+async def test_an_unknown_outcome_keeps_its_share_and_a_proven_failure_gives_it_back(office, cli):
+    await office.open(CAP + "tools: {refund: {failed_when: error == 'declined'}}")
     office.shop.faults["refund"] += ["declined", "request lost"]
     failed, unknown, refused = [await office.refund(60, order) for order in "ABC"]
     assert (failed.state, unknown.state, refused.code) == ("failed", "unknown_manual", "budget")

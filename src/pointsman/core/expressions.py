@@ -59,6 +59,10 @@ class Expression:
         except RuntimeError as error:
             raise BadInput(f"`{self.text}` is not a valid expression: {_compile_error(str(error))}") from None
 
+    @property
+    def is_condition(self) -> bool:
+        return bool(self.program.return_type() == cel.Type.BOOL)
+
     @cached_property
     def tree(self) -> syntax.Node:
         return syntax.tree(syntax.read_checked(self.program.serialize()))

@@ -2,9 +2,9 @@
 
 from click import option
 
+from pointsman.cli.commands.check import slips
 from pointsman.cli.commands.check.decisions import failed_test_lines, replay_lines, run_tests
-from pointsman.cli.commands.check.slips import unknown_names
-from pointsman.cli.commands.tools import known_tools
+from pointsman.cli.commands.check.offered import offered_tools, served_tools
 from pointsman.cli.options import ANYWHERE, SIGNS, command
 from pointsman.cli.output import View, say
 from pointsman.cli.session import Session
@@ -13,6 +13,7 @@ from pointsman.config.load import Config, load_config
 from pointsman.core.changes import Activate
 from pointsman.core.errors import BadInput, Refused
 from pointsman.core.policy import Policy
+from pointsman.desk import Desk
 
 
 @command(SIGNS, ANYWHERE)
@@ -23,17 +24,28 @@ async def apply(session: Session, to: str | None) -> None:
         governance = await desk.governance()
         if to is None:
             settings = load_config(session.config)
-            policy, warnings = settings.policy, _vetted(settings, governance)
+            policy, warnings = settings.policy, await _vetted(desk, settings)
         else:
-            policy, warnings = _earlier(to, governance["policies"]), []
+            policy = _earlier(to, governance["policies"])
+            tools = (
+                await served_tools(desk, {})
+                if desk.remote
+                else (await offered_tools(desk, desk.site.config))[0]
+            )
+            warnings = slips.warnings(None, await slips.found_in(desk, None, policy, tools))
+        notes = [f"Warning: {each}" for each in warnings]
+        if session.as_json:  # which leaves out what a signer is otherwise shown
+            say(notes, err=True)
+            notes = []
         if policy.digest == (active := governance["policy"]):
-            session.report({"state": "active", "policy": active}, ["This is the active policy already."])
+            told = {"state": "active", "policy": active, "warnings": warnings}
+            session.report(told, [*notes, "This is the active policy already."])
             return
         replayed = await desk.replay(policy.document)
         change = Activate(policy=policy.document, replaces=active)
-        view = await make_change(session, desk, change, [*replay_lines(replayed), *warnings])
+        view = await make_change(session, desk, change, [*replay_lines(replayed), *notes])
     back = f" To go back: {session.aimed(f'pointsman apply --to {active[:12]}')}" if active else ""
-    view |= {"policy": policy.digest, "replay": replayed}
+    view |= {"policy": policy.digest, "replay": replayed, "warnings": warnings}
     report_change(session, view, f"Applied. Running gateways follow it now.{back}")
 
 
@@ -45,11 +57,14 @@ def _earlier(start: str, documents: dict[str, View]) -> Policy:
     return Policy(documents[found[0]])
 
 
-def _vetted(settings: Config, governance: View) -> list[str]:
-    """Refuses a file whose own tests fail, and returns its warnings."""
-    tools = known_tools(settings, governance)
-    if failed := failed_test_lines(run_tests(settings, tools)):
+async def _vetted(desk: Desk, settings: Config) -> list[str]:
+    """Refuses a file that has a mistake, or whose own tests fail, and returns its warnings."""
+    tools, unreached = await offered_tools(desk, settings)
+    found = await slips.found_in(desk, settings, settings.policy, tools)
+    slips.refuse(settings, found)
+    if failed := failed_test_lines(
+        run_tests(settings, slips.as_read_here(desk, settings.policy), list(tools))
+    ):
         say(failed, err=True)
         raise Refused("The file's own tests fail, so it was not applied.")
-    slips = [mistake for mistake, is_slip in unknown_names(settings, tools) if is_slip]
-    return [f"Warning: line {settings.file.line(each.path)}: {each.problem}" for each in slips]
+    return [*unreached, *slips.warnings(settings, found)]

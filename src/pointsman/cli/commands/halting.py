@@ -8,15 +8,16 @@ from pathlib import Path
 from click import option
 
 from pointsman.cli.options import ANYWHERE, SIGNS, command
-from pointsman.cli.output import View, warn
+from pointsman.cli.output import REFUSED, View, say, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, login, make_change, report_change
+from pointsman.cli.typed import quoted
 from pointsman.config.load import load_store_only
 from pointsman.core.changes import Resume
 from pointsman.core.errors import BadInput, PointsmanError, Refused
 from pointsman.core.governance import EVERYTHING, scope_words
 from pointsman.core.limits import LIMITS
-from pointsman.core.text import shorten, suggestion
+from pointsman.core.text import shorten
 from pointsman.databases import store_file
 from pointsman.desk import Desk
 from pointsman.identity.keys import Key
@@ -39,24 +40,34 @@ def _scope(named: dict[str, str | None]) -> str:
 
 
 @command(SCOPE, SIGNS, ANYWHERE)
-async def halt(session: Session, **named: str | None) -> None:
+async def halt(session: Session, **named: str | None) -> int:
     """Stop writes at once: all, or one agent's, tool's or task's.
 
-    It never asks. Reads go on, and nothing resumes by itself.
+    It never asks. Reads go on, and nothing resumes by itself. A name that looks mistaken is halted
+    too, but the exit status is 1.
     """
     scope = _scope(named)
     async with session.desk() if session.server else _store_only(session.config) as desk:
         governance = await desk.governance()
         beside_store = None if desk.remote else desk.site.config.private_folder
         view = await desk.halt(_entry(session, governance, scope, beside_store))
-    tool, known = named["tool"], {name for tools in governance["pins"].values() for name in tools}
-    if tool and known and not tool.endswith(tuple(known)):
-        warn(f"no upstream has a tool `{tool}`. {suggestion(tool, known)}")
-    lines = [
-        f"Halted {scope_words(scope)} ({view['id']}). A call already sent may still land.",
-        f"To lift it: {session.next_commands(view)[0]}",
-    ]
-    session.report(view, lines)
+    lift = f"To lift it: {session.next_commands(view)[0]}"
+    if view.get("mistaken"):
+        session.report(view, [f"Recorded {view['id']}, but it may stop nothing.", lift])
+        say([view["warning"] + _instead(session, scope, view["nearest"])], err=True)
+        return REFUSED
+    if "warning" in view:
+        warn(f"{view['warning']} If one calls by exactly that name, it is stopped.")
+    done = f"Halted {scope_words(scope)} ({view['id']}). A call already sent may still land."
+    session.report(view, [done, lift])
+    return 0
+
+
+def _instead(session: Session, scope: str, nearest: str | None) -> str:
+    if nearest is None:
+        return f" To stop everything: {session.aimed('pointsman halt')}"
+    again = f"pointsman halt --{scope.partition(':')[0]} {quoted(nearest)}"
+    return f" Did you mean `{nearest}`? Then run: {session.aimed(again)}"
 
 
 @asynccontextmanager

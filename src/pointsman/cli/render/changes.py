@@ -31,4 +31,5 @@ def proposal_lines(view: View) -> Iterator[str]:
     yield from field("By", view["by"])
     yield from field("Why", view["reason"])
     yield from change_lines(view["change"])
+    yield from field("Warnings", view.get("warnings"))
     yield from review_lines(view)

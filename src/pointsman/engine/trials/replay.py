@@ -16,7 +16,7 @@ _MOST_LISTED = 1000
 
 async def replay(store: Store, policy: Policy) -> dict[str, Any]:
     """Compares the rules of the active policy and of this one, call by call. Budgets are not replayed."""
-    active = store.governance.policy
+    active, policy = store.governance.policy, Policy(policy.document, store.governance.names)
     counts = {"replayed": 0, "without_values": 0, "different": 0}
     listed: list[dict[str, Any]] = []
     for start in range(0, store.size, _PAGE):

@@ -23,6 +23,8 @@ from pointsman.core.text import suggestion
 from pointsman.databases import store_file
 from pointsman.desk import Desk
 from pointsman.engine.requests import snapshot
+from pointsman.engine.trials.known import references
+from pointsman.engine.trials.lint import tool_named
 from pointsman.site import Site
 from pointsman.store.sqlite import Sqlite
 
@@ -64,11 +66,14 @@ async def check(
         return await check_production(session, settings)
     given_context = snapshot(json_value(context, "--context"), "context")
     async with _inspected(settings) as site:
+        tools = {each.name: each.tool.definition.get("inputSchema") for each in site.ctx.catalog}
+        found = await slips.found_in(Desk(site), settings, settings.policy, tools)
+        slips.refuse(settings, found, misspelt_too=True)
         if drill is not None:
             given_args = snapshot(json_value(args or "{}", "--args"), "arguments")
             return await run_drill(session, site, drill, agent, given_args, given_context)
         if call is None:
-            return await _check_all(session, site)
+            return await _check_all(session, site, slips.warnings(settings, found))
         trial = PolicyTest(
             tool=call[0],
             agent=agent,
@@ -89,26 +94,22 @@ async def _inspected(settings: Config) -> AsyncIterator[Site]:
         stand_in = Sqlite(Path(scratch, "store.db")) if path and not path.exists() else None
         async with Site.open(settings, "inspects", database=stand_in) as site:
             await connect(site)
-            with settings.file.located():
-                for mistake, is_slip in slips.unknown_names(
-                    settings, [each.name for each in site.ctx.catalog]
-                ):
-                    if is_slip:
-                        raise mistake
             yield site
 
 
 def _check_call(session: Session, site: Site, trial: PolicyTest) -> None:
     tools = [listed.name for listed in site.ctx.catalog]
-    tool = decisions.tool_named(trial.tool, tools)
-    if tools and tool not in tools and trial.tool not in {name for _, name in slips.references(site.config)}:
+    policy = slips.as_read_here(Desk(site), site.config.policy)
+    tool = tool_named(trial.tool, tools, policy.names)
+    if tools and tool not in tools and trial.tool not in {name for _, name in references(site.config.spec)}:
         raise BadInput(f"There is no tool `{trial.tool}`. {suggestion(trial.tool, [t.name for t in tools])}")
-    explained = decisions.explain(site.config.policy, tool, site.ctx.catalog.own(tool), trial)
+    explained = decisions.explain(policy, tool, site.ctx.catalog.own(tool), trial)
     session.report(explained, decisions.explanation_lines(explained))
 
 
-async def _check_all(session: Session, site: Site) -> int:
-    config, governance, policy = site.config, site.store.governance, site.config.policy
+async def _check_all(session: Session, site: Site, warnings: list[str]) -> int:
+    config, governance = site.config, site.store.governance
+    policy = slips.as_read_here(Desk(site), config.policy)
     if not governance.policies:
         standing = "first"
     elif governance.policy.digest == policy.digest:
@@ -116,11 +117,10 @@ async def _check_all(session: Session, site: Site) -> int:
     else:
         standing = "older" if policy.digest in governance.policies else "new"
     tools = [listed.name for listed in site.ctx.catalog]
-    declared = [decisions.tool_named(name, tools) for name in config.spec.tools]
+    declared = [tool_named(name, tools, policy.names) for name in config.spec.tools]
     promises = [promise(policy, tool) for tool in dict.fromkeys([*tools, *declared])]
     replayed = await Desk(site).replay(policy.document) if standing in ("older", "new") else None
-    warnings = list(slips.warnings(config, governance, list(site.ctx.catalog)))
-    tests = decisions.run_tests(config, tools)
+    tests = decisions.run_tests(config, policy, tools)
     failed = decisions.failed_test_lines(tests)
     lines = [
         *promise_lines(promises),

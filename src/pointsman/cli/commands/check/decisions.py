@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pointsman.cli.output import View, compact, table
-from pointsman.config.load import PYTHON_UPSTREAM, Config
+from pointsman.config.load import Config
 from pointsman.config.spec import PolicyTest
 from pointsman.core.actions import Call, call_variables
 from pointsman.core.expressions import ExpressionError, Variables
@@ -13,15 +13,9 @@ from pointsman.core.spec import Rule
 from pointsman.core.text import shorten
 from pointsman.core.tools import ToolName
 from pointsman.engine.catalog import Listed
+from pointsman.engine.trials.lint import tool_named
 
 _MOST_SHOWN = 20
-
-
-def tool_named(spelling: str, tools: list[ToolName]) -> ToolName:
-    """One that no upstream has is taken for a Python function."""
-    upstream, _, name = spelling.rpartition("/")
-    found = (tool for tool in tools if spelling in tool.spellings())
-    return next(found, ToolName(name, upstream or PYTHON_UPSTREAM))
 
 
 def _variables(tool: ToolName, test: PolicyTest) -> Variables:
@@ -41,10 +35,10 @@ def _decide(policy: Policy, tool: ToolName, test: PolicyTest) -> Decision:
     return decision._replace(reason=scrub(decision.reason, test.args, contract.secrets))
 
 
-def run_tests(config: Config, tools: list[ToolName]) -> list[View]:
+def run_tests(config: Config, policy: Policy, tools: list[ToolName]) -> list[View]:
     results = []
     for number, test in enumerate(config.spec.tests):
-        decision = _decide(config.policy, tool_named(test.tool, tools), test)
+        decision = _decide(policy, tool_named(test.tool, tools, policy.names), test)
         got = decision.observed or decision.ruling
         name = f"line {config.file.line(('tests', number))}: {test.name or test.tool}"
         outcome = {"expect": test.expect, "got": got, "passed": got == test.expect}
@@ -67,14 +61,14 @@ def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyT
         "decision": decision.ruling,
         "reason": decision.reason,
         "observed": decision.observed,
-        "roles": [] if decision.ruling in ("allow", "deny") else policy.roles(decision.ruling),
+        "roles": [] if decision.ruling in ("allow", "deny") else policy.roles(*decision.grades),
         "rules": [_tried(number, rule, _variables(tool, test)) for number, rule in rules],
     }
 
 
 def _tried(number: int, rule: Rule, variables: Variables) -> View:
     try:
-        outcome = "matches" if variables.holds(rule.when) else "no"
+        outcome = "matches" if variables.holds(rule.when, strict=True) else "no"
     except ExpressionError:
         outcome = "error"
     when = "" if rule.when is True else str(rule.when)

@@ -19,6 +19,7 @@ def promise(policy: Policy, tool: ToolName) -> View:
     about["rulings"] = list(dict.fromkeys(rulings))
     if contract.effect == "write":
         about["after_lost_reply"], about["rests_on"] = after_lost_reply(contract)
+        about["after_error"] = _after_error(contract)
         about["repeats"] = _repeats(contract)
         about["undo"] = contract.undo and contract.undo.tool
         about["budgets"] = [budget.name for budget in budgets]
@@ -36,6 +37,7 @@ def promise_lines(promises: list[View]) -> Iterator[str]:
         if first["effect"] == "write":
             yield from field("Repeat", first["repeats"])
             yield from field("Lost reply", first["after_lost_reply"])
+            yield from field("Error", first["after_error"])
             yield from field("Rests on", first["rests_on"])
             yield from field("Undo", first["undo"])
             yield from field("Budgets", ", ".join(first["budgets"]))
@@ -64,6 +66,15 @@ def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
     else:
         then = "never sends it again, and asks a person (unknown_manual)"
     return looks + then, rests_on
+
+
+def _after_error(contract: Contract) -> str:
+    """Follows `core.doubt`, and the holds on twins."""
+    unless = "" if contract.failed_when is None else "no effect if `failed_when` holds; otherwise "
+    if contract.once_per is not None or contract.key_arg or contract.lookup:
+        return f"{unless}in doubt, as after a lost reply"
+    retry = "runs" if contract.idempotent or not millis(contract.repeat_window) else "is held for a person"
+    return f"{unless}failed, but may have taken effect; an identical retry {retry}"
 
 
 def _repeats(contract: Contract) -> str:

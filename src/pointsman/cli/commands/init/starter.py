@@ -26,7 +26,7 @@ default: gentle
 tools:
 {tools}
 
-# The strictest matching rule wins.
+# The strictest matching rule decides, and the reviewers of every matching rule are needed.
 rules:
 {rules}
 """
