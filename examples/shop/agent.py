@@ -5,6 +5,7 @@ python agent.py refund order_id=A1 amount=4200
 
 import asyncio
 import os
+import re
 import sys
 
 from mcp import Client, StdioServerParameters
@@ -12,7 +13,7 @@ from mcp import Client, StdioServerParameters
 
 async def call(tool: str, *words: str) -> None:
     pairs = (word.split("=", 1) for word in words)
-    args = {name: int(value) if value.isdecimal() else value for name, value in pairs}
+    args = {name: int(value) if re.fullmatch("0|-?[1-9][0-9]*", value) else value for name, value in pairs}
     proxy = StdioServerParameters(
         command="pointsman", args=["proxy", "--agent", "support"], env=dict(os.environ)
     )

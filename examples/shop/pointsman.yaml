@@ -14,7 +14,10 @@ tools:
       found: result.exists(r, r.reference == action.key)
       value: result.filter(r, r.reference == action.key)[0]
     undo: {tool: cancel_refund, args: {refund_id: result.id}}
+  close_ticket:
+    failed_when: error.contains("There is no ticket")   # this error proves that nothing happened
 default: allow
 rules:
   - {tool: refund, when: args.amount > 10000, then: gentle}     # one person must sign
   - {tool: refund, when: args.amount > 100000, then: medium}    # two people must
+  - {tool: refund, when: args.amount <= 0, then: deny}          # a limit needs both ends
