@@ -17,6 +17,14 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def home_for_shared_fixtures(tmp_path_factory):
+    """They are set up before any test's own home is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POINTSMAN_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("POINTSMAN_HOME", str(tmp_path / "home"))

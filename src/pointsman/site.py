@@ -13,10 +13,11 @@ from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import millis, suggestion
 from pointsman.custody.custodian import Custodian
 from pointsman.custody.keyring import Keyring
+from pointsman.custody.opening import Remembered
 from pointsman.custody.rollback import halt_if_rolled_back
-from pointsman.databases import open_database
+from pointsman.databases import open_database, store_file
 from pointsman.engine import calls
-from pointsman.engine.context import Context
+from pointsman.engine.context import Context, log
 from pointsman.engine.engine import Engine
 from pointsman.engine.handover import with_tool
 from pointsman.engine.places import Places
@@ -26,6 +27,7 @@ from pointsman.identity.liveness import Liveness
 from pointsman.identity.private_files import private_folder
 from pointsman.observers.watch import start_notifiers, start_telemetry
 from pointsman.store.database import Database
+from pointsman.store.sqlite import Sqlite
 from pointsman.store.store import DEFAULT_TENANT, Store
 from pointsman.upstreams.registry import Upstream, make_upstream
 
@@ -39,6 +41,10 @@ Stance = Literal["acts", "reports", "inspects"]
 
 def chosen_tenant() -> str:
     return os.environ.get("POINTSMAN_TENANT") or DEFAULT_TENANT
+
+
+def remembered_of(config: Config) -> Remembered:
+    return Remembered(config, store_file(config), open_database)
 
 
 class Site:
@@ -73,18 +79,32 @@ class Site:
         database: Database | None = None,
         create: bool = False,
     ) -> AsyncIterator["Site"]:
-        """The default tenant is made on first use; any other only with `create`."""
+        """The default tenant is made on first use; any other only with `create`. Raises StoreLost.
+
+        `database` stands in for the one that `store:` names, and leaves no marks.
+        """
         tenant = tenant or chosen_tenant()
         check_name(tenant, "a tenant")
         makes = create or tenant == DEFAULT_TENANT or database is not None
+        remembered, is_marked = remembered_of(config), database is None
+        if lost := await remembered.objection(tenant):
+            # Another ledger in its place can still be looked at, and halted.
+            if stance != "inspects" or (is_marked and tenant not in await remembered.tenants()):
+                raise lost
+            log.warning("%s", lost)
+            is_marked = False
         private_folder(config.private_folder)
         database = database or open_database(config)
         liveness = Liveness(config.private_folder / "run")
         try:
             keys = Keyring(config)
             store = await Store.open(database, keys.for_new_ledger if makes else None, tenant)
+            if is_marked := is_marked and not (isinstance(database, Sqlite) and database.is_retired()):
+                await remembered.halt_if_behind(store)
             site = cls(config, store, keys, liveness)
             try:
+                if is_marked:
+                    await remembered.watch(store, site.ctx.spawn)
                 sound = stance == "inspects" or await site.engine.checkpoints.check()
                 if sound and (stance == "acts" or (stance == "reports" and not store.governance.policies)):
                     await site.engine.adopt(config.policy)
@@ -183,7 +203,7 @@ class Site:
         """Begin to send, recover and drive. Only the first call does anything."""
         if self.engine.started:
             return
-        await halt_if_rolled_back(self.config, self.store)
+        await halt_if_rolled_back(self.config, self.store, remembered_of(self.config))
         self._liveness.announce()
         await self.catch_up()
         self.engine.start()

@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -108,7 +109,8 @@ def put_back(project, books, meanwhile=lambda: None):
     private, past = project.folder / ".pointsman", project.folder / "past"
     shutil.copytree(private, past)
     books.pay(2)
-    shutil.rmtree(private)
+    for folder in (private, project.folder.parent / "home/stores"):
+        shutil.rmtree(folder)
     past.rename(private)
     meanwhile()
 
@@ -138,18 +140,46 @@ def test_a_store_behind_a_folder_halts_once_for_each_rollback(project, books):
     assert books.pay(2).code == "halted"
 
 
-def test_a_host_that_remembers_the_later_store_halts_it_too(project, books):
-    project.write(f"store: data/store.db{POLICY}ledger: {{folder: outside}}")
+def test_a_host_that_remembers_only_a_checkpoint_halts_it_too(project, books, tmp_path):
+    """As the first release left it."""
+    project.write(f"store: data/store.db{POLICY}")
     books.pay(1)
     shutil.copytree(data := project.folder / "data", past := project.folder / "past")
     books.pay(2)
-    shutil.rmtree(data)
+    for folder in (data, project.folder / ".pointsman/marks", tmp_path / "home/stores"):
+        shutil.rmtree(folder)
     past.rename(data)
-    with pytest.raises(PointsmanError, match="accept this store"):
-        books.pay(2)
-    next(project.folder.glob(".pointsman/*.checkpoint")).unlink()
-    project.write(f"store: data/store.db{POLICY}")
+    assert (books.pay(2).code, books.paid) == ("halted", [1, 2])
+
+
+def test_a_copy_does_not_hide_that_the_file_went_back(project, books, postgres):
+    project.write(f"store: store.db{POLICY}")
+    books.pay(1)
+    past = (file := project.folder / "store.db").read_bytes()
+    books.pay(2)
+    file.write_bytes(past)
+    project.run("store", "copy", url := postgres.new_database())
+    project.write(f"store: {url}{POLICY}")
     assert books.pay(2).code == "halted"
+
+
+def test_a_released_backup_is_verified_and_restored_and_stays_as_it_is(project, store_location):
+    released = Path(__file__).parents[1] / "releases/0.1.0"
+    backup = Path(shutil.copy(released / "backup.db", project.folder))
+    for store, command in (("backup.db", ["verify"]), (store_location, ["store", "restore", "backup.db"])):
+        project.write(f"store: {store}")
+        project.run(*command)
+        assert backup.read_bytes() == (released / "backup.db").read_bytes()
+    assert [path.name for path in project.folder.glob("backup*")] == ["backup.db"]
+    keyed = json.loads((released / "subjects.json").read_text("utf-8"))["keyed"]["id"]
+    assert project.json("show", keyed)["args"]["amount"] == 40
+
+
+def test_a_released_store_is_backed_up_and_copied(project, postgres):
+    shutil.copy(Path(__file__).parents[1] / "releases/0.1.0/private/store.db", project.folder)
+    project.write("store: store.db")
+    assert project.json("store", "backup", "saved")["verified"]
+    assert project.json("store", "copy", postgres.new_database())["verified"]
 
 
 def test_a_store_behind_a_witness_halts_once(project, books):

@@ -68,6 +68,11 @@ class Memory:
         except (FileNotFoundError, UnicodeError, BadInput):  # it is not synced, so a crash may leave it empty
             return None
 
+    def set_aside(self) -> None:
+        """Once a halt or a fresh start answers for it. It is kept as evidence of the abandoned history."""
+        with suppress(OSError):
+            self.path.replace(self.path.with_suffix(".abandoned"))
+
     def remember(self, checkpoint: Checkpoint) -> None:
         draft = self.path.with_suffix(f".{os.urandom(4).hex()}")
         with suppress(OSError):  # an older one is only a weaker guard, and the next checkpoint tries again

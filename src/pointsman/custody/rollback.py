@@ -4,14 +4,16 @@ import asyncio
 
 from pointsman.config.load import Config
 from pointsman.core.errors import PointsmanError
-from pointsman.core.governance import EVERYTHING
+from pointsman.core.governance import EVERYTHING, RESTORE
+from pointsman.custody import recovery
 from pointsman.custody.copies import Sighting, places_of
+from pointsman.custody.opening import Remembered
+from pointsman.custody.recovery import Recovery
 from pointsman.custody.witnesses import witnesses_of
 from pointsman.engine.context import log
 from pointsman.ledger import entries as e
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
-from pointsman.store.transfer import RESTORE
 from pointsman.store.tree import REPLACED, Tree
 
 _GROWN_UNCHECKED = 1000  # entries that commands may have added since, for they do not look outside
@@ -36,40 +38,37 @@ async def look_outside(config: Config, store: Store) -> tuple[list[list[Sighting
     return sightings, failures
 
 
-async def halt_if_rolled_back(config: Config, store: Store) -> None:
+async def halt_if_rolled_back(config: Config, store: Store, remembered: Remembered) -> None:
     """Before a process sends anything. The outside is read first, so a sound store is never behind it."""
     places, failures = await look_outside(config, store)
     for failure in failures:
         log.warning("A rollback of the store might not be noticed. %s", failure)
     sightings = [sighting for place in places for sighting in place]
 
-    def halt(tx: Transaction) -> str:
+    def halt(tx: Transaction) -> tuple[str, Recovery] | None:
         tree = Tree(tx)
         lost = [
             each
             for each in sightings
             if each.size > tx.size or not tree.subtree(0, each.size).hex().startswith(each.root)
         ]
-        earlier = _earlier_halts(tx) if lost else []
+        earlier = recovery.restore_halts(tx) if lost else []
         if not (news := [each for each in lost if not any(_covers(halt, each) for halt in earlier)]):
-            return ""
+            return None
         size = max(each.size for each in news)
         reason = f"The store has gone back in time, and does not extend an outside checkpoint of {size:,}"
         nonce = str(max((each.size for each in news if each.time is None), default=""))
-        tx.append(e.Halted(scope=EVERYTHING, by=RESTORE, reason=reason, nonce=nonce))
-        return reason
+        if any(each.by == RESTORE for each in tx.governance.halts.values()):  # which saw to the revocations
+            tx.append(e.Halted(scope=EVERYTHING, by=RESTORE, reason=reason, nonce=nonce))
+            return reason, Recovery([], [], blind=False)
+        # This host's marks did not notice the loss, so they are as old as the store.
+        survivors = remembered.survivors(store.tenant, tx.governance.origin)
+        return reason, recovery.halt(tx, reason, nonce, [each._replace(is_apart=False) for each in survivors])
 
     if sightings and store.fault and store.fault.code == REPLACED:  # the halt must outlast that refusal
         store = await Store.open(store.database, None, store.tenant)
-    if sightings and not store.fault and (reason := await store.write(halt)):
-        log.error("%s. Writes are halted, since what it has forgotten could run again.", reason)
-
-
-def _earlier_halts(tx: Transaction) -> list[e.Halted]:
-    entries = (
-        e.decode(text) for (text,) in tx.query("SELECT entry FROM entries WHERE tenant = ? AND governs > 0")
-    )
-    return [entry for entry in entries if isinstance(entry, e.Halted) and entry.by == RESTORE]
+    if sightings and not store.fault and (halted := await store.write(halt)):
+        recovery.announce(*halted)
 
 
 def _covers(halt: e.Halted, sighting: Sighting) -> bool:

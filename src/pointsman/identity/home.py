@@ -19,10 +19,13 @@ import platformdirs
 from pointsman.identity.private_files import create_private, private_folder, replace_private
 
 
+def home_folder() -> Path:
+    return Path(os.environ.get("POINTSMAN_HOME") or platformdirs.user_config_dir("pointsman")).expanduser()
+
+
 class Home:
     def __init__(self) -> None:
-        home = os.environ.get("POINTSMAN_HOME") or platformdirs.user_config_dir("pointsman")
-        self._keys = Path(home).expanduser() / "keys"
+        self._keys = home_folder() / "keys"
 
     def _file(self, about: str, ending: str) -> Path:
         return self._keys / f"{sha256(about.encode()).hexdigest()[:16]}.{ending}"

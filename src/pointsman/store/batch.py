@@ -8,7 +8,10 @@ from msgspec import Struct
 
 from pointsman.core.errors import PointsmanError, StoreUnavailable
 from pointsman.store.database import Connection, Database
+from pointsman.store.marks import Progress
 from pointsman.store.transaction import Leftover, Needs, Transaction
+
+Begun = tuple[Transaction, Callable[[], Progress | None]]  # and how far it has come, at its end
 
 
 class Write(Struct):
@@ -25,15 +28,16 @@ class Spoiled(Exception):
 
 class Batch:
     def __init__(
-        self, writes: list[Write], database: Database, begin: Callable[[Connection, int], Transaction]
+        self, writes: list[Write], database: Database, begin: Callable[[Connection, int], Begun]
     ) -> None:
         self._all = self._left = writes
         self._database, self._begin = database, begin
         self._after_doubt: Sequence[Callable[[], None]] = ()
         self.leftover: Leftover | None = None
+        self.progress: Progress | None = None
 
     def run(self, connection: Connection, now: int) -> Transaction:
-        tx, writes = self._begin(connection, now), self._left
+        (tx, progress), writes = self._begin(connection, now), self._left
         if len(writes) > 1:
             tx.fetch_ahead([write.needs for write in writes if write.needs])
         for write in writes:
@@ -48,7 +52,7 @@ class Batch:
                     self._left = [other for other in writes if other is not write]
                     raise Spoiled from None
         tx.flush()
-        self._after_doubt, self.leftover = tx.after_doubt, tx.leftover()
+        self._after_doubt, self.progress, self.leftover = tx.after_doubt, progress(), tx.leftover()
         return tx
 
     def fail(self, error: Exception) -> None:

@@ -35,7 +35,10 @@ def unavailable(error: psycopg.Error) -> StoreUnavailable:
     # Where several hosts were tried, the first line tells only of the last.
     by_host = [line.rpartition("connection failed: ")[2] for line in others if line.startswith("- host")]
     cause = re.sub(r"\s+", " ", "; ".join(by_host) or first).rstrip(".")
-    return StoreUnavailable(f"PostgreSQL cannot be used: {cause}. Check it, and `store:`.")
+    advice = "Check it, and `store:`."
+    if isinstance(error, psycopg.errors.UndefinedTable):
+        advice = "If the store was emptied, `pointsman pending` says what to do."
+    return StoreUnavailable(f"PostgreSQL cannot be used: {cause}. {advice}")
 
 
 class Pool:

@@ -5,12 +5,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from pointsman.core.errors import BadInput, StoreUnavailable
 from pointsman.store.database import Connection, Row, T
+from pointsman.store.marks import StoreLost
 
 _DURABLE = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON")
 _QUICK = ("cache_size=-16384",)  # keys land on pages all over their table
@@ -29,6 +30,13 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
 
 
+def _stat(path: Path | str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
 class Sqlite:
     def __init__(self, path: Path, clock: Callable[[], int] = wall_clock) -> None:
         self._path, self._clock = path, clock
@@ -37,11 +45,15 @@ class Sqlite:
             if not path.exists():  # closing a file that SQLite has open would drop its locks
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
             self._db, self._lock_holder = _connect(path), _connect(path)
-            self._wal = f"{path.resolve()}-wal"
+            self._wal, self._file_seen = f"{path.resolve()}-wal", os.stat(path)
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"The store {path} cannot be opened: {error}. Check `store:`.") from None
         self._configured, self._version_heard = False, -1
         self._version_now: int | None = None
+        self._wal_inode: int | None = (
+            None  # once this connection has it open, which keeps SQLite from removing it
+        )
+        self._caches_dropped, self._displaced = 0, ""
 
     def rows(self, statement: str, *parameters: Any) -> list[Row]:
         return self._db.execute(statement, parameters).fetchall()
@@ -55,10 +67,14 @@ class Sqlite:
             raise self._not_a_store()
         return name in tables
 
+    def is_retired(self) -> bool:
+        """Whether it is a backup, or was copied to PostgreSQL, and so takes no entries."""
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = 'retired'"))
+
     def stamp(self) -> object:
         if self._version_now is None:  # other connections' commits, which a transaction does not see change
             self._version_now = self._data_version()
-        return self._version_now, self._db.total_changes
+        return self._version_now, self._db.total_changes, self._caches_dropped
 
     def _data_version(self) -> int:
         version: int = self._db.execute("PRAGMA data_version").fetchall()[0][0]
@@ -95,7 +111,12 @@ class Sqlite:
 
     def _attempt(self, work: Callable[[Connection, int], T], writes: bool) -> T:
         db = self._db
+        self._check_files()
         if writes and not self._configured:  # not sooner: a store that is refused stays untouched
+            if self.is_retired():  # whatever a later release would change in it goes to a temporary copy
+                db.backup(db := sqlite3.connect("", isolation_level=None, check_same_thread=False))
+                self._db.close()
+                self._db, self._wal_inode = db, None
             for pragma in (*_DURABLE, *_QUICK, NO_OWN_CHECKPOINTS, f"journal_size_limit={_WAL_BYTES}"):
                 db.execute(f"PRAGMA {pragma}")
             self._configured = True
@@ -107,16 +128,38 @@ class Sqlite:
         finally:
             if db.in_transaction:
                 db.execute("ROLLBACK")
+        if self._wal_inode is None and self.rows("PRAGMA journal_mode") == [("wal",)]:
+            self._wal_inode = wal.st_ino if (wal := _stat(self._wal)) else None
         if writes and self._wal_bytes() > _WAL_BYTES:
             with suppress(sqlite3.Error):  # the write is committed, and the next one tries again
                 self._checkpoint()
         return result
 
     def _wal_bytes(self) -> int:
-        try:
-            return os.stat(self._wal).st_size
-        except OSError:
-            return 0
+        return wal.st_size if (wal := _stat(self._wal)) else 0
+
+    def _check_files(self) -> None:
+        """SQLite would go on in files that are deleted or replaced, where no other process's halt reaches."""
+        if self._displaced or (displaced := self._what_became_of_files()):
+            self._displaced = self._displaced or displaced
+            raise StoreLost(
+                f"The store {self._path} was {self._displaced} while this process ran, so what was sent "
+                "could be sent again. This process writes no more. Run `pointsman pending`, which says "
+                "whether that takes `pointsman resume` or `pointsman init`, and then start it again."
+            )
+
+    def _what_became_of_files(self) -> str:
+        seen, file = self._file_seen, _stat(self._path)
+        if file is None:
+            return "deleted"
+        if file.st_ino != seen.st_ino or file.st_size < seen.st_size:  # a store never shrinks
+            return "replaced"
+        if self._wal_inode is not None and getattr(_stat(self._wal), "st_ino", None) != self._wal_inode:
+            return "replaced"
+        if file.st_ctime_ns != seen.st_ctime_ns:  # a checkpoint, or a copy over it that the cache would hide
+            self._db.execute("PRAGMA shrink_memory")
+            self._file_seen, self._caches_dropped = file, self._caches_dropped + 1
+        return ""
 
     def _checkpoint(self) -> None:
         """Copy the WAL into the database, while a second connection keeps every writer out.
@@ -128,6 +171,7 @@ class Sqlite:
         self._lock_holder.execute("BEGIN IMMEDIATE")
         try:
             self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+            self._file_seen = _stat(self._path) or self._file_seen
         finally:
             self._lock_holder.execute("ROLLBACK")
 
@@ -148,6 +192,7 @@ class Sqlite:
             return int(connection.rows("PRAGMA page_size")[0][0])
 
         for _ in range(_PURGE_TRIES):
+            self._check_files()
             with suppress(sqlite3.OperationalError):
                 try:
                     self._checkpoint()
@@ -163,5 +208,11 @@ class Sqlite:
         return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)  # the latter: a damaged file
 
     async def close(self) -> None:
-        self._lock_holder.close()
-        self._db.close()
+        """The last connection to close copies its WAL into the file, which may now be another store."""
+        with ExitStack() as closed_last:
+            with suppress(sqlite3.Error):
+                if self._wal_inode is not None and (self._displaced or self._what_became_of_files()):
+                    reader = sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", 0, uri=True)
+                    closed_last.enter_context(closing(reader)).execute("PRAGMA schema_version")
+            self._lock_holder.close()
+            self._db.close()

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pointsman.core.errors import LedgerFault, NotFound, PointsmanError, StoreUnavailable
+from pointsman.core.errors import NotFound, PointsmanError, StoreUnavailable
 from pointsman.core.governance import Governance
 from pointsman.core.versions import VERSION
 from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
 from pointsman.store import clock
-from pointsman.store.batch import Batch, Spoiled, Write
+from pointsman.store.batch import Batch, Begun, Spoiled, Write
 from pointsman.store.database import Connection, Database, T
+from pointsman.store.marks import Mark, Progress, StoreLost, Tracker
 from pointsman.store.schema import migrate
 from pointsman.store.secrets import Keyed, Random, random_in_blocks
 from pointsman.store.transaction import Leftover, Needs, Transaction
@@ -30,6 +31,7 @@ class Store:
         self.governance = Governance()  # as of the latest transaction
         self.size = 0
         self.fault: PointsmanError | None = None  # while set, every write fails with it
+        self.tracker: Tracker | None = None  # without one, only a ledger that gets shorter is noticed
         self._erased = False
         self._leftover: Leftover | None = None
         self._queue: list[Write] = []
@@ -76,17 +78,29 @@ class Store:
                 await store.write(lambda _: None)
         return store
 
+    def _beginning(self, writes: int) -> Callable[[Connection, int], Begun]:
+        """With what is known beforehand: other transactions may learn more than its snapshot holds."""
+        seen = self.tracker.seen if self.tracker else None
+        return partial(self._begin, self.governance, self.size, seen, writes)
+
     def _begin(
-        self, governance: Governance, size: int, writes: int, connection: Connection, now: int
-    ) -> Transaction:
-        """With what was known beforehand: other transactions may learn more than its snapshot holds."""
+        self,
+        governance: Governance,
+        size: int,
+        seen: Mark | None,
+        writes: int,
+        connection: Connection,
+        now: int,
+    ) -> Begun:
         if writes and self.fault:
             raise self.fault
         random = self._random or (random_in_blocks() if writes > 1 else os.urandom)
         leftover = self._leftover if writes else None
+        if (tracker := self.tracker) and seen:
+            leftover = tracker.begin(connection, self.tenant, seen, leftover, writes > 0)
         tx = Transaction(connection, now, self.tenant, self.keyed, governance, random, size, leftover)
         if tx.size < size:  # a forgotten intent could be sent again
-            raise LedgerFault(
+            raise StoreLost(
                 f"The store has lost its entries from K{tx.size} on, as after a restore or a failover. "
                 "Find out what was sent since, then start this process again."
             )
@@ -96,12 +110,14 @@ class Store:
             clock.set_back(tx)
         elif clock.went_back(tx):
             tx.now -= tx.ahead
-        return tx
+        return tx, lambda: tracker.progress(tx, leftover) if tracker and seen and leftover else None
 
     def _batch(self, writes: list[Write]) -> Batch:
-        return Batch(writes, self.database, partial(self._begin, self.governance, self.size, len(writes)))
+        return Batch(writes, self.database, self._beginning(len(writes)))
 
-    def _learn(self, tx: Transaction) -> None:
+    def _learn(self, tx: Transaction, progress: Progress | None) -> None:
+        if self.tracker and progress:
+            self.tracker.keep(progress)
         if tx.governance.at > self.governance.at:
             self.governance = tx.governance
         if tx.size > self.size:
@@ -112,13 +128,13 @@ class Store:
                     watcher.set_result(None)
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
-        def run(connection: Connection, now: int) -> tuple[Transaction, T]:
-            tx = self._begin(governance, size, 0, connection, now)
-            return tx, work(tx)
+        def run(connection: Connection, now: int) -> tuple[Transaction, Progress | None, T]:
+            tx, progress = begin(connection, now)
+            return tx, progress(), work(tx)
 
-        governance, size = self.governance, self.size
-        tx, result = await self.database.transact(run, None)
-        self._learn(tx)
+        begin = self._beginning(0)
+        tx, progress, result = await self.database.transact(run, None)
+        self._learn(tx, progress)
         return result
 
     def write(self, work: Callable[[Transaction], T], needs: Needs | None = None) -> asyncio.Future[T]:
@@ -176,7 +192,7 @@ class Store:
 
     def _committed(self, batch: Batch, tx: Transaction) -> None:
         self._leftover = batch.leftover
-        self._learn(tx)
+        self._learn(tx, batch.progress)  # before anything is sent
         self._stir()
         self._erased |= tx.has_erased
         for hook in tx.after_commit:

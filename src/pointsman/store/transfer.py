@@ -2,20 +2,21 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from pointsman.core.errors import BadInput, Refused
-from pointsman.core.governance import EVERYTHING, Governance
-from pointsman.ledger.entries import Halted
+from pointsman.core.errors import BadInput, PointsmanError, Refused
+from pointsman.core.governance import Governance
+from pointsman.ledger.entries import Opened, decode
 from pointsman.store.database import Connection, Database
+from pointsman.store.marks import Governing, Mark
 from pointsman.store.schema import MIGRATIONS, migrate
 from pointsman.store.secrets import Keyed
 from pointsman.store.sqlite import NO_OWN_CHECKPOINTS, Sqlite
 from pointsman.store.transaction import Transaction
 
-RESTORE = "restore"  # who halts a store that has gone back in time
 # Of the format; an index that is rebuilt on demand; sign-ins, which a restore must not bring back.
 _LEFT_OUT = ("pointsman_", "sqlite_", "memory", "sessions")
 _ROWS_AT_ONCE = 500
@@ -24,14 +25,38 @@ _MOVED = "it was copied to PostgreSQL, where `store:` must now point"
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+def _opened(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
     try:
-        url = f"{path.absolute().as_uri()}?mode=rw"
+        url = f"{path.absolute().as_uri()}?mode={mode}"
         with closing(sqlite3.connect(url, 10, isolation_level=None, check_same_thread=False, uri=True)) as db:
             db.execute(f"PRAGMA {NO_OWN_CHECKPOINTS}")
             yield db
     except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
+            raise BadInput(f"{path} is not a Pointsman store.") from None
         raise BadInput(f"{path} cannot be used as a store: {error}.") from None
+
+
+@contextmanager
+def working_copy(path: Path) -> Iterator[Path]:
+    """One that can be brought to this release's format, while the file stays as it is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (copy := Path(scratch, path.name)).touch(0o600)
+        with _opened(path, "ro") as file, _opened(copy) as db:
+            file.backup(db)
+            db.execute("DROP TRIGGER IF EXISTS retired")
+        yield copy
+
+
+def salvage(path: Path, tenant: str) -> tuple[Mark, Governing] | None:
+    """How far a file's ledger came, and what governed it. None if that cannot be read."""
+    with suppress(PointsmanError), _opened(path, "ro") as db:
+        statement = "SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 ORDER BY position"
+        governing = dict(db.execute(statement, [tenant]))
+        if isinstance(first := decode(governing.get(0, "")), Opened):
+            last = db.execute("SELECT max(position), time FROM entries WHERE tenant = ?", [tenant]).fetchone()
+            return Mark(last[0] + 1, last[1], first.origin), governing
+    return None
 
 
 def _tables(db: sqlite3.Connection) -> list[str]:
@@ -85,8 +110,8 @@ def _load(db: sqlite3.Connection, connection: Connection) -> None:
             connection.run_many(_insert(table, len(rows[0])), rows)
 
 
-async def restore(path: Path, target: Database) -> None:
-    """Each tenant is halted by the transaction that brings it back."""
+async def restore(path: Path, target: Database, halt: Callable[[Transaction], None]) -> None:
+    """`halt` is given each tenant, in the transaction that brings it back."""
     await migrate(target)
     with _opened(path) as db:
 
@@ -96,8 +121,7 @@ async def restore(path: Path, target: Database) -> None:
                 tx = Transaction(
                     connection, now, tenant, Keyed(bytes.fromhex(secret)).digest, Governance(), os.urandom
                 )
-                reason = f"The store was restored, and knows of nothing after K{tx.size - 1}"
-                tx.append(Halted(scope=EVERYTHING, by=RESTORE, reason=reason))
+                halt(tx)
                 tx.flush()
 
         await target.transact(load, "")

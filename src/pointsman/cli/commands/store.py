@@ -13,13 +13,15 @@ from pointsman.cli.output import REFUSED
 from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_store_only
 from pointsman.core.errors import BadInput, Refused
-from pointsman.custody.local import Memory
+from pointsman.custody import recovery
 from pointsman.databases import open_database, open_postgres, store_file
 from pointsman.engine.proofs.live_store import verify_store
+from pointsman.site import remembered_of
 from pointsman.store import schema, transfer
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
-from pointsman.store.store import Store
+from pointsman.store.store import DEFAULT_TENANT, Store
+from pointsman.store.transaction import Transaction
 
 
 @asynccontextmanager
@@ -40,8 +42,9 @@ async def _verified(database: Database) -> tuple[dict[str, int], list[str]]:
     return sizes, faults
 
 
-async def _refuse_unless_sound(path: Path) -> None:
-    async with _closing(Sqlite(path)) as database:
+async def _refuse_unless_sound(path: Path, copy: Path | None = None) -> None:
+    """This also brings it, or its working copy, to this release's format."""
+    async with _closing(Sqlite(copy or path)) as database:
         sizes, faults = await _verified(database)
     if not sizes:
         raise BadInput(f"{path} holds no ledger. Name a store, or a file that `store backup` wrote.")
@@ -49,16 +52,22 @@ async def _refuse_unless_sound(path: Path) -> None:
         raise Refused(f"{path} does not verify, so nothing was done. {faults[0]}")
 
 
-async def _conclude(session: Session, database: Database, done: str, *advice: str) -> int:
+async def _conclude(session: Session, database: Database, done: str, *advice: str, **more: object) -> int:
     sizes, faults = await _verified(database)
     counts = ", ".join(f"{tenant} ({size:,} entries)" for tenant, size in sizes.items())
     lines = [f"{done}: {counts}.", "It does NOT verify." if faults else "It verifies.", *faults, *advice]
-    session.report({"tenants": sizes, "verified": not faults, "faults": faults}, lines)
+    session.report({"tenants": sizes, "verified": not faults, "faults": faults} | more, lines)
     return REFUSED if faults else 0
 
 
-def _existing_file(settings: Config) -> Path | None:
+async def _refuse_if_lost(settings: Config) -> None:
+    if lost := await remembered_of(settings).objection(DEFAULT_TENANT):
+        raise lost
+
+
+async def _existing_file(settings: Config) -> Path | None:
     if (path := store_file(settings)) and not path.is_file():
+        await _refuse_if_lost(settings)
         raise BadInput(f"There is no store at {path}. Check `store:`.")
     return path
 
@@ -66,7 +75,11 @@ def _existing_file(settings: Config) -> Path | None:
 @command(ON_FILE)
 async def migrate(session: Session) -> None:
     """Make the store's tables, or bring them to this release's format."""
-    async with _closing(open_database(load_store_only(session.config))) as database:
+    if store_file(
+        settings := load_store_only(session.config)
+    ):  # PostgreSQL may need its tables for a restore
+        await _refuse_if_lost(settings)
+    async with _closing(open_database(settings)) as database:
         before = await database.transact(schema.format_of, None)
         await schema.migrate(database)
         after = await database.transact(schema.format_of, None)
@@ -84,7 +97,7 @@ async def backup(session: Session, path: Path) -> int:
     settings = load_store_only(session.config)
     if path.exists() or not path.absolute().parent.is_dir():
         raise BadInput(f"{path} exists already, or its folder does not. Name a new file.")
-    file = _existing_file(settings)
+    file = await _existing_file(settings)
     async with _closing(open_database(settings)) as database:
         if not await schema.tenants_of(database):
             raise BadInput("The store holds no ledger. Check `store:`.")
@@ -100,23 +113,38 @@ async def backup(session: Session, path: Path) -> int:
 async def restore(session: Session, path: Path) -> int:
     """Fill an empty store from a backup.
 
-    It starts halted, since it has forgotten what ran later.
+    It starts halted, since it has forgotten what ran later. Whoever was revoked since is revoked again.
     """
     settings = load_store_only(session.config)
     if not path.is_file():
         raise BadInput(f"There is no file {path}.")
-    await _refuse_unless_sound(path)
-    async with _closing(open_database(settings)) as database:
-        await transfer.restore(path, database)
-        for tenant in await schema.tenants_of(database):  # the halt now stands for what they would notice
-            Memory(settings.private_folder, settings.expanded("store"), tenant).path.unlink(missing_ok=True)
-        return await _conclude(
-            session,
-            database,
-            "Restored",
-            "Every tenant is halted: a write that ran after the backup could now run again.",
-            "Compare with your upstreams' own records, then run `pointsman resume`.",
-        )
+    remembered, told = remembered_of(settings), dict[str, list[str]]()
+
+    def halt(tx: Transaction) -> None:
+        reason = f"The store was restored, and knows of nothing after K{tx.size - 1}"
+        done = recovery.halt(tx, reason, "", remembered.survivors(tx.tenant, tx.governance.origin))
+        told[tx.tenant] = [*done.lines(), *recovery.trusted(tx.governance)]
+
+    with transfer.working_copy(path) as copy:
+        await _refuse_unless_sound(path, copy)
+        async with _closing(open_database(settings)) as database:
+            await transfer.restore(copy, database, halt)
+            for tenant in told:  # the halt now stands for what they would notice
+                remembered.forget(tenant)
+                await remembered.mark(await Store.open(database, None, tenant))
+            return await _conclude(
+                session,
+                database,
+                "Restored",
+                *(
+                    line
+                    for tenant in told
+                    for line in (f"In {tenant}:", *(f"  {each}" for each in told[tenant]))
+                ),
+                "Every tenant is halted: a write that ran after the backup could now run again.",
+                "Check who is trusted, compare with your upstreams' records, then run `pointsman resume`.",
+                trust=told,
+            )
 
 
 @command(ON_FILE)
@@ -126,10 +154,14 @@ async def copy(session: Session, url: str) -> int:
 
     The file takes no writes afterwards, so stop its gateways. PGPASSWORD keeps a password out of the URL.
     """
-    path = _existing_file(load_store_only(session.config))
+    path = await _existing_file(settings := load_store_only(session.config))
     if path is None or not url.startswith(("postgresql://", "postgres://")):
         raise BadInput("This copies the SQLite file that `store:` names to a URL that begins postgresql://.")
+    await _refuse_if_lost(settings)
     await _refuse_unless_sound(path)
+    async with _closing(Sqlite(path)) as source:  # its marks do not follow it, so a loss must show first
+        for tenant in await schema.tenants_of(source):
+            await remembered_of(settings).halt_if_behind(await Store.open(source, None, tenant))
     async with _closing(open_postgres(url)) as database:
         await transfer.move(path, database)
         return await _conclude(session, database, "Copied", "Set `store:` to that URL, and start again.")

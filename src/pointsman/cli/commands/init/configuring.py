@@ -1,8 +1,9 @@
-"""Writing the configuration, or adding servers to one."""
+"""Writing the configuration, adding servers to one, and starting afresh where its store was lost."""
 
 import tempfile
 from pathlib import Path
 
+import click
 from msgspec.structs import replace
 
 from pointsman.cli.commands.init import starter
@@ -15,12 +16,13 @@ from pointsman.cli.commands.init.servers import (
     survey,
 )
 from pointsman.cli.connecting import connect
-from pointsman.cli.output import say
+from pointsman.cli.output import at_terminal, say
+from pointsman.cli.session import Session
 from pointsman.config.files import read_text
-from pointsman.config.load import PRIVATE_FOLDER, load_config
-from pointsman.core.errors import BadInput
+from pointsman.config.load import PRIVATE_FOLDER, load_config, load_store_only
+from pointsman.core.errors import BadInput, Refused
 from pointsman.identity.private_files import private_folder
-from pointsman.site import Site
+from pointsman.site import Site, chosen_tenant, remembered_of
 
 
 def new_server(path: Path, words: tuple[str, ...], secrets: Secrets) -> Upstreams:
@@ -59,9 +61,24 @@ async def configure(path: Path, named: Upstreams, secrets: Secrets, can_skip: bo
     private_folder(folder / PRIVATE_FOLDER)
     if not old:
         path.write_text(starter.starter(sections), "utf-8")
+        await confirm_fresh_start(Session(yes=True), path)  # a new project, where an old one may have been
     elif new:
         _extend(path, sections)
     return offers
+
+
+async def confirm_fresh_start(session: Session, path: Path) -> None:
+    """Before `init` opens the store. It asks only if one that is remembered is missing or replaced."""
+    if not path.exists():
+        return
+    remembered = remembered_of(load_store_only(path))
+    if losses := await remembered.losses(tenant=chosen_tenant()):
+        cost = "A fresh start forgets its people, halts and budgets, and what it sent could be sent again."
+        say([*dict.fromkeys(losses.values()), cost], err=True)
+        if not (session.yes or (at_terminal() and click.confirm("Start afresh?", err=True))):
+            raise Refused("Nothing was changed. A person confirms a fresh start, at a terminal.")
+    if losses or not await remembered.tenants():
+        remembered.start_afresh(list(losses))
 
 
 def _extend(path: Path, sections: dict[str, list[str]]) -> None:

@@ -1,0 +1,120 @@
+"""How far a ledger has come, noted outside the store, so that a store that went backwards is noticed.
+
+A mark follows each commit, before anything is sent. It need not be synced: losing one only weakens the guard.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from pointsman.core.errors import LedgerFault
+from pointsman.store.database import Connection
+from pointsman.store.transaction import Leftover, Transaction
+
+Governing = dict[int, str]  # the text of each governing entry, by position
+_TIME_AT = ", (SELECT time FROM entries WHERE tenant = ? AND position = ?)"
+
+
+class Mark(NamedTuple):
+    size: int
+    time: int  # of the last entry, which tells it from one that has taken its place
+    origin: str
+
+
+class Marks(Protocol):
+    """A place for one tenant's mark, which processes share. It never raises, and never waits."""
+
+    def latest(self) -> Mark | None: ...
+
+    def advance(self, mark: Mark) -> None:
+        """Unless the latest is as far already."""
+
+    def governing(self) -> Governing:
+        """From these, a store that went backwards learns who was revoked since."""
+
+    def add_governing(self, entries: Governing) -> None: ...
+
+    def forget(self) -> None: ...
+
+
+class StoreLost(LedgerFault):
+    """The store is missing, is another one, or has gone back in time."""
+
+
+class Progress(NamedTuple):
+    mark: Mark
+    grew: bool  # by this transaction's own entries
+    governing: Governing  # those that the places have not been given
+
+
+def governing_entries(tx: Transaction, after: int = -1) -> Governing:
+    statement = "SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 AND position > ?"
+    return dict(sorted(tx.query(statement, after)))
+
+
+def _times(connection: Connection, tenant: str, marks: Sequence[Mark]) -> tuple[int, int, Sequence[int]]:
+    """The ledger's size, its last entry's time, and the time that it has at each mark."""
+    statement = f"""SELECT position + 1, time{_TIME_AT * len(marks)} FROM entries
+        WHERE tenant = ? ORDER BY position DESC LIMIT 1"""
+    parameters = [each for mark in marks for each in (tenant, mark.size - 1)]
+    size, time, *times = next(iter(connection.rows(statement, *parameters, tenant)), (0, 0))
+    return size, time, times
+
+
+def reaches(connection: Connection, tenant: str, mark: Mark) -> bool:
+    """An entry that was altered in only one of its two times is damaged, and not lost."""
+    statement = "SELECT time, entry FROM entries WHERE tenant = ? AND position = ?"
+    rows = connection.rows(statement, tenant, mark.size - 1)
+    return any(time == mark.time or f'"time":{mark.time}' in text for time, text in rows)
+
+
+def mark_of(tx: Transaction) -> Mark:
+    return Mark(*_times(tx.connection, tx.tenant, [])[:2], tx.governance.origin)
+
+
+class Tracker:
+    """Holds each transaction of a running process to what it, and the others here, have seen."""
+
+    def __init__(self, places: Sequence[Marks], seen: Mark, governed: int) -> None:
+        self._places, self.seen, self._governed = places, seen, governed
+        self.on_loss: Callable[[], object] = lambda: None  # may be called on any thread
+
+    def begin(
+        self, connection: Connection, tenant: str, seen: Mark, leftover: Leftover | None, writes: bool
+    ) -> Leftover:
+        """What a transaction begins with, from the one query that it would make anyway. Raises StoreLost.
+
+        Only a write, which holds the lock, is sure to see all that other processes have marked.
+        """
+        marks = [seen]
+        for place in self._places if writes else ():
+            if (mark := place.latest()) and mark not in marks:
+                marks.append(mark)
+        if leftover and len(marks) == 1 and leftover.stamp == connection.stamp():
+            return leftover
+        size, time, times = _times(connection, tenant, marks)
+        if times != [mark.time for mark in marks] and not all(reaches(connection, tenant, m) for m in marks):
+            self.on_loss()
+            raise StoreLost(
+                f"The store has gone back in time, or was replaced: it no longer has entry "
+                f"K{max(marks).size - 1}, so what was sent could be sent again. This process writes no more. "
+                "Run `pointsman pending`, which says what to do, and then start it again."
+            )
+        return Leftover(connection.stamp(), size, time, {}, set())
+
+    def progress(self, tx: Transaction, began: Leftover) -> Progress:
+        """At the end of a transaction."""
+        grew, is_news = tx.size > began.size, tx.governance.at > self._governed
+        mark = Mark(tx.size, tx.now if grew else began.time, tx.governance.origin)
+        return Progress(mark, grew, governing_entries(tx, self._governed) if is_news else {})
+
+    def keep(self, progress: Progress) -> None:
+        """A read leaves no mark: it may have seen a commit that no standby got, on which nothing was sent."""
+        if progress.mark.size > self.seen.size:
+            self.seen = progress.mark
+        for place in self._places:
+            if progress.governing:
+                place.add_governing(progress.governing)
+            if progress.grew:
+                place.advance(progress.mark)
+        if progress.governing:
+            self._governed = max(self._governed, *progress.governing)
