@@ -1,7 +1,10 @@
 """Before SQLite 3.51.3, a checkpoint that overlaps another connection's write can corrupt the database."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +64,12 @@ async def test_a_purge_waits_for_others_and_then_leaves_no_trace(database, tmp_p
         other.rollback()
         assert (await database.purge(), traces()) == (True, [])
         assert b"private" not in (tmp_path / "store.db").read_bytes()
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or sqlite3.sqlite_version_info >= (3, 44, 6),
+    reason="the control needs an old SQLite",
+)
+def test_the_race_loses_a_commit_unless_the_checkpoint_is_ours(tmp_path):
+    script = Path(__file__).with_name("wal_race.py")
+    assert subprocess.check_output([sys.executable, script, tmp_path]).split() == [b"1", b"2"]

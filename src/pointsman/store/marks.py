@@ -85,12 +85,12 @@ class Tracker:
 
         Only a write, which holds the lock, is sure to see all that other processes have marked.
         """
+        if leftover and leftover.stamp == connection.stamp():  # nobody else has written
+            return leftover
         marks = [seen]
         for place in self._places if writes else ():
             if (mark := place.latest()) and mark not in marks:
                 marks.append(mark)
-        if leftover and len(marks) == 1 and leftover.stamp == connection.stamp():
-            return leftover
         size, time, times = _times(connection, tenant, marks)
         if times != [mark.time for mark in marks] and not all(reaches(connection, tenant, m) for m in marks):
             self.on_loss()
