@@ -24,6 +24,7 @@ from pointsman.engine.reviews import proposals, voting
 from pointsman.engine.reviews.wellformed import check_change, check_document
 from pointsman.engine.settling import attend_at, contract_of
 from pointsman.engine.tasks import stages
+from pointsman.engine.trials.known import halt_doubts
 from pointsman.engine.trials.replay import replay
 from pointsman.engine.undo import order_undo
 from pointsman.engine.views import View, journal
@@ -110,6 +111,7 @@ class Desk:
                 "native": listed.name.native or listed.name.name,
                 "effect": governance.policy.contract(listed.name).effect,
                 "state": "changed" if listed.changed(governance) else "pinned",
+                "schema": listed.tool.definition.get("inputSchema"),
             }
             for listed in self.site.ctx.catalog
         ]
@@ -183,8 +185,11 @@ class Desk:
         }
 
     async def halt(self, entry: Halted) -> View:
-        index = await self.site.engine.halt(entry)
-        return {
+        index, site = await self.site.engine.halt(entry), self.site
+        doubts = await self._store.read(
+            lambda tx: halt_doubts(tx, entry.scope, site.config, site.ctx.catalog)
+        )
+        return doubts | {
             "id": f"K{index}",
             "kind": "halt",
             "state": "halted",

@@ -22,7 +22,7 @@ tools:
   set_price: {resource: args.sku, idempotent: true}
 rules:
   - {tool: [close_ticket, cancel_refund, send_email], then: allow}
-  - {tool: refund, when: args.amount <= 100, then: allow}
+  - {tool: refund, when: args.amount > 0 && args.amount <= 100, then: allow}
   - {tool: refund, when: args.amount > 100, then: gentle, reason: Refunds over 100 need an owner.}
   - {tool: refund, when: args.amount > 500, then: medium, reason: Refunds over 500 need two people.}
   - {tool: refund, when: args.amount > 2000, then: deny, reason: Refunds over 2000 go to finance.}

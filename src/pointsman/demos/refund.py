@@ -15,6 +15,7 @@ tools:
     undo: {tool: cancel_refund, args: {refund_id: result.id}}
 rules:
   - {tool: refund, when: args.amount > 10000, then: gentle, reason: Refunds over 100.00 need an owner.}
+  - {tool: refund, when: args.amount <= 0, then: deny}
 """
 
 

@@ -9,7 +9,7 @@ tools:
   get_order: {effect: read}
   refund: {resource: args.order_id, once_per: args.order_id}
 rules:
-  - {tool: refund, when: args.amount <= 10000, then: allow}
+  - {tool: refund, when: args.amount > 0 && args.amount <= 10000, then: allow}
   - {tool: refund, when: args.amount > 10000, then: gentle, reason: Refunds over 100.00 need an owner.}
   - {tool: refund, when: args.amount > 200000, then: deny, reason: Refunds over 2000.00 go to finance.}
 """

@@ -3,7 +3,9 @@
 import msgspec
 
 from pointsman.core.changes import Accept, Activate, Change, Proposal, Resolve, change_digest
+from pointsman.core.policy import Policy
 from pointsman.core.text import timestamp
+from pointsman.engine.trials.lint import stored_warnings
 from pointsman.engine.views.actions import action_view
 from pointsman.engine.views.journal import change_words
 from pointsman.engine.views.reviews import View, review_view, shown
@@ -35,7 +37,7 @@ def change_view(tx: Transaction, change: Change) -> View:
 
 
 def proposal_view(tx: Transaction, proposal: Proposal) -> View:
-    held = proposal.state == "held"
+    held, change = proposal.state == "held", proposal.change
     values = shown(tx.values(position_of(proposal.id) or 0))
     return {
         "id": proposal.id,
@@ -47,6 +49,9 @@ def proposal_view(tx: Transaction, proposal: Proposal) -> View:
         "title": change_words(proposal.change),
         "change": change_view(tx, proposal.change)
         | ({"result": values["result"]["result"]} if values else {}),
+        "warnings": stored_warnings(tx, Policy(change.policy))
+        if held and isinstance(change, Activate)
+        else [],
         "review": review_view(tx, proposal.review, change_digest(proposal.change)),
         "next": [f"pointsman approve {proposal.id}", f"pointsman reject {proposal.id}"] if held else [],
     }
