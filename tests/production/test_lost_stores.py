@@ -194,6 +194,13 @@ async def test_a_running_process_stops_although_it_never_saw_what_was_lost(proje
     assert books.paid == [1]
 
 
+async def test_a_call_during_which_the_store_goes_is_not_said_to_be_unsent(project):
+    project.write(POLICY)
+    async with Gateway.open(project.config) as gateway:
+        gateway.tool(lambda n: lose(project, ""), name="pay")
+        assert (await gateway.call("pay", {"n": 1}, wait=0.3)).state == "running"
+
+
 async def test_a_replica_that_notices_halts_the_store_for_the_others(project, books, postgres):
     project.write(f"store: {(url := postgres.new_database())}{POLICY}")
     async with running(project, books) as pay:

@@ -6,7 +6,7 @@ A mark follows each commit, before anything is sent. It need not be synced: losi
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from pointsman.core.errors import LedgerFault
+from pointsman.core.errors import LedgerFault, StoreUnavailable
 from pointsman.store.database import Connection
 from pointsman.store.transaction import Leftover, Transaction
 
@@ -36,8 +36,11 @@ class Marks(Protocol):
     def forget(self) -> None: ...
 
 
-class StoreLost(LedgerFault):
-    """The store is missing, is another one, or has gone back in time."""
+class StoreLost(LedgerFault, StoreUnavailable):
+    """The store is missing, is another one, or has gone back in time.
+
+    As in any outage, a caller whose call is already sent hears that it is unsettled, and not of an error.
+    """
 
 
 class Progress(NamedTuple):

@@ -204,6 +204,8 @@ class Store:
         while True:
             try:
                 return await self.write(work, needs)
+            except StoreLost:
+                raise  # waiting does not bring it back
             except StoreUnavailable:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 1.0)
