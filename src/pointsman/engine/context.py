@@ -42,6 +42,7 @@ class Context:
     sending: dict[tuple[str, int], Sending] = field(default_factory=dict)  # by action and attempt
     abandoned: set[tuple[str, int]] = field(default_factory=set)  # perhaps sent, with no word recorded
     left_running: bool = False  # a tool that cannot be interrupted was abandoned, and may yet send
+    working_since: int = 0  # when this process first looked for due work, by the store's clock
     draining: bool = False
     jobs: set[asyncio.Task[Any]] = field(default_factory=set)
     alarms: Alarms = field(default_factory=Alarms)

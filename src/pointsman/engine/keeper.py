@@ -126,6 +126,7 @@ class Keeper:
         now, next_due, due, went_back = await ctx.store.read(
             lambda tx: (tx.now, tx.next_due(), tx.due(), clock.went_back(tx))
         )
+        ctx.working_since = min(ctx.working_since or now, now)
         if went_back:
             await self._follow_clock()
             return

@@ -24,7 +24,6 @@ from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
 _SOONEST_LOOK_MS, _LATEST_LOOK_MS = 100, 30_000
-_UNATTENDED_AFTER_MS = 500  # a process that has the tool is never this late
 _BEFORE_THIRD_ATTEMPT_MS = 1000  # so that one brief outage does not use up every attempt
 
 
@@ -76,8 +75,8 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         action = tx.action(action_id)
         if action.due is None or action.due > tx.now or action.state == "running":
             return None
-        if action.state == "in_doubt" and tx.now - action.due > _UNATTENDED_AFTER_MS:
-            tx.keep(action := replace(action, unattended=action.unattended + tx.now - action.due))
+        if action.state == "in_doubt" and (waited := min(ctx.working_since, tx.now) - action.due) > 0:
+            tx.keep(action := replace(action, unattended=action.unattended + waited))
         if (action := note_silence(ctx, tx, action)).due is None:
             return None
         action = attend_at(tx, action, tx.now + ctx.lease_ms)  # so that other processes leave it alone
