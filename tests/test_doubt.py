@@ -329,7 +329,7 @@ async def test_a_second_try_that_waits_is_denied_once_the_first_proves_to_have_h
 
 
 async def test_a_late_refusal_contradicts_a_person_who_said_that_it_happened(world):
-    await world.open(policy("timeout: 50ms"))
+    await world.open(policy("timeout: 50ms, failed_when: error == 'declined'"))
     gate = asyncio.Event()
 
     @world.gateway.tool
@@ -494,7 +494,7 @@ async def test_housekeeping_in_the_commit_of_a_dispatch_does_not_take_it_for_uns
 @pytest.mark.parametrize(("most", "at_once"), [(2, 2), (100, 5)])
 async def test_a_backlog_of_doubts_is_looked_up_a_few_at_a_time(world, monkeypatch, most, at_once):
     monkeypatch.setattr(keeper, "_MOST_LOOKUPS", most)
-    await world.open(policy(LOOKUP))
+    await world.open(policy(f"resource: args.order_id, {LOOKUP}"))
     world.shop.faults["refund"] = ["reply lost"] * 5
     world.shop.faults["find_refunds"] = [slow := asyncio.Event()] * 5
     actions = [(await world.refund(order=f"A{n}", wait=0)).id for n in range(5)]

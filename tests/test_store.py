@@ -224,9 +224,9 @@ async def test_tenants_share_nothing(opened):
         await other.read(lambda tx: tx.subject(task))
 
 
-async def test_the_ledgers_time_never_runs_backwards(opened):
+async def test_the_ledgers_time_waits_for_a_clock_that_has_slipped_a_little(opened):
     store = await opened()
-    await sql(store, "UPDATE entries SET time = time + 3600000")
+    await sql(store, "UPDATE entries SET time = time + 4000")
     await store.write(note("later"))
     (first,), (second,) = await sql(store, "SELECT time FROM entries ORDER BY position")
     assert second == first

@@ -80,6 +80,7 @@ class Hub:
             site = await stack.enter_async_context(
                 Site.open(self.config, "acts" if self.works else "reports", tenant)
             )
+            site.serve_others()
             if self.works:
                 await site.connect()
             await site.work()

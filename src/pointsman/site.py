@@ -11,6 +11,7 @@ from pointsman.config.load import Config
 from pointsman.core.actions import Place
 from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.text import millis, suggestion
+from pointsman.core.tools import ToolName
 from pointsman.custody.custodian import Custodian
 from pointsman.custody.keyring import Keyring
 from pointsman.custody.opening import Remembered
@@ -182,7 +183,9 @@ class Site:
                 raise BadInput(f"The file has no upstream `{name}`. {suggestion(name, declared)}")
         for name in wanted:
             spec, stream = self.config.upstream(name), errors or sys.__stderr__ or sys.stderr
-            self.connected[name] = make_upstream(name, spec, self.config.folder, self.engine.offer, stream)
+            self.connected[name] = make_upstream(
+                name, spec, self.config.folder, self.engine.offer, stream, self._secrets_of
+            )
             if spec.speaks_mcp:
                 self.upstreams[name] = cast("McpUpstream", self.connected[name])
                 self.upstreams[name].roots.folders = roots
@@ -192,6 +195,9 @@ class Site:
                 raise outcome
         if roots:
             await asyncio.gather(*(upstream.roots.taken_up() for upstream in self.upstreams.values()))
+
+    def _secrets_of(self, tool: ToolName) -> list[str]:
+        return self.store.governance.policy.contract(tool).secrets
 
     async def catch_up(self) -> None:
         """Expire what is due and take note of dead senders, as a live process would have."""

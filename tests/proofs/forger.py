@@ -1,6 +1,5 @@
 """An operator who has the ledger's key, and writes whatever entries suit."""
 
-from pointsman.core.versions import VERSION
 import io
 import json
 import os
@@ -19,6 +18,7 @@ from pointsman.core.reviews import Review, Vote
 from pointsman.core.sealed import seal
 from pointsman.core.tasks import AUDITOR, PlanSeal, Submission
 from pointsman.core.tools import ToolName
+from pointsman.core.versions import VERSION
 from pointsman.engine.proofs import export
 from pointsman.identity.keys import Key
 from pointsman.ledger import entries as e

@@ -15,3 +15,6 @@ class Clock:
 
     def advance(self, duration):
         self._ahead_ms += millis(duration)
+
+    def put_right(self):
+        self._ahead_ms = 0

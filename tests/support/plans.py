@@ -46,13 +46,9 @@ async def pass_stop(world, task, *people):
 
 
 async def let_time_pass(world, task, minutes):
-    """The ledger's time never runs backwards, so one entry from the future moves every process's clock."""
-
-    def jump(tx):
-        tx.now += minutes * 60_000
-        mark(tx, tx.task(task), "later", minutes)
-
-    await world.desk.site.store.write(jump)
+    """The entry wakes every process."""
+    world.clock.advance(f"{minutes}m")
+    await world.desk.site.store.write(lambda tx: mark(tx, tx.task(task), "later", minutes))
 
 
 async def assert_verifies(world):

@@ -7,6 +7,8 @@ CONTRACTS = """
 tools:
   get_order: {effect: read}
   find_refunds: {effect: read}
+  close_ticket: {failed_when: error == 'declined'}
+  cancel_refund: {failed_when: error == 'declined'}
   refund:
     resource: args.order_id
     undo: {tool: cancel_refund, args: {refund_id: result.id}}

@@ -3,6 +3,9 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from functools import cached_property
+
+from pytest import MonkeyPatch
 
 from pointsman import Gateway
 from pointsman.config.load import load_config
@@ -13,6 +16,7 @@ from pointsman.engine.views.journal import Filter
 from pointsman.identity.keys import Key
 from pointsman.ledger.entries import Halted
 from pointsman.site import Site
+from tests.support.clock import Clock
 from tests.support.shop import Shop
 
 TEAM = {"olga": ["owner"], "piet": ["professional"], "pia": ["public"], "otto": ["owner", "professional"]}
@@ -35,6 +39,10 @@ class World:
         self.path, self._store = folder / "pointsman.yaml", store
         self.shop, self.keys = Shop(), {}
         self.stack, self._gateways = AsyncExitStack(), AsyncExitStack()
+
+    @cached_property
+    def clock(self):
+        return Clock(self.stack.enter_context(MonkeyPatch.context()))
 
     def write(self, policy):
         self.path.write_text(f"store: {self._store}\n{policy}", "utf-8")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pointsman.core.actions import ActionRecord, Call
 from pointsman.core.business_keys import as_read
 from pointsman.core.canonical import canonical
+from pointsman.core.differences import difference
 from pointsman.core.errors import PointsmanError
 from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.core.sealed import Sealed, credentials_in, scrub
@@ -14,7 +15,7 @@ from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.reading import ReadRefused, read_watch
 from pointsman.engine.results import same_json
-from pointsman.engine.settling import contract_of, undo_of
+from pointsman.engine.settling import contract_of, record, undo_of
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
@@ -49,15 +50,37 @@ async def note_what_it_left(ctx: Context, action: ActionRecord) -> None:
 
     def note(tx: Transaction) -> None:
         if (current := tx.action(action.id)).left_at is None and not current.erased:
-            sealed = Sealed(tx.random(16).hex(), _masked(state, draft), private=state)
-            tx.append(
-                e.Watched(subject=action.id, state="succeeded", watch=sealed.digest()), {"watch": sealed}
-            )
+            record_watched(tx, current, _masked(state, draft), state)
 
     with suppress(PointsmanError):
         draft = await ctx.store.read(lambda tx: recorded_draft(tx, action))
         state = await _state(ctx, action, contract, draft)
         await ctx.store.write(note)
+
+
+def record_watched(
+    tx: Transaction, action: ActionRecord, shown: State, exact: State | None = None
+) -> ActionRecord:
+    sealed = Sealed(tx.random(16).hex(), shown, private=exact)
+    return record(
+        tx, e.Watched(subject=action.id, state=action.state, watch=sealed.digest()), {"watch": sealed}
+    )
+
+
+def difference_found(tx: Transaction, undo: ActionRecord) -> list[str]:
+    """What stopped an undo at its dispatch."""
+    if not undo.call.undoes or undo.left_at is None:
+        return []
+    return difference(_shown_at(tx, tx.action(undo.call.undoes).left_at), _shown_at(tx, undo.left_at))
+
+
+def _shown_at(tx: Transaction, index: int | None) -> State:
+    sealed = None if index is None else tx.values(index).get("watch")
+    return dict(sealed.value) if sealed else {}
+
+
+def how_to_force(action_id: str) -> str:
+    return f"Nothing was undone. To overwrite it all the same: pointsman undo {action_id} --force"
 
 
 async def change_under_undo(ctx: Context, undo: Call) -> Change | None:

@@ -15,7 +15,7 @@ from pointsman.core.text import millis
 from pointsman.core.tools import Reply
 from pointsman.engine.authorising import Authorised, authorise, passport_for
 from pointsman.engine.catalog import Listed
-from pointsman.engine.comparing import change_under_undo, note_what_it_left
+from pointsman.engine.comparing import change_under_undo, how_to_force, note_what_it_left, record_watched
 from pointsman.engine.context import Context, complain
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
@@ -269,7 +269,9 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
         ):
             return
         if change:
-            move(tx, current, "denied", f"{change.reason} Order the undo again to see how.", "changed")
+            if change.now is not None:
+                current = record_watched(tx, current, change.now)
+            move(tx, current, "denied", f"{change.reason} {how_to_force(current.call.undoes)}", "changed")
         elif authorised := authorise(tx, current, listed, watch):
             Flight(ctx, tx, authorised, listed)
 

@@ -12,7 +12,7 @@ from pointsman.core.sealed import carrying
 from pointsman.core.spec import ToolUse
 from pointsman.core.tools import ToolName
 from pointsman.engine.calls import prepare
-from pointsman.engine.comparing import Change, change_since
+from pointsman.engine.comparing import Change, change_since, how_to_force
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.intake import Arrival, admit
@@ -106,8 +106,7 @@ async def _refuse_if_changed(ctx: Context, original: ActionRecord) -> None:
         change = Change(f"What {original.id} left cannot be compared: {error}.")
     if change:
         lines = difference(change.left or {}, change.now or {}) if change.now is not None else []
-        advice = f"Nothing was undone. To overwrite it all the same: pointsman undo {original.id} --force"
-        raise Changed(f"{change.reason} {advice}", lines)
+        raise Changed(f"{change.reason} {how_to_force(original.id)}", lines)
 
 
 async def _arrival(ctx: Context, request: Request, original: Call) -> Arrival:

@@ -207,7 +207,7 @@ class Resolved(Evidence, kw_only=True, tag="resolved"):
 
 
 class Watched(ActionEntry, kw_only=True, tag="watched"):
-    """The watched value after its success, with which an undo compares."""
+    """The watched value after its success. For an undo: its original's, if that stopped it."""
 
     watch: str
 

@@ -168,7 +168,7 @@ def _changes(action: ActionRecord, entry: e.ActionEntry, index: int) -> dict[str
             return {"settled_by": "person", "contradicted": False} | told
         case e.Rekeyed() if action.state == entry.state and entry.business_key:
             return {"rekeyed": (entry.business_key, entry.similar_key)}
-        case e.Watched() if action.state == entry.state == "succeeded" and action.left_at is None:
+        case e.Watched() if action.state == entry.state and action.left_at is None:
             return {"left_at": index}
         case e.Undone() if action.state == entry.state == "succeeded" and not action.undone:
             return {"undone": True}

@@ -8,7 +8,7 @@ from pathlib import Path
 from click import argument, option
 
 from pointsman.cli import typed
-from pointsman.cli.connecting import connect
+from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, command, group
 from pointsman.cli.output import REFUSED, WAITING, View, field
 from pointsman.cli.render import with_next
@@ -59,8 +59,9 @@ async def run(session: Session, file: Path | None, agent: str | None, task: str,
 async def _driven(session: Session, file: Path | None, agent: str | None, task: str, key: str | None) -> View:
     source, replayed = YamlFile(file) if file else None, False
     async with session.desk("acts") as desk:
-        ctx, its_agent = desk.site.ctx, task and (await desk.show(task)).get("agent")
-        await connect(desk.site)
+        ctx, shown = desk.site.ctx, await desk.show(task) if task else {}
+        its_agent = shown.get("agent")
+        await reach_tools(desk, None if source else shown)
         if source:
             request = PlanRequest(source.document, agent or its_agent or "agent", task=task, key=key)
             with source.located():

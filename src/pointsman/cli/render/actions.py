@@ -40,6 +40,7 @@ def action_lines(view: View) -> Iterator[str]:
         yield from field(
             "Masked", f"{', '.join(view['masked'])}; `pointsman show {view['id']} --reveal` shows them"
         )
+    yield from field("Changed", view["difference"])
     if view["forced"]:
         yield from field("Forced", "It overwrites whatever has changed since.")
     for twin in view["twins"]:

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from pointsman.core.errors import PointsmanError
 from pointsman.doors.console import app as console
 from pointsman.doors.http import for_agents, for_auditors, for_people
+from pointsman.doors.http.disconnects import until_disconnect
 from pointsman.doors.http.doorman import Doorman
 from pointsman.doors.http.metrics import Metrics
 from pointsman.doors.http.openapi import openapi
@@ -36,7 +37,8 @@ def application(hub: Hub) -> ASGIApp:
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         nonlocal mcp
         if scope["path"].startswith("/v1/"):
-            await api(scope, receive, send)
+            is_agents = scope["path"].startswith("/v1/actions") and not scope["path"].endswith("/undo")
+            await (until_disconnect(api, scope, receive, send) if is_agents else api(scope, receive, send))
         elif scope["path"] == "/mcp" and hub.works:
             if mcp is None:  # the SDK takes a quarter of a server's memory, and most of a second to load
                 loaded = await asyncio.to_thread(import_module, "pointsman.doors.http.mcp")

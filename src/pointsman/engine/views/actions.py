@@ -6,9 +6,10 @@ from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Halt
 from pointsman.core.sealed import credentials_in
 from pointsman.core.text import timestamp
+from pointsman.engine.comparing import difference_found
 from pointsman.engine.results import stored_reply
 from pointsman.engine.settling import contract_of
-from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
+from pointsman.engine.views.reviews import View, halt_view, place_view, resume_command, review_view, shown
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.store.transaction import Transaction
@@ -44,8 +45,9 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "repeats": call.repeats or None,
         "undoes": call.undoes or None,
         "forced": call.forced,
+        "difference": difference_found(tx, action),
         "twins": [_twin_view(tx, tx.action(twin)) for twin in call.twins],
-        "place": call.place and {"folder": call.place.folder, "roots": list(call.place.roots)},
+        "place": place_view(call.place),
         "elsewhere": call.elsewhere,
         "code": action.code or None,
         "reason": action.reason,

@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from pointsman.core.actions import Place
 from pointsman.core.errors import LedgerFault
 from pointsman.core.governance import Halt
 from pointsman.core.reviews import Review, can_fill, counted_votes, open_roles
@@ -43,6 +44,10 @@ def review_view(tx: Transaction, review: Review, digest: str) -> View:
 
 def shown(values: Values, reveal: bool = False) -> View:
     return {name: sealed.shown(reveal) for name, sealed in values.items()}
+
+
+def place_view(place: Place | None) -> View | None:
+    return None if place is None else {"folder": place.folder, "roots": list(place.roots)}
 
 
 def resume_command(scope: str) -> str:

@@ -9,7 +9,7 @@ from pointsman.core.text import timestamp
 from pointsman.engine.plans.steps import step_actions, unknown_outcomes
 from pointsman.engine.tasks.registers import state_of
 from pointsman.engine.undo import latest_undo
-from pointsman.engine.views.reviews import View, halt_view, resume_command, review_view, shown
+from pointsman.engine.views.reviews import View, halt_view, place_view, resume_command, review_view, shown
 from pointsman.ledger import entries as e
 from pointsman.store.transaction import Transaction
 
@@ -35,6 +35,7 @@ def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> View:
         "stage": submission.stage if submission else None,
         "files": submission.files if submission else {},
         "plan": plan,
+        "place": place_view(task.plan.place if task.plan else None),
         "masked": list(credentials_in(plan)),
         "before": before,
         "steps": _steps(tx, task, plan) if plan else [],
