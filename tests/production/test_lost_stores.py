@@ -12,9 +12,6 @@ import psycopg
 import pytest
 
 from pointsman import Gateway, PointsmanError
-from pointsman.cli.commands.init.configuring import confirm_fresh_start
-from pointsman.cli.session import Session
-from pointsman.core.errors import Refused
 from pointsman.custody.mark_files import MarkFiles
 from pointsman.store.marks import Mark, StoreLost
 from tests.production.test_store_commands import POLICY, Books, start
@@ -96,10 +93,9 @@ def test_a_deleted_store_is_not_made_again_until_a_fresh_start(project, books, s
     assert "pointsman init" in project.run("pending", status=1).stderr
     project.run("halt", status=1 if "://" in store_location else 2)
     project.run("store", "migrate", status=0 if "://" in store_location else 1)
-    with pytest.raises(Refused, match="at a terminal"):
-        asyncio.run(confirm_fresh_start(Session(), project.config))
+    assert "at a terminal" in project.run("init", status=1).stderr
     assert (books.paid, list(project.folder.glob(".pointsman/store.db"))) == ([1], [])
-    asyncio.run(confirm_fresh_start(Session(yes=True), project.config))
+    project.run("init", "--yes")
     assert [books.pay(n).state for n in (2, 3)] == ["succeeded"] * 2
 
 
@@ -122,7 +118,7 @@ def test_another_store_in_its_place_takes_no_writes(project, books):
     shutil.copy(project.folder / "other.db", project.folder / ".pointsman/store.db")
     with pytest.raises(StoreLost, match=r"was replaced.*`pointsman init`"):
         books.pay(1)
-    asyncio.run(confirm_fresh_start(Session(yes=True), project.config))
+    project.run("init", "--yes")
     assert (books.pay(2).state, books.paid) == ("succeeded", [9, 1, 2])
 
 

@@ -99,6 +99,8 @@ async def test_with_nothing_left_to_tell_no_token_is_trusted_and_the_people_are_
     told = project.run("store", "restore", "saved").stdout
     assert "Nothing here tells" in told and "removed (owner, professional)" in told
     assert await trusted(world) == [sorted(TEAM), [], [], ["all"]]
+    shown = project.run("resume", "--as", "olga", status=2).stdout
+    assert "Trusted" in shown and "removed (owner, professional)" in shown
 
 
 @sqlite_only

@@ -1,5 +1,6 @@
 """Against the database's administrator, who can change any row and does not have the ledger's key."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -97,7 +98,7 @@ async def test_a_running_gateway_finds_an_old_altered_entry_at_a_checkpoint(worl
     assert "inclusion" in failed(check(await proof_of(world), await trust_of(world)))
 
 
-async def test_a_rollback_stops_writes_until_a_person_accepts_it(world):
+async def test_a_rollback_halts_the_store(world):
     await world.open(POLICY)
     await checkpoint_of(world)
     tables = ("entries", "subjects", "subject_keys", "nodes", "checkpoints")
@@ -107,14 +108,8 @@ async def test_a_rollback_stops_writes_until_a_person_accepts_it(world):
     for table in tables:
         await tamper(world, f"DELETE FROM {table}", f"INSERT INTO {table} SELECT * FROM old_{table}")
     await world.start()
-    with pytest.raises(LedgerFault, match="To accept this store as it is, delete") as caught:
-        await world.refund()
-    assert len(world.shop.refunds) == 1
-    (memory,) = (world.path.parent / ".pointsman").glob("*.checkpoint")
-    assert str(memory) in str(caught.value)
-    memory.unlink()
-    await until(lambda: world.gateway._site.store.fault is None)
-    assert (await world.refund(10, "A2")).state == "succeeded"
+    assert ((await world.refund()).code, len(world.shop.refunds)) == ("halted", 1)
+    await asyncio.to_thread(Project(world.path.parent).run, "verify")
 
 
 async def stored_text(world):
@@ -161,7 +156,7 @@ async def test_values_are_erased_after_the_retention_period(world):
     assert (await verify_store(world.desk.site.store)).failures() == []
 
 
-def test_only_the_same_store_holding_another_ledger_stops_writes(project, tmp_path):
+def test_only_the_loss_of_the_same_store_stops_writes(project, tmp_path):
     (project.folder / "tools.py").write_text("def note(text: str): return text")
     project.write(settings := "upstreams: {own: {python: tools.py}}\n")
     project.run("check")  # on a stand-in, as there is no store yet
@@ -173,7 +168,7 @@ def test_only_the_same_store_holding_another_ledger_stops_writes(project, tmp_pa
     copy.write(f"{settings}store: {copy.folder}/./other.db")
     for path in copy.folder.glob("other.db*"):
         path.unlink()
-    assert "used to hold another ledger" in copy.run("checkpoint", status=1).stderr
+    assert "is missing or empty" in copy.run("checkpoint", status=1).stderr
 
 
 def test_a_new_password_does_not_forget_a_checkpoint(tmp_path):

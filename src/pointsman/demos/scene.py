@@ -8,8 +8,8 @@ import sys
 import tempfile
 import textwrap
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,17 @@ class Answer(NamedTuple):
     replayed: bool = False
 
 
+@contextmanager
+def _home_of_this_process(home: str) -> Iterator[None]:
+    """A scenario may open its store here too."""
+    before = os.environ.get("POINTSMAN_HOME", "")
+    os.environ["POINTSMAN_HOME"] = home
+    try:
+        yield
+    finally:
+        os.environ["POINTSMAN_HOME"] = before
+
+
 class Scene:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, folder / "pointsman.yaml"
@@ -53,6 +64,7 @@ class Scene:
         with tempfile.TemporaryDirectory(prefix="pointsman-demo-", ignore_cleanup_errors=True) as scratch:
             scene = cls((keep or Path(scratch)).absolute())
             scene.folder.mkdir(parents=True, exist_ok=True)
+            scene.stack.enter_context(_home_of_this_process(scene.env["POINTSMAN_HOME"]))
             try:
                 yield scene
             finally:

@@ -17,6 +17,7 @@ def change_lines(change: View) -> Iterator[str]:
     for each in change.get("definitions", ()):
         name = each["tool"] + (" (new)" if each["before"] is None else "")
         yield from field("Tool", [name, *difference(each["before"] or {}, each["after"])])
+    yield from field("Trusted", change.get("trusted"))
     yield from field("Keys", change.get("keys"))
     if change.get("result"):
         yield from field("Result", pretty(change["result"]))

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from pointsman.core.changes import Accept, Activate, Change, Proposal, Resolve, change_digest
+from pointsman.core.changes import Accept, Activate, Change, Proposal, Resolve, Resume, change_digest
+from pointsman.core.governance import RESTORE
 from pointsman.core.policy import Policy
 from pointsman.core.text import timestamp
 from pointsman.engine.trials.lint import stored_warnings
@@ -30,6 +31,12 @@ def change_view(tx: Transaction, change: Change) -> View:
             }
             for upstream, tools in change.tools.items()
             for name, digest in tools.items()
+        ]
+    if isinstance(change, Resume) and any(halt.by == RESTORE for halt in governance.halts.values()):
+        told["trusted"] = [  # the store may have forgotten that one of them was revoked
+            *(f"{each.name} ({', '.join(each.roles)})" for each in governance.people.values()),
+            *(f"{name} (agent)" for name in governance.agents),
+            *(f"{name} (invited)" for name in governance.invitations),
         ]
     if isinstance(change, Resolve):
         told["about"] = action_view(tx, tx.action(change.action))

@@ -7,7 +7,7 @@ from click import argument, option
 from msgspec.structs import asdict
 
 from pointsman.cli.commands.init.client_file import ClientFile, proxy_entry
-from pointsman.cli.commands.init.configuring import configure, new_server
+from pointsman.cli.commands.init.configuring import configure, confirm_fresh_start, new_server
 from pointsman.cli.commands.init.servers import (
     Offers,
     Secrets,
@@ -60,6 +60,7 @@ async def init(
         client.restore()
         session.report({"restored": str(client.path)}, [f"Restored {client.path}. Restart your client."])
         return
+    await confirm_fresh_start(session, path)
     existed = path.exists()
     named = client.read(secrets, skip) if client else new_server(path, words, secrets)
     if client and not named and not existed:
