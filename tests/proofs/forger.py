@@ -31,6 +31,7 @@ from tests.support.world import TEAM
 
 ORIGIN, HOUR = "example.com/ledger", 3_600_000
 ERROR = {"result": None, "error": "It went wrong."}
+UNDOABLE = {"undo": {"tool": "cancel", "args": {"refund": "result.id"}}}
 KEYS = {name: Key() for name in (*TEAM, "log", "ada", "mallory")}
 VOTERS = {"allow": ["olga"], "gentle": ["olga"], "medium": ["olga", "piet"], "steep": ["olga", "piet", "pia"]}
 RULES = [
@@ -95,6 +96,10 @@ def log_key(key, origin=ORIGIN):
 
 def tool(name):
     return ToolName(name, "shop")
+
+
+def keyed(*parts):
+    return digest(list(parts))[:32]
 
 
 class Forger:
@@ -219,12 +224,30 @@ class Forger:
             n: seal(v, os.urandom) for n, v in (values | ({"context": context} if context else {})).items()
         }
         digests = {n: each.digest() for n, each in sealed.items()}
-        call, subject = replace(Call(agent="support", tool=tool(name), **digests), **call), self.new_id("a")
+        base = replace(Call(agent="support", tool=tool(name), **digests), **call)
+        call, subject = replace(self._described(base, values["args"]), **call), self.new_id("a")
         review = grade and self.review(subject, call.review_digest(subject), grade, call.person, review)
         decision = {"state": "held" if grade else "ready", "review": review, "deadline": self.now + HOUR}
         return self.add(
             e.Requested(subject=subject, call=call, key="k", policy=self.policy.digest, **decision), **sealed
         )
+
+    def _described(self, call, args):
+        """Of resources, it knows only `args.order`."""
+        named = self.policy.document.get("tools", {}).get(call.tool.name, {}).get("resource")
+        request = keyed(call.agent, call.tool.name, args)
+        return replace(call, request=request, resource=args["order"] if named else "")
+
+    def edit(self, action, args, grade="gentle"):
+        """With a grade, people then approve it."""
+        before, sealed = self.record(action), seal(args, os.urandom)
+        call = replace(self._described(before.call, args), args=sealed.digest())
+        review = grade and self.review(action, call.review_digest(action), grade, call.person)
+        terms = {"policy": self.policy.digest, "deadline": before.deadline, "review": review}
+        self.add(
+            e.Revised(subject=action, state="held" if grade else "ready", call=call, **terms), args=sealed
+        )
+        return self.approve(action) if grade else action
 
     def move(self, action, state):
         return self.add(e.Moved(subject=action, state=state))
@@ -267,33 +290,43 @@ class Forger:
         look = Look(finding=finding, began=self.now + began, attempts=len(self.record(action).attempts))
         return self.add(e.Looked(subject=action, state=state, look=look, conclusive=conclusive))
 
-    def run(self, *args, outcome="ok", **options):
+    def run(self, *args, outcome="ok", ruling=None, **options):
         """From request to answer."""
         action = self.request(*args, **options)
-        return self.answer(self.dispatch(self.approve(action) if options.get("grade") else action), outcome)
+        action = self.approve(action) if options.get("grade") else action
+        return self.answer(self.dispatch(action, ruling), outcome)
+
+    def undo(self, original, **options):
+        """As a person orders it of an `UNDOABLE` refund."""
+        call = {"name": "cancel", "args": {"refund": "R1"}, "undoes": original, "ordered_by": "olga"}
+        return self.run(grade="gentle", ruling="allow", **call | options)
 
     def open_task(self, grade="gentle", staged=False):
         opening = {"title": "Mend it", "agent": "support", "grade": grade, "staged": staged}
         return self.add(e.TaskOpened(subject=self.new_id("t"), **opening))
 
     def submit(self, task, stage="approval", plan=None, reviewed=True, review=None, **changes):
-        """`plan` is as it is written, but may have a `grade`, and its steps an `undo`."""
+        """`plan` is as it is written, but may have a `grade` and `also`, and its steps an `undo` and `spends`."""
         grade, sealed, plan_seal = self.record(task).grade, {}, None
         if plan:
             written = {"title": "A plan", **plan, "steps": [dict(step) for step in plan["steps"]]}
             undos = {step["id"]: step.pop("undo") for step in written["steps"] if "undo" in step}
+            spends = {step["id"]: step.pop("spends", None) for step in written["steps"]}
+            also = written.pop("also", ())
             tools, plan_grade = (
                 {step["id"]: tool(step["tool"]) for step in written["steps"]},
                 written.pop("grade", grade),
             )
             frozen = {
-                n: {"tool": tools[n], "grade": grade, "reason": "", "undo": undos.get(n)} for n in tools
+                n: {"tool": tools[n], "grade": grade, "reason": "", "undo": undos.get(n), "spends": spends[n]}
+                for n in tools
             }
             sealed["plan"] = seal(msgspec.to_builtins({"plan": written, "steps": frozen}), os.urandom)
             plan_seal = PlanSeal(
                 digest=sealed["plan"].digest(),
                 drive=plan.get("drive", "gateway"),
                 grade=plan_grade,
+                also=also,
                 steps=tools,
                 undo_steps={step_id: tool(undo["tool"]) for step_id, undo in undos.items()},
                 reads=tuple(tool(each["tool"]) for each in plan.get("expect", ())),

@@ -26,6 +26,8 @@ tools:
     failed_when: error.contains("declined")
     disclose: [amount]
     undo: {tool: cancel_refund, args: {refund_id: result.id}}
+  close_ticket:
+    failed_when: error.contains("declined")
 rules:
   - {tool: refund, when: args.amount > 100, then: medium}
   - {tool: refund, when: args.amount > 5000, then: deny}

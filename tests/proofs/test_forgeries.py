@@ -2,9 +2,11 @@ from unittest.mock import patch
 
 import pytest
 
+from pointsman.core.versions import NewerVersion
 from pointsman.verify import proofs
 from tests.proofs.forger import failed, unestablished
 from tests.proofs.forgeries import FORGERIES
+from tests.proofs.forgeries.versions import LATER, with_a_later_entry
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +36,9 @@ def test_a_replay_that_spills_to_a_file_finds_the_same(name):
     with patch.object(proofs, "_SPILL_AFTER_BYTES", 1500):
         spilled = given.check()
     assert spilled == given.check()
+
+
+@pytest.mark.parametrize("entry", LATER)
+def test_an_entry_of_a_later_release_asks_for_an_upgrade(entry):
+    with pytest.raises(NewerVersion, match="Upgrade"):
+        with_a_later_entry(entry).check()

@@ -3,7 +3,7 @@
 Both give the same questions the same `Facts`: the engine from its store, the verifier from a proof.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -135,7 +135,7 @@ def _twin_unseen(action: ActionRecord, facts: Facts, now: int) -> str | None:
         return None
     shown = action.call.twins if action.review else ()
     unseen = [why for twin, why in facts.twins(action, now).items() if twin not in shown]
-    return f"No reviewer was shown its twin. {unseen[0]}" if unseen and len(shown) < MOST_TWINS else None
+    return f"No reviewer was shown its twin. {unseen[0]}" if unseen and len({*shown}) < MOST_TWINS else None
 
 
 def _not_as_planned(action: ActionRecord, facts: Facts, _now: int) -> str | None:
@@ -146,14 +146,18 @@ def _not_as_planned(action: ActionRecord, facts: Facts, _now: int) -> str | None
     if not call.plan:
         needs_plan = call.step or governance.policy.contract(call.tool).plan
         return "It can only be a step of a plan, but names no plan." if needs_plan else None
-    if (task := facts.task(call.task)) is None or task.plan is None or task.plan.digest != call.plan:
+    if (task := facts.task(call.task)) is None or task.plan is None:
         return None  # then only its own review gives it authority
+    if task.plan.digest != call.plan:  # likewise, if its plan has been replaced
+        is_current = task.approved_at is not None and call.round == task.round
+        return "It names another plan than the one that runs." if is_current and action.review else None
     if action.review is None and task.plan.drive == "agent" and action.requested >= task.expires:
         return "It was requested after its plan's approval expired."
     plan = facts.plan(task)
     if (step := next((step for step in plan.plan.steps if step.id == call.step), None)) is None:
         return "Its plan has no such step."
-    if not (governance.version == 1 and action.first_request):  # version 1 let an edit leave the bounds
+    reviewed_again = action.review is not None and not action.review.id.endswith("/r")
+    if not (governance.version == 1 and reviewed_again):  # version 1 checked the bounds only at the request
         if (plan.plan.scope or plan.plan.protected) and (
             outside := plan.plan.outside(_resource(action, facts))
         ):
@@ -175,14 +179,18 @@ def _over_budget(action: ActionRecord, task: TaskRecord, plan: FrozenPlan, facts
             raise Withheld
         return plan_spends(budget, seen.variables)
 
-    amounts = [own := spends(action)]
-    # What was frozen stands for the other steps, unless this one shows that it cannot be relied on.
-    frozen = plan.steps[action.call.step].spends
-    reliable = frozen is None or own <= Decimal(frozen)
-    for step_id, step in plan.steps.items():
-        if step_id != action.call.step:
-            other = None if reliable and step.spends is not None else facts.step(task, step_id)
-            amounts.append(spends(other) if other and not other.erased else Decimal(step.spends or 0))
+    frozen = {name: max(Decimal(step.spends or 0), Decimal(0)) for name, step in plan.steps.items()}
+    own, planned = spends(action), frozen.pop(action.call.step)
+    amounts = [own]
+    # One that spends what was frozen for it adds nothing: each other step was checked with that amount.
+    adds = own > planned or plan.steps[action.call.step].spends is None
+    for step_id, amount in frozen.items():
+        # Version 1 took what was frozen for a step even where a reviewer had edited it.
+        as_frozen = facts.governance.version == 1 and plan.steps[step_id].spends is not None
+        other = facts.step(task, step_id) if adds else None
+        if other and not other.erased and not (as_frozen and other.first_request):
+            amount = max(amount, spends(other))
+        amounts.append(amount)
     return exact_sum(amounts) > limit_of(budget)
 
 
@@ -208,10 +216,12 @@ def planned_args(facts: Facts, task: TaskRecord, plan: FrozenPlan, use: Step | E
     )
 
 
-def _difference(action: ActionRecord, due: dict[str, dict[str, Any]], facts: Facts) -> str | None:
+def _difference(
+    action: ActionRecord, due: dict[str, dict[str, Any]], facts: Facts, filled: Collection[str] = ()
+) -> str | None:
     seen, undecided = facts.seen(action), False
     for name, fields in due.items():
-        sent = seen.whole(name)
+        sent = {field: value for field, value in seen.whole(name).items() if field not in filled}
         secret = {
             field for field in fields if facts.masked and hides_secret([fields[field], sent.get(field)])
         }
@@ -249,7 +259,7 @@ def _not_the_undo(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     ]
     if not undos:
         return f"{call.tool.name} is not what undoes {original.call.tool.name}."
-    if governance.version == 1 and action.first_request:  # version 1 let a reviewer edit an undo
+    if governance.version == 1 and action.first_request and action.review:  # it let a reviewer edit an undo
         return None
     try:
         seen = facts.seen(original).plus(result=facts.result(original))
@@ -258,7 +268,7 @@ def _not_the_undo(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     filled, problem = governance.policy.contract(call.tool).filled, None
     for undo in undos:
         args = seen.value({name: source for name, source in undo.args.items() if name not in filled})
-        if (problem := _difference(action, {"args": args}, facts)) is None:
+        if (problem := _difference(action, {"args": args}, facts, filled)) is None:
             break
     return problem
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from pointsman.core.actions import ActionRecord, Charge
+from pointsman.core.business_keys import as_first_stored, as_read
 from pointsman.core.errors import LedgerFault
 from pointsman.core.spec import Budget
 from pointsman.core.spending import amount_of, exact_sum, limit_of, spent_by
@@ -65,25 +66,32 @@ class Budgets:
             if (own := by_name.get(budget.name)) is None:
                 case.fail(Check.BUDGETS, f"{action.id} is not charged to the budget `{budget.name}`.")
                 continue
-            self._check_charge(action, budget, own)
+            buckets = {own.bucket, *self._check_charge(action, budget, own)}
             window = self._windows[budget.name]
             window.age(now - millis(budget.window))
-            total = exact_sum((window.totals.get(own.bucket, Decimal(0)), Decimal(own.amount)))
+            total = exact_sum(
+                [Decimal(own.amount), *(window.totals.get(each, Decimal(0)) for each in buckets)]
+            )
             if total > limit_of(budget):
                 case.fail(
                     Check.BUDGETS, f"{action.id} takes `{budget.name}` to {total}, over {budget.limit}."
                 )
 
-    def _check_charge(self, action: ActionRecord, budget: Budget, charge: Charge) -> None:
-        case, seen = self._case, self._case.seen(action)
+    def _check_charge(self, action: ActionRecord, budget: Budget, charge: Charge) -> list[str]:
+        """Returns the buckets that version 1 had for the same share."""
+        case, seen, kind = self._case, self._case.seen(action), ["budget", budget.name]
         if not seen.knows([budget.sum, budget.per]):
             case.doubt(Check.BUDGETS, "Charges are the operator's word where arguments are withheld.")
-        elif amount_of(budget, seen.variables) != Decimal(charge.amount):
+            return []
+        per = case.key_value(action, budget.per)
+        if amount_of(budget, seen.variables) != Decimal(charge.amount):
             case.fail(Check.BUDGETS, f"{action.id} is charged another amount than its arguments give.")
         elif not case.stands_for_one(
-            ["budget", budget.name], case.key_value(action, budget.per), charge.bucket
+            kind, as_read(per) if case.governance.version > 1 else per, charge.bucket
         ):
             case.fail(Check.BUDGETS, f"{action.id} is charged to another's share of `{budget.name}`.")
+        forms = as_first_stored(per) if case.upgraded_at >= 0 and per is not None else ()
+        return list(filter(None, (case.keyed_as(kind, form) for form in forms)))
 
     def account(self, before: ActionRecord, after: ActionRecord) -> None:
         """After each entry about an action that has charges."""

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord, call_variables, step_key
-from pointsman.core.business_keys import as_read, for_keys
+from pointsman.core.business_keys import for_keys
 from pointsman.core.canonical import digest
 from pointsman.core.changes import Change, Proposal
 from pointsman.core.governance import Governance
@@ -128,23 +128,33 @@ class Case:
 
     def twins(self, action: ActionRecord, now: int) -> dict[str, str]:
         call, policy = action.call, self.governance.policy
-        last = self.action(self.noted("request", call.request)) if call.request else None
+        # An excerpt may leave out an identical call that came between.
+        last = self.action(self.noted("request", call.request)) if call.request and self.whole else None
         if last and call.place and last.call.place and not call.place.same_as(last.call.place):
             last = None
-        similar = self.action(self.noted("caseless", action.caseless_key)) if action.business_key else None
         call = replace(call, business_key=action.business_key)
-        return twins_of(call, policy, now, self.in_doubt.values(), last, [similar] if similar else [])
+        return twins_of(call, policy, now, self.in_doubt.values(), last, self.same_but_for_case(action))
+
+    def same_but_for_case(self, action: ActionRecord) -> list[ActionRecord]:
+        """Those that were sent and still stand."""
+        ids = self.noted("caseless", action.caseless_key).split() if action.business_key else ()
+        found = filter(None, map(self.action, ids))
+        return [
+            each for each in found if each.holds_business_key and each.caseless_key == action.caseless_key
+        ]
 
     def key_value(self, action: ActionRecord, template: Any) -> Any:
         """What a key or a budget's share is computed from. Raises Withheld or ExpressionError."""
-        seen, governance = self.seen(action), self.governance
-        value = seen._replace(variables=for_keys(seen.variables, action.call.tool, governance.names)).value(
-            template
-        )
-        return as_read(value) if governance.version > 1 else value
+        seen = self.seen(action)
+        variables = for_keys(seen.variables, action.call.tool, self.governance.names)
+        return seen._replace(variables=variables).value(template)
+
+    def keyed_as(self, kind: list[str], value: Any) -> str:
+        """The keyed digest that has stood for this value, if one has."""
+        return self.noted("keyed", digest([kind, value]))
 
     def stands_for_one(self, kind: list[str], value: Any, keyed: str) -> bool:
         """Only the store can compute a keyed digest, but one value must always give the same one."""
-        if not (known := self.noted("keyed", plain := digest([self.governance.version, kind, value]))):
+        if not (known := self.noted("keyed", plain := digest([kind, value]))):
             self.note("keyed", plain, keyed)
         return bool(keyed) and known in ("", keyed)

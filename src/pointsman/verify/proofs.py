@@ -104,13 +104,12 @@ class Verifier:
         if index <= case.index or (case.whole and index != case.index + 1):
             self.findings.fail(Check.INCLUSION, f"K{index} comes after K{case.index}.")
         case.index, self._count = index, self._count + 1
+        values, entry = [each for each in beside if not each.attestation], None
         try:
-            entry = self._replay.read(
-                text, [each for each in beside if not each.attestation], not self._is_receipt
-            )
+            entry = None if self._newer else self._replay.read(text, values, not self._is_receipt)
         except NewerVersion as newer:
-            self._newer, entry = self._newer or newer, None
-        if entry and not self._newer:
+            self._newer = newer
+        if entry:
             subject = None if self._is_receipt else self._replay.play(entry)
             for each in beside:
                 if each.attestation and subject:
@@ -138,8 +137,11 @@ class Verifier:
         elif not (excerpt or case.whole or any(each.id[0] in "at" for _, each in case.subjects)):
             findings.fail(Check.INCLUSION, "The proof shows no action or task, and names no subject.")
         self._log.conclude(None if self._newer else case.governance, case.whole, unsigned_tail)
-        if self._newer and not any(map(findings.has_failed, (Check.CHECKPOINT, Check.INCLUSION))):
-            raise self._newer  # only if signed, or an alteration could pass for a newer release
+        if self._newer:
+            if not any(map(findings.has_failed, Check)):  # no fault may pass for a newer release
+                raise self._newer
+            for check in (*REPLAYED, Check.VALUES):
+                findings.doubt(check, str(self._newer))
         if self._is_receipt:
             for check in REPLAYED:
                 findings.doubt(check, "A receipt shows only that the outcome is recorded.")

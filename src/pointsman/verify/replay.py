@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from pointsman.core.actions import ActionRecord, step_key
-from pointsman.core.changes import change_digest
+from pointsman.core.changes import Activate, Erase, Retain, change_digest
 from pointsman.core.errors import LedgerFault, PointsmanError
 from pointsman.core.sealed import salted_digest
 from pointsman.core.tasks import TaskRecord
@@ -17,6 +17,8 @@ from pointsman.verify import actions, rulings, tasks
 from pointsman.verify.budgets import Budgets
 from pointsman.verify.case import Case
 from pointsman.verify.checks import REPLAYED, Check
+from pointsman.verify.clock import Clock
+from pointsman.verify.keys import Keys
 from pointsman.verify.outcomes import Outcomes
 from pointsman.verify.people import People
 
@@ -31,7 +33,6 @@ _NONSENSE = (
     TypeError,
     ValueError,
 )
-_LATEST_TIME = 2**47
 _MOST_ABANDONED = 10_000
 
 
@@ -39,24 +40,22 @@ class Replay:
     def __init__(self, case: Case) -> None:
         self.case, self.outcomes = case, Outcomes(case)
         self._people, self._budgets = People(case), Budgets(case)
-        self._time = 0
+        self._keys, self._clock = Keys(case), Clock(case)
+        self._called: set[str] = set()  # the upstreams to which something was sent
         self._abandoned: set[str] = set()  # after one fault, a subject's later entries would only repeat it
 
     def read(self, text: bytes, disclosed: list[Line], in_order: bool = True) -> e.Entry | None:
-        """Raises NewerVersion. A receipt leaves out a change of the clock, so it need not be `in_order`."""
+        """Raises NewerVersion."""
         try:
             entry = e.decode(text)
         except LedgerFault as error:
             self._abandon("", Check.ORDER, str(error))
             return None
-        if isinstance(entry, e.ClockSet) or not in_order:
-            self._time = 0
-        if not self._time <= entry.time < _LATEST_TIME:
-            self._abandon(
-                entry.subject, Check.ORDER, "Its time is before that of an earlier entry, or no time"
-            )
+        try:
+            self._clock.tick(entry, in_order)
+        except LedgerFault as error:
+            self._abandon(entry.subject, Check.ORDER, str(error))
             return None
-        self._time = entry.time
         if disclosed:
             self._take_values(entry, disclosed)
         return entry
@@ -81,6 +80,8 @@ class Replay:
         try:
             if entry.v != self.case.governance.version and not isinstance(entry, e.Opened | e.Upgraded):
                 raise LedgerFault(f"it is of version {entry.v}, which is not the ledger's at this point")
+            if entry.v < _first_version_of(entry):
+                raise LedgerFault(f"version {entry.v} has no such entry")
             if entry.subject:
                 after = self._play_subject(entry)
             elif isinstance(entry, e.Enacted):
@@ -104,16 +105,25 @@ class Replay:
             self._abandoned.add(subject_id[:64])
 
     def _govern(self, entry: e.Governing) -> None:
-        case = self.case
+        case, policy = self.case, self.case.governance.policy
+        activates = isinstance(entry, e.Enacted) and isinstance(entry.change, Activate)
+        if activates or isinstance(entry, e.Named):
+            self._keys.check_carried_over()
         if isinstance(entry, e.Opened):
             case.tenant = entry.tenant
-        elif isinstance(entry, e.Upgraded):
-            case.upgraded_at = case.index
-        elif isinstance(entry, e.ClockSet):
-            case.doubt(Check.BUDGETS, f"The clock was set back at K{case.index}, so periods may overlap.")
         elif isinstance(entry, e.Halted):
             self._people.halted(entry)
+        elif isinstance(entry, e.Named) and entry.was:
+            if entry.upstream in self._called or entry.upstream in case.governance.pins:
+                case.fail(
+                    Check.GOVERNANCE, f"{entry.upstream} was in use, so it cannot continue {entry.was}."
+                )
         case.governance = govern(case.governance, entry, case.index)
+        if isinstance(entry, e.Upgraded):
+            case.upgraded_at = case.index
+            self._keys.upgraded()
+        elif activates and len(case.governance.policies) > 1:
+            self._keys.activated(policy)
 
     def _play_subject(self, entry: e.Entry) -> Subject | None:
         case, subject_id = self.case, entry.subject
@@ -131,6 +141,7 @@ class Replay:
         if before is not None and before.review and before.state == "held":
             self._people.veto_obeyed(before, before.review, entry)
         self._people.erasures.check(before, entry)
+        self._clock.check(before, entry)
         if isinstance(after, ActionRecord) and isinstance(entry, e.ActionEntry):
             self._judge_action(before if isinstance(before, ActionRecord) else None, after, entry)
         else:
@@ -163,8 +174,10 @@ class Replay:
             actions.check_resolution(case, entry)
         elif isinstance(entry, e.Answered):
             actions.check_answer(case, before, entry)
+            if entry.outcome == "failed":
+                self._keys.failed_unproven(before)
         elif isinstance(entry, e.Rekeyed):
-            actions.check_rekeyed(case, after)
+            self._keys.rekeyed(after)
         elif isinstance(entry, e.Undone):
             actions.check_undone(case, entry)
         elif isinstance(entry, e.Joined):
@@ -182,13 +195,16 @@ class Replay:
         case, call, passport = self.case, action.call, entry.passport
         rules = rulings.rules_for(case.governance.policy, call.tool)
         self._people.dispatched()
+        self._keys.check_carried_over()
+        if not call.elsewhere:
+            self._called.add(call.tool.upstream)
         decision = rulings.decision_at_dispatch(case, action, rules, passport.ruling)
         actions.check_admission(case, action, entry, decision)
         actions.check_passport(case, action, entry)
         if action.attempts:
             actions.check_resend(case, action, entry)
             return
-        actions.check_first_attempt(case, action, rules.contract)
+        self._keys.first_attempt(action, rules.contract)
         if rules.budgets or passport.budget:
             self._budgets.check(action, passport.budget, rules.budgets, entry.time)
 
@@ -205,6 +221,14 @@ class Replay:
             people.opening(entry.subject, entry.review, digest, entry.submission.person, first=False)
         elif isinstance(entry, e.TaskEntry) and isinstance(before, TaskRecord):
             tasks.check_task(self.case, before, entry)
+
+
+def _first_version_of(entry: e.Entry) -> int:
+    if isinstance(entry, e.Proposed | e.Enacted):
+        return 2 if isinstance(entry.change, Erase | Retain) else 1
+    if isinstance(entry, e.Answered):
+        return 2 if entry.outcome == "failed" else 1
+    return 2 if isinstance(entry, e.ClockSet | e.Named | e.Retimed | e.Rekeyed | e.Watched) else 1
 
 
 def _check_broken_by(before: Subject | None, entry: e.Entry) -> Check:

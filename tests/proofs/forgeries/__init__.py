@@ -1,5 +1,6 @@
 """Ledgers that are written entry by entry, each beside an honest twin, and all that a verifier must find."""
 
+import pkgutil
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -38,5 +39,16 @@ def finds(findings, *args, **options):
     return register
 
 
-for _part in ("log", "people", "actions", "budgets", "plans", "tasks", "outcomes", "erasures"):
-    import_module(f"{__name__}.{_part}")
+def in_both_versions(findings, *args, **options):
+    """For a rule that the engine of version 1 held too."""
+
+    def register(forge):
+        for version in (1, 2):
+            finds(findings, *args, version=version, **options)(forge)
+        return forge
+
+    return register
+
+
+for _part in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_part.name}")

@@ -95,7 +95,7 @@ def a_call_swapped_after_the_votes():
     forger = Forger.begin()
     action = forger.approve(forger.request(500, grade="medium"))
     request = forger.last(e.Requested)
-    request.call = replace(request.call, resource="another")
+    request.call = replace(request.call, task="another")
     forger.dispatch(action)
     return forger
 
@@ -108,10 +108,8 @@ def a_dispatch_of_what_is_held():
 
 
 def a_passport(**claims):
-    forger = Forger.begin()
-    forger.dispatch(
-        forger.approve(forger.request(500, grade="medium", context={"a": 1}, resource="A1")), **claims
-    )
+    forger = Forger.begin({"resource": "args.order"})
+    forger.dispatch(forger.approve(forger.request(500, grade="medium", context={"a": 1})), **claims)
     return forger
 
 
@@ -131,7 +129,7 @@ def a_call_that_names_no_arguments():
     return forger.withholding()
 
 
-@finds("authority")
+@finds("plans")
 def a_write_passed_off_as_an_ordered_undo_during_a_halt():
     forger = Forger.begin()
     forger.halt()
@@ -219,8 +217,8 @@ def a_look(contract, later, **look):
 def two_actions_with_one_key(field, outcome):
     forger = Forger.begin()
     forger.run(outcome=outcome, **{field: "k"})
-    forger.run(**{field: "another"})
-    forger.run(**{field: "k"})
+    forger.run(agent="second", **{field: "another"})
+    forger.run(agent="third", **{field: "k"})
     return forger
 
 
@@ -258,8 +256,8 @@ EXCLUSIVE = {"resource": "args.order", "exclusive": True}, "lock"
 @finds("once", *EXCLUSIVE, "A2", "")
 def a_key_that_the_contract_demands(contract, field, order, keyed, withheld=False):
     forger = Forger.begin(contract)
-    forger.run(outcome="lost", **{field: "k"})
-    forger.run(args={"order": order, "amount": 1}, **{field: keyed})
+    forger.dispatch(forger.request(args={"order": "a1", "amount": 1}, **{field: "k"}))
+    forger.run(args={"order": order.lower(), "amount": 1}, **{field: keyed})
     return forger.withholding() if withheld else forger
 
 
@@ -267,7 +265,7 @@ def a_key_that_the_contract_demands(contract, field, order, keyed, withheld=Fals
 def one_business_value_under_two_tools():
     forger = Forger.begin(tools={"refund": ONCE[0], "note": ONCE[0]})
     for name in ("refund", "note"):
-        forger.run(name=name, business_key=name)
+        forger.run(name=name, business_key=name, similar_key=f"similar {name}")
     return forger
 
 

@@ -1,7 +1,7 @@
 """Check 17."""
 
 from pointsman.core.actions import Charge
-from tests.proofs.forger import HOUR, Forger
+from tests.proofs.forger import HOUR, UNDOABLE, Forger
 from tests.proofs.forgeries import EXCERPT, finds
 
 BUDGET = {
@@ -34,7 +34,7 @@ def spend(forger, amount, charges=None, outcome="ok", agent="support", **call):
 @finds("budgets", 41, later=HOUR, outcome="lost")
 @finds("", 100, mode="observe")
 def spending_after_sixty(amount, outcome="ok", later=0, agent="support", **policy):
-    forger = Forger.begin(budgets=[BUDGET], **policy)
+    forger = Forger.begin({"repeat_window": "0s"}, budgets=[BUDGET], **policy)
     spend(forger, 60, outcome=outcome)
     forger.now += later
     spend(forger, amount, agent=agent)
@@ -101,9 +101,9 @@ def a_negative_charge_to_a_budget_that_does_not_apply():
 
 @finds("")
 def reads_and_undos_spend_nothing():
-    forger = Forger.begin(budgets=[BUDGET])
+    forger = Forger.begin(UNDOABLE, budgets=[BUDGET])
     spend(forger, 10, [], name="get_order", read=True)
-    forger.run(500, grade="medium", undoes=spend(forger, 100), ordered_by="olga")
+    forger.undo(spend(forger, 100))
     return forger
 
 

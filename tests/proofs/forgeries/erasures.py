@@ -7,12 +7,6 @@ from tests.proofs.forgeries import finds
 from tests.proofs.signers import Passkey
 
 
-def of_version(version, forger):
-    for entry in forger.entries:
-        entry.v = version
-    return forger
-
-
 @finds("governance", None)
 @finds("", None, version=1)
 @finds("", None, keep_values=False)
@@ -26,7 +20,7 @@ def of_version(version, forger):
 @finds("governance", "a day")
 @finds("governance", "an hour, then a day")
 def an_erasure_after_a_review_of(what, version=2, keep_values=True, later=0, people=None):
-    forger = Forger.begin({"keep_values": keep_values})
+    forger = Forger.begin({"keep_values": keep_values}, version=version)
     action, settled = forger.request(), forger.now
     forger.move(action, "withdrawn")
     forger.now += 2 * HOUR
@@ -44,23 +38,23 @@ def an_erasure_after_a_review_of(what, version=2, keep_values=True, later=0, peo
         forger.change(change, people=people)
     forger.now += later
     forger.add(e.Erased(subject=action, state="withdrawn"))
-    return of_version(version, forger)
+    return forger
 
 
 @finds("", "professional")
 @finds("governance", "viewer")
 @finds("", "viewer", version=1)
 def an_invitation_of_an_enrolled_person_as(role, version=2):
-    forger = Forger.begin()
+    forger = Forger.begin(version=version)
     forger.change(Invite(name="piet", roles=(role,), key=KEYS["ada"].line, expires=forger.now + HOUR))
-    return of_version(version, forger)
+    return forger
 
 
 @finds("votes", Passkey().line)
 @finds("signed?", Passkey().line, version=1)
 @finds("signed?", KEYS["ada"].line)
 def an_unsigned_vote_by_the_holder_of(key, version=2):
-    forger = Forger.begin()
+    forger = Forger.begin(version=version)
     forger.change(Enrol(name="ada", roles=("owner",), keys=(key,)))
     forger.vote(forger.request(500, grade="medium"), "ada", signed=False)
-    return of_version(version, forger)
+    return forger

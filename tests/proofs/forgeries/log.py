@@ -193,16 +193,6 @@ def an_entry_out_of_place(entry, **links):
     return forger
 
 
-@finds("order!")
-def an_entry_of_no_known_type():
-    class Unknown(e.Entry, tag="unknown"):
-        pass
-
-    forger = Forger.begin()
-    forger.add(Unknown())
-    return forger
-
-
 @finds("order! votes rulings")
 def a_policy_that_is_none():
     forger, _ = paid()

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pointsman.ledger import entries as e
 from pointsman.ledger.note import b64
 from pointsman.ledger.proof import Attestation, Line
-from tests.proofs.forger import KEYS, Forger
+from tests.proofs.forger import KEYS, UNDOABLE, Forger
 from tests.proofs.forgeries import finds
 from tests.proofs.forgeries.plans import approved
 from tests.proofs.forgeries.tasks import reviewed_step, roll_back, take_over
@@ -53,7 +53,7 @@ def an_outcome_that_no_auditor_saw(outcome, **call):
 @finds("", "erased")
 @finds("outcomes?", "contradicted")
 def what_follows_an_attested_failure(event):
-    forger = Forger.begin({"lookup": {"tool": "get_order", "found": "true"}})
+    forger = Forger.begin({"lookup": {"tool": "get_order", "found": "true"}, "keep_values": False})
     action = forger.run(outcome="refused")
     attest(forger)
     if event == "erased":
@@ -65,9 +65,9 @@ def what_follows_an_attested_failure(event):
 
 @finds("")
 def an_undone_action_answers_to_its_undo():
-    forger = Forger.begin()
+    forger = Forger.begin(UNDOABLE)
     original = forger.run()
-    undo = forger.run(500, grade="medium", undoes=original)
+    undo = forger.undo(original)
     attest(forger)
     forger.add(e.Undone(subject=original, state="succeeded", by=undo))
     return audited(forger)

@@ -13,8 +13,8 @@ from tests.proofs.signers import Issuer, Passkey
 MALLORY = Enrol(name="mallory", roles=("owner",), keys=(KEYS["mallory"].line,))
 
 
-def held(**options):
-    forger = Forger.begin()
+def held(contract=None, **options):
+    forger = Forger.begin(contract)
     return forger, forger.request(500, grade="medium", **options)
 
 
@@ -99,7 +99,7 @@ def a_submissions_review(changes):
 @finds("votes", "pass", "rejected")
 @finds("", "pass", "expired")
 def what_follows_a_vote(verdict, state):
-    forger, action = held()
+    forger, action = held({"keep_values": False})
     forger.vote(action, "olga")
     forger.vote(action, "piet", verdict)
     forger.add(e.VoteRefused(subject=action, vote=forger.last().vote, reason="again"))

@@ -1,11 +1,11 @@
 """Check 18: steps and undos."""
 
 from pointsman.ledger import entries as e
-from tests.proofs.forger import HOUR, Forger
+from tests.proofs.forger import HOUR, UNDOABLE, Forger
 from tests.proofs.forgeries import EXCERPT, finds
 
 PAY, CLOSE, CANCEL = {"order": "A1", "amount": 10}, {"ticket": "T7", "refund": "R1"}, {"refund": "R1"}
-UNDO = {"tool": "cancel", "args": {"refund": "result.id"}}
+UNDO = UNDOABLE["undo"]
 PLAN = {
     "steps": [
         {"id": "pay", "tool": "refund", "args": PAY, "undo": UNDO},
@@ -121,7 +121,7 @@ def a_tool_that_is_only_for_plans(planned):
 @finds("plans authority?", plan="", withheld="plan")
 def a_plans_undo(outcome="ok", original=None, withheld=None, **call):
     forger, task = approved()
-    originals = {None: pay(forger, task, outcome=outcome), "another": forger.run()}
+    originals = {None: pay(forger, task, outcome=outcome), "another": forger.run(agent="another")}
     forger.progress(task, "undoing")
     cancel(forger, task, originals.get(original, original), **call)
     return forger.withholding(withheld) if withheld else forger
@@ -131,10 +131,10 @@ def a_plans_undo(outcome="ok", original=None, withheld=None, **call):
 @finds("once", 2)
 @finds("once plans", 2, recorded=True)
 def an_ordered_undo(times, recorded=False):
-    forger = Forger.begin()
+    forger = Forger.begin(UNDOABLE)
     original = forger.run()
     for _ in range(times):
-        undo = forger.run(500, grade="medium", undoes=original, ordered_by="olga")
+        undo = forger.undo(original)
         if recorded:
             forger.add(e.Undone(subject=original, state="succeeded", by=undo))
             recorded = False
@@ -146,11 +146,9 @@ def an_ordered_undo(times, recorded=False):
 @finds("plans", "ok", False)
 @finds("plans", None, True)
 def what_an_action_is_undone_by(outcome, is_its_undo):
-    forger = Forger.begin()
+    forger = Forger.begin(UNDOABLE)
     original, other = forger.run(), forger.run()
-    undo = outcome and forger.run(
-        500, grade="medium", undoes=original if is_its_undo else other, outcome=outcome
-    )
+    undo = outcome and forger.undo(original if is_its_undo else other, outcome=outcome)
     forger.add(e.Undone(subject=original, state="succeeded", by=undo or "a2-abcd"))
     return forger
 
@@ -170,7 +168,7 @@ def another_step(forger, task, differs):
     return pay(forger, task, {"amount": 500}, grade="medium", **differs)
 
 
-OTHER_STEPS = [{"task": "another"}, {"round": 7}, {"step": "another"}]
+OTHER_STEPS = [{"task": "another"}, {"round": 7}, {"step": "close"}]
 
 
 def an_undo_of_another_step(differs):

@@ -92,13 +92,12 @@ def a_plan_that_is_resolved(last="ok", withheld=False, **audit):
 
 
 def reviewed_step(**plan):
-    """No value is needed to check such a step."""
     forger, task = approved(steps=PLAN["steps"][:1], **plan)
     return forger, task, pay(forger, task, {"amount": 500}, grade="medium")
 
 
-@finds("", (True,))
-@finds("plans?", ())
+@finds("plans? authority?", (True,))
+@finds("plans? authority?", ())
 def the_checks_of_a_plan_that_is_withheld(checks):
     forger, task, _ = reviewed_step()
     forger.audit(forger.progress(task, "auditing"), "resolved", checks=checks)
@@ -289,4 +288,4 @@ def a_rollback_leaves_another_step_that_it_joined(differs):
 
 
 for differs in OTHER_STEPS:
-    finds("", differs)(a_rollback_leaves_another_step_that_it_joined)
+    finds("plans" * ("step" in differs), differs)(a_rollback_leaves_another_step_that_it_joined)
