@@ -15,6 +15,8 @@ const unfinished = (action) =>
 const stands = (action) =>
   unfinished(action) || (["succeeded", "handed_over"].includes(action.state) && !action.undone);
 const hadNoEffect = (attempt) => ["refused", "unsent", "absent"].includes(attempt.outcome);
+const failedUnproven = (action) =>
+  action.state === "failed" && !action.settledBy && action.attempts.some(({ outcome }) => outcome === "failed");
 const wasAccepted = (action) => action.attempts.some((attempt) => attempt.outcome === "accepted");
 const stepKey = (task, round, step) => `step ${task} ${round ?? 0} ${step}`;
 
@@ -47,15 +49,20 @@ function mayResend(action, contract, now) {
   if (!wasAccepted(action) && (contract.idempotent || contract.effect === "read" || keyLives)) return true;
   return (
     provesAbsence(look, action, contract) &&
-    !attempts.some(({ outcome }) => ["errored", "refused"].includes(outcome))
+    !attempts.some(({ outcome }) => ["errored", "failed", "refused"].includes(outcome))
   );
 }
 
+function variablesOf({ id, key, call, values, result }) {
+  const { agent: name, person = "", tool, task = "" } = call;
+  const own = { tool, agent: { name, person }, action: { id, key }, task: { id: task }, result };
+  return { ...own, ...(call.context ? {} : { context: {} }), ...values };
+}
+
 class Actions {
-  holders = new Map(); // by kind and key, the last action that was sent with it
   resolutions = new Set(); // proposals that are used up
-  keyed = new Map(); // by value, the keyed digest that stood for it
   spenders = new Map(); // by budget and bucket
+  agedTo = new Map(); // by budget, the latest time at which its window has begun
 
   constructor(replay) {
     this.replay = replay;
@@ -63,12 +70,6 @@ class Actions {
   }
 
   contract = (action) => this.governance.policies.get(action.policy).contract(action.call.tool);
-
-  variables({ id, key, call, values, result }) {
-    const { agent: name, person = "", tool, task = "" } = call;
-    const own = { tool, agent: { name, person }, action: { id, key }, task: { id: task }, result };
-    return { ...own, ...(call.context ? {} : { context: {} }), ...values };
-  }
 
   async begin(entry) {
     demand(
@@ -82,6 +83,7 @@ class Actions {
       key: entry.key,
       state: entry.state,
       requested: entry.time,
+      began: this.replay.index,
       attempts: [],
     };
     await this.#decide(action, entry, `${action.id}/r`);
@@ -125,6 +127,8 @@ class Actions {
     switch (entry.type) {
       case "revised":
         follows([action.state, state].every((each) => each === "held" || each === "ready"));
+        if (entry.call.request !== action.call.request) action.firstRequest ||= action.call.request;
+        if (entry.call.business_key !== action.call.business_key) action.rekeyed = undefined;
         await this.#decide(action, entry, `${action.id}/r${action.last}`);
         break;
       case "moved":
@@ -142,6 +146,7 @@ class Actions {
       }
       case "answered":
         follows(this.#answer(action, entry) === state);
+        this.#checkAnswer(action, entry);
         break;
       case "looked": {
         const { finding } = entry.look;
@@ -151,11 +156,22 @@ class Actions {
             : finding === "failed" || (finding === "absent" && entry.conclusive);
         follows(action.attempts.length > 0 && (!moves || (settles && founded)));
         this.#look(action, entry);
+        if (moves) action.settledBy = "lookup";
         break;
       }
       case "resolved":
         follows(settles);
         this.#resolve(action, entry);
+        action.settledBy = "person";
+        break;
+      case "rekeyed":
+        follows(!moves && entry.business_key);
+        action.rekeyed = entry;
+        this.replay.keys.rekeyed(action);
+        break;
+      case "watched":
+        follows(!moves && state === "succeeded" && !action.watched);
+        action.watched = true;
         break;
       case "undone":
         follows(!moves && state === "succeeded" && !action.undone);
@@ -168,6 +184,8 @@ class Actions {
         break;
       default:
         follows(entry.type === "erased" && !moves && !unfinished(action));
+        this.governance.checkErasure(action, entry.time);
+        action.erased = true;
     }
     const fills = action.state !== "succeeded" || (!action.answered && entry.outcome === "ok");
     if (entry.result && fills)
@@ -176,18 +194,57 @@ class Actions {
       Object.assign(action, { answered: false, result: undefined });
     action.state = state;
     if (moves) action.settled = unfinished(action) ? undefined : entry.time;
+    this.replay.keys.inDoubt[["in_doubt", "unknown_manual"].includes(state) ? "add" : "delete"](action);
   }
 
   // Returns the state to which the answer leads.
   #answer(action, { attempt: number, outcome, ended, time }) {
     const attempt = action.attempts[number - 1];
     if (!["open", "lost", "absent"].includes(attempt?.outcome)) return undefined;
-    if (!["ok", "accepted", "errored", "lost", "refused", "unsent"].includes(outcome)) return undefined;
+    if (!["ok", "accepted", "errored", "failed", "lost", "refused", "unsent"].includes(outcome))
+      return undefined;
     Object.assign(attempt, { outcome, ended: attempt.ended ?? (ended ? time : undefined) });
     if (outcome === "ok") return "succeeded";
     if (!unfinished(action) && action.state !== "handed_over") return action.state;
-    if (action.attempts.every(hadNoEffect)) return "failed";
+    if (action.attempts.every((each) => hadNoEffect(each) || each.outcome === "failed")) return "failed";
     return action.state === "running" && number === action.attempts.length ? "in_doubt" : action.state;
+  }
+
+  // That the recorded outcome is what the contract makes of the recorded reply.
+  #checkAnswer(action, { outcome, result }) {
+    const { replay } = this;
+    const [told, contract] = [replay.values.result, this.contract(action)];
+    const fail = (problem) => replay.fail("once", `The reply to ${action.id} ${problem}.`);
+    if (outcome === "failed") {
+      if (contract.once_per !== undefined || contract.key_arg || contract.lookup)
+        fail("ends it, although its contract leaves it in doubt after an error");
+      replay.keys.failedUnproven(action);
+    }
+    if (told) {
+      const due =
+        "error" in told
+          ? ["errored", "failed", "refused", "lost", "unsent"]
+          : this.#outcomesOf(action, told.result, outcome);
+      if (!due.includes(outcome)) fail(`is labelled \`${outcome}\`, which it is not`);
+    } else if (!result && ["refused", "failed", "errored"].includes(outcome)) fail("is not recorded");
+  }
+
+  #outcomesOf(action, result, claimed) {
+    const { failed_when: failed, pending_when: pending = false } = this.contract(action);
+    const variables = { ...variablesOf(action), result };
+    const [mayFail, reported] = [reads(failed, "result"), action.call.elsewhere ? ["ok"] : []];
+    try {
+      if (typeof result === "string" && result.startsWith("[not kept: ")) throw new Unknown();
+      if (mayFail && compute(failed, variables) === true) return ["refused", ...reported];
+      if (compute(pending, variables) !== false) return ["accepted", ...reported];
+      // From version 2, the upstream's protocol may say that it only accepted the request.
+      return this.governance.version > 1 && pending === false ? ["ok", "accepted"] : ["ok"];
+    } catch (error) {
+      if (!(error instanceof Unknown)) throw error;
+      if (claimed === "refused")
+        this.replay.doubt("once", "This page cannot tell whether a reply meets `failed_when`.");
+      return ["ok", "accepted", ...(mayFail ? ["refused"] : [])];
+    }
   }
 
   #look(action, { look, conclusive, time }) {
@@ -219,7 +276,11 @@ class Actions {
     const { passport, time } = entry;
     governance.checkHaltFollowed();
     governance.checkPolicyPinned();
-    const [check, lack] = (await this.#lack(action, this.#ruling(action, passport.ruling), time)) ?? [];
+    replay.keys.checkCarriedOver();
+    if (!action.call.elsewhere) governance.called.add(action.call.tool.upstream);
+    const [check, lack] = (await this.#lack(action, this.#grades(action, passport.ruling), time)) ?? [];
+    const stranger = governance.wrongCaller(action.call);
+    if (stranger) replay.fail("authority", `${action.id} is dispatched, although ${stranger}.`);
     if (lack) replay.fail(check, `${action.id} is dispatched without authority: ${lack}.`);
     this.#checkPassport(action, passport, time);
     if (action.attempts.length) {
@@ -227,71 +288,70 @@ class Actions {
         replay.fail("once", `${action.id} is sent again, although an earlier attempt may take effect.`);
     } else {
       action.policy = governance.policy.digest;
-      this.#checkKeys(action);
+      replay.admission.check(action, this.contract(action));
+      replay.keys.checkTwins(action, this.contract(action), time);
+      replay.keys.firstAttempt(action, this.contract(action));
       this.#checkBudgets(action, passport.budget ?? [], time);
-      replay.tasks.checkStep(action);
     }
     action.attempts.push({ started: time, outcome: "open" });
   }
 
-  #ruling(action, claimed) {
+  // The ruling, and then the grades of other rules that match.
+  #grades(action, claimed) {
     const {
       replay,
       governance: { policy },
     } = this;
     const { call, values } = action;
     const contract = policy.contract(call.tool);
-    if (!policy.rulings(call.tool, this.variables(action)).sure) {
+    if (!policy.rulings(call.tool, variablesOf(action)).sure) {
       replay.doubt("rulings", "Some rules read withheld values, or use more of CEL than this page knows.");
     }
-    const { possible } = policy.rulings(call.tool, { args: inClear(call), ...this.variables(action) });
+    const { possible, also } = policy.rulings(call.tool, { args: inClear(call), ...variablesOf(action) });
     const ruling = possible.includes(claimed)
       ? claimed
       : possible.reduce((one, other) => (stricter(one, other) ? other : one));
     if (ruling !== claimed)
       replay.fail("rulings", `${action.id} is sent as \`${claimed}\`, but the policy rules \`${ruling}\`.`);
-    if (call.read && contract.effect !== "read")
-      replay.fail("rulings", `${action.id} is sent as a read, but is a write.`);
     const hidden = (contract.disclose ?? []).find(
       (name) => values.args?.[name] !== undefined && call.disclosed?.[name] === undefined,
     );
     if (hidden && !action.attempts.length)
       replay.fail("values", `${action.id} does not show \`${hidden}\`, as its contract demands.`);
-    return ruling;
+    return [ruling, ...also];
   }
 
-  async #lack(action, ruling, now) {
+  async #lack(action, grades, now) {
     const {
       governance,
       replay: { tasks },
     } = this;
     const { call, review } = action;
-    const task = tasks.named(call.task);
+    const [task, [ruling]] = [tasks.named(call.task), grades];
     const own = [
       "all",
       `agent:${call.agent}`,
       `task:${call.task ?? ""}`,
-      ...spellings(call.tool).map((name) => `tool:${name}`),
+      ...governance.names.spellings(call.tool).map((name) => `tool:${name}`),
     ];
     const scopes = call.read || call.ordered_by ? [] : own;
-    const pinned = governance.pins.get(call.tool.upstream)?.[call.tool.native || call.tool.name];
     if (governance.halted(scopes)) return ["halts", "a halt is in force"];
     if (now >= action.deadline && !(call.undoes && call.plan && !review))
       return ["authority", "its deadline has passed"];
     if (ruling === "deny") return ["authority", "the policy denies it"];
-    if (call.definition && call.definition !== pinned)
+    if (call.definition && call.definition !== governance.pinOf(call.tool))
       return ["authority", "the tool's definition is not the accepted one"];
     if (task && !call.undoes && !call.read && task.track !== "mainline")
       return ["authority", "its task is not on the mainline"];
     if (!review) {
-      if (call.plan ? !tasks.covers(task, call, ruling) : ruling !== "allow" || call.ordered_by)
+      if (call.plan ? !tasks.covers(task, call, grades) : ruling !== "allow" || call.ordered_by)
         return ["authority", "nobody approved it"];
       return governance.haltedSince(action.decidedAt, scopes)
         ? ["halts", "it was allowed before a halt"]
         : undefined;
     }
     if (governance.predatesHalt(review, scopes)) return ["halts", "it was approved before a halt"];
-    if (!governance.covers(review, ruling))
+    if (!governance.covers(review, grades))
       return ["authority", `it needs a ${ruling} review, and had a lesser one`];
     if (review.digest !== (await digest({ action: action.id, call })))
       return ["authority", "its review is of other arguments"];
@@ -305,53 +365,20 @@ class Actions {
     Object.assign(due, { tool: fullName(call.tool), policy: policy.digest, approval: review?.digest });
     const wrong = Object.keys(due).find((claim) => (passport[claim] ?? "") !== (due[claim] ?? ""));
     if (wrong) this.replay.fail("authority", `The passport of ${id} has the wrong \`${wrong}\`.`);
-    if (!args || !(passport.expires > now) || (call.ordered_by && !call.undoes))
-      this.replay.fail("authority", `The passport of ${id} is not good.`);
+    if (!args || !(passport.expires > now)) this.replay.fail("authority", `The passport of ${id} is not good.`);
   }
 
-  #standsForOne(value, keyed) {
-    if (!this.keyed.has(canonical(value))) this.keyed.set(canonical(value), keyed);
-    return this.keyed.get(canonical(value)) === keyed;
-  }
-
-  #checkKey(action, what, keyed, template, tool = "") {
-    const { replay } = this;
-    if (!keyed) return replay.fail("once", `${action.id} has no ${what}, although its contract demands one.`);
-    return replay.unlessUnknown("once", () => {
-      if (!this.#standsForOne([what, tool, evaluate(template, this.variables(action))], keyed))
-        replay.fail("once", `${action.id} hides a repeat behind a ${what} that is not its own.`);
-    });
-  }
-
-  #checkKeys(action) {
-    const { replay } = this;
-    const { id, call } = action;
-    const { once_per: oncePer, exclusive, resource, plan } = this.contract(action);
-    if (!call.plan && !call.undoes && (call.step || plan))
-      replay.fail("plans", `${id} can only be a step of a plan, but names no plan.`);
-    if (oncePer !== undefined)
-      this.#checkKey(action, "business key", call.business_key, oncePer, fullName(call.tool));
-    if (exclusive) this.#checkKey(action, "lock", call.lock, resource);
-    const keys = {
-      "business key": !(call.repeats && action.review) && call.business_key,
-      "caller's key": call.caller_key,
-      "original to repeat": call.repeats,
-      "original to undo": call.undoes,
-      step: !call.undoes && call.step && stepKey(call.task, call.round, call.step),
-      lock: call.lock,
-    };
-    for (const [what, key] of Object.entries(keys).filter(([, key]) => key)) {
-      const holder = this.holders.get(`${what} ${key}`);
-      if (holder && (what === "lock" ? unfinished : stands)(holder))
-        replay.fail("once", `${id} has the same ${what} as ${holder.id}, which is ${holder.state}.`);
-      this.holders.set(`${what} ${key}`, action);
+  // What has aged out of a budget stays out when the clock is set back.
+  clockSet() {
+    for (const each of [...this.spenders.values()].flat()) {
+      if (each.action.settled <= this.agedTo.get(each.budget)) each.aged = each.action.settled;
     }
   }
 
   #checkBudgets(action, charges, now) {
     const {
       replay,
-      governance: { policy },
+      governance: { policy, version, upgradedAt },
     } = this;
     const { id, call } = action;
     const spenders = ({ budget, bucket }) => {
@@ -360,27 +387,36 @@ class Actions {
     };
     if (["budget", "bucket"].some((field) => new Set(charges.map((each) => each[field])).size < charges.length))
       replay.fail("budgets", `${id} has two charges to one budget, or to one share.`);
-    for (const charge of charges) spenders(charge).push({ action, amount: exact(charge.amount) });
+    for (const charge of charges)
+      spenders(charge).push({ action, budget: charge.budget, amount: exact(charge.amount) });
     for (const budget of call.read || call.undoes || policy.spec.mode === "observe"
       ? []
       : policy.budgets(call.tool)) {
       const charge = charges.find((each) => each.budget === budget.name);
       if (!replay.whole) replay.doubt("budgets", "What others spent shows only in the whole ledger.");
       if (!charge) return replay.fail("budgets", `${id} is not charged to the budget \`${budget.name}\`.`);
+      const buckets = new Set([charge.bucket]);
       replay.unlessUnknown("budgets", () => {
-        const [sum, per] = evaluate([budget.sum ?? 1, budget.per], this.variables(action));
+        const { keys } = replay;
+        const [kind, per] = [["budget", budget.name], keys.keyValue(action, budget.per)];
         const right =
-          exact(sum) === exact(charge.amount) &&
-          this.#standsForOne(["budget", budget.name, per], charge.bucket);
+          exact(evaluate(budget.sum ?? 1, variablesOf(action))) === exact(charge.amount) &&
+          keys.standsForOne(kind, version > 1 ? asRead(per) : per, charge.bucket);
         if (!right) replay.fail("budgets", `${id} is not charged as its arguments demand.`);
+        for (const form of upgradedAt >= 0 && per !== null ? asFirstStored(per) : [])
+          buckets.add(keys.keyedAs(kind, form));
       });
-      const counts = ({ action: { state, settled } }) =>
-        state !== "failed" && !(settled <= now - millis(budget.window));
-      const total = spenders(charge)
+      const since = now - millis(budget.window);
+      this.agedTo.set(budget.name, since);
+      const counts = ({ action: other, aged }) =>
+        (other.state !== "failed" || failedUnproven(other)) &&
+        !(other.settled <= since) &&
+        !(aged && aged === other.settled);
+      const total = [...buckets]
+        .flatMap((bucket) => spenders({ budget: budget.name, bucket }))
         .filter(counts)
         .reduce((sum, { amount }) => sum + amount, 0n);
-      if (total > exact(budget.limit))
-        replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
+      if (total > exact(budget.limit)) replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
     }
     return undefined;
   }

@@ -28,18 +28,29 @@ function canFill([role, ...rest], people) {
   );
 }
 
+const VERSION = 2;
+
 class Governance {
   at = null;
   origin = "";
-  policy = new Policy({ default: "deny" }, "");
+  version = VERSION;
+  upgradedAt = -1;
+  names = new Names();
+  policy = new Policy({ default: "deny" }, "", this);
   policies = new Map();
   logKeys = [];
   people = new Map();
   invitations = new Map();
   revoked = new Set();
+  agents = new Map();
+  revokedAgents = new Set();
   halts = new Map();
   lastHalted = new Map();
   pins = new Map();
+  offered = new Map();
+  called = new Set(); // the upstreams to which something was sent
+  erase; // the latest, with its time
+  retain; // the latest
   vouched = new Set(); // keys and policies for which people in the trust file signed
   owedHalt = []; // after a `depot` vote, the scopes of which one must be halted
 
@@ -47,16 +58,14 @@ class Governance {
     this.replay = replay;
   }
 
-  halted = (scopes) => [...this.halts.values()].some((scope) => scopes.includes(scope));
+  halted = (scopes) => [...this.halts.values()].some(({ scope }) => scopes.includes(scope));
+  pinOf = (tool) => this.pins.get(this.names.latest(tool.upstream))?.[bareName(tool)];
   haltedSince = (index, scopes) => scopes.some((scope) => this.lastHalted.get(scope) > index);
   logKeyAt = (size) => this.logKeys.findLast(({ since }) => since < size)?.key;
-  predatesHalt = (review, scopes) =>
-    review.votes.length > 0 && this.haltedSince(review.votes[0].index, scopes);
+  predatesHalt = (review, scopes) => review.votes.length > 0 && this.haltedSince(review.votes[0].index, scopes);
   bars = (review, name) => name === review.requester && review.roles.length > 1;
   passes = (review) =>
-    review.votes.filter(
-      (vote) => vote.verdict === "pass" && this.people.get(vote.person)?.since < vote.index,
-    );
+    review.votes.filter((vote) => vote.verdict === "pass" && this.people.get(vote.person)?.since < vote.index);
   hasPassed = (review) =>
     !this.openRoles(review).length && review.votes.every((vote) => vote.verdict === "pass");
 
@@ -77,14 +86,32 @@ class Governance {
     return [...open, ...absent.map((name) => `@${name}`)];
   }
 
-  covers(review, ruling) {
+  covers(review, grades) {
+    const ruling = strictest(grades);
     if (ruling === "allow" || ruling === "deny") return ruling === "allow";
-    const needed = this.policy.roles(ruling);
     const count = (roles, role) => roles.filter((each) => each === role).length;
-    return (
-      !stricter(ruling, review.grade) &&
-      needed.every((role) => count(review.roles, role) >= count(needed, role))
-    );
+    const hasRoles = (needed) => needed.every((role) => count(review.roles, role) >= count(needed, role));
+    const asked = grades.filter((grade) => grade !== "allow");
+    return !stricter(ruling, review.grade) && asked.map(this.policy.roles).every(hasRoles);
+  }
+
+  // An undo may follow its agent's revocation.
+  wrongCaller({ agent, person = "", undoes }) {
+    if (this.version === 1 || undoes) return undefined;
+    if (this.revokedAgents.has(agent)) return "its agent was revoked";
+    const enrolled = this.agents.get(agent)?.person;
+    return enrolled && enrolled !== person && `its agent acts for ${enrolled}, and it is not theirs`;
+  }
+
+  checkErasure(subject, now) {
+    const { erase, retain } = this;
+    const settled = subject.kind === "task" ? subject.moved : (subject.settled ?? subject.requested);
+    const ordered =
+      erase?.time === now && (erase.subjects?.includes(subject.id) || settled < erase.settled_before);
+    const policy = subject.attempts?.length ? this.policies.get(subject.policy) : this.policy;
+    const unkept = subject.call && policy.contract(subject.call.tool).keep_values === false;
+    if (this.version > 1 && !ordered && !unkept && !(settled < now - retain?.age))
+      this.replay.fail("governance", `The values of ${subject.id} were erased without a review.`);
   }
 
   async openReview(review, id, of, requester = "") {
@@ -145,6 +172,12 @@ class Governance {
     if (time >= review.deadline) return "the deadline had passed";
     if (![role, "*"].some((each) => review.roles.includes(each)) && !review.named?.includes(name))
       return "that role is not asked";
+    if (
+      this.version > 1 &&
+      !vote.signature &&
+      this.people.get(name).keys.some((key) => key.startsWith("webauthn "))
+    )
+      return "whoever has a passkey must sign";
     if (vote.verdict !== "pass") return undefined;
     if (review.grade === "steep" && !vote.signature) return "a steep review takes only signed votes";
     if (open.includes(`@${name}`)) return undefined;
@@ -166,8 +199,7 @@ class Governance {
     else if (pinned.includes(policy.digest)) return;
     else if (this.vouched.has(policy.digest))
       replay.doubt("policies", "A policy is not listed; listed people passed it.");
-    else
-      replay.fail("policies", `The active policy, ${policy.digest.slice(0, 12)}, is not in the trust file.`);
+    else replay.fail("policies", `The active policy, ${policy.digest.slice(0, 12)}, is not in the trust file.`);
   }
 
   async #needsNoReview(change, time) {
@@ -196,8 +228,72 @@ class Governance {
           (free && change.roles.length > 0 && change.roles.every((role) => trusted.includes(role)))
         );
       }
+      case "revoke":
+      case "revoke_agent":
+        return this.version > 1 && [...this.halts.values()].some(({ by }) => by === "restore");
       default:
-        return change.kind === "invite" && !this.people.size;
+        return ["invite", "retain"].includes(change.kind) && !this.people.size;
+    }
+  }
+
+  #canAdminister(people, policy = this.policy) {
+    return canFill(policy.roles(policy.spec.admin_grade), [...people.values()]);
+  }
+
+  // Why the change cannot be made, whoever has voted for it.
+  #objectionTo(change, time) {
+    const { name } = change;
+    const others = [...this.people].filter(([each]) => each !== name).map(([, person]) => person);
+    const taken = (keys, people) => people.some((person) => person.keys.some((key) => keys.includes(key)));
+    const locksOut = (...after) =>
+      !this.#canAdminister(...after) && "It leaves too few people for `admin_grade`.";
+    const otherRoles = ({ roles = [] } = {}) => {
+      const [given, held] = [roles, this.people.get(name)?.roles ?? roles].map((each) =>
+        [...new Set(each)].sort(),
+      );
+      return (
+        this.version > 1 && roles.length && !sameJson(given, held) && `${name} is enrolled in other roles.`
+      );
+    };
+    switch (change.kind) {
+      case "enrol":
+        if (taken(change.keys, others)) return "Another person has that key.";
+        return this.#canAdminister(this.people) && locksOut([...others, change]);
+      case "invite":
+        return otherRoles(change);
+      case "redeem":
+        if (taken([change.key], [...this.people.values()])) return "That key is enrolled already.";
+        return otherRoles(this.invitations.get(name));
+      case "revoke":
+        return this.people.has(name) || this.invitations.has(name)
+          ? locksOut(others)
+          : `${name} is not enrolled.`;
+      case "enrol_agent":
+        if (change.person && !this.people.has(change.person)) return `${change.person} is not enrolled.`;
+        return (
+          [...this.agents.values()].some((other) => other.token === change.token && other.name !== name) &&
+          "Another agent has that token."
+        );
+      case "revoke_agent":
+        return !this.agents.has(name) && `${name} is not an enrolled agent.`;
+      case "erase":
+        return change.settled_before > time && "That time has not come yet.";
+      case "activate":
+        if (!this.policies.size) return undefined;
+        if (change.replaces !== this.policy.digest) return "It replaces another policy than the active one.";
+        return this.people.size && locksOut(this.people, new Policy(change.policy, "", this));
+      case "accept": {
+        const unoffered = ([upstream, tools]) =>
+          this.pins.has(upstream) &&
+          Object.entries(tools).some(([tool, pin]) => this.offered.get(upstream)?.[tool] !== pin);
+        return Object.entries(change.tools).some(unoffered) && "That definition was not offered.";
+      }
+      case "resume":
+        return (
+          !change.halts.some((halt) => this.halts.get(halt)?.scope === change.scope) && "It lifts no halt."
+        );
+      default:
+        return this.logKeys.some(({ key }) => key === change.log_key) && "The ledger has used that key before.";
     }
   }
 
@@ -208,9 +304,7 @@ class Governance {
       change.scope.startsWith("task:") &&
       this.replay.subjects.get(change.scope.slice(5));
     if (task?.kind === "task") return strictest([task.grade, "gentle"]);
-    const firstTeam =
-      ["enrol", "invite"].includes(change.kind) &&
-      !canFill(this.policy.roles(admin), [...this.people.values()]);
+    const firstTeam = ["enrol", "invite"].includes(change.kind) && !this.#canAdminister(this.people);
     return firstTeam || change.kind === "take_over" ? "allow" : admin;
   }
 
@@ -221,14 +315,9 @@ class Governance {
       ? [await digest(change.policy)]
       : keys.map((key) => `${change.name} ${key}`);
     let vouched = false;
-    if (
-      [...this.people].some(
-        ([name, other]) => name !== change.name && other.keys.some((key) => keys.includes(key)),
-      )
-    ) {
-      replay.fail("governance", "Another person has that key.");
-    } else if (change.kind === "activate" && this.policies.size && change.replaces !== this.policy.digest) {
-      replay.fail("governance", "It replaces another policy than the active one.");
+    const objection = this.#objectionTo(change, time);
+    if (objection) {
+      replay.fail("governance", `This change could not be made. ${objection}`);
     } else if (!proposal) {
       if (!(await this.#needsNoReview(change, time)))
         replay.fail("governance", "This change was made without a review.");
@@ -254,18 +343,45 @@ class Governance {
     const { index } = this.replay;
     const linked = (entry.after ?? null) === this.at && (entry.type === "opened") === (index === 0);
     demand(linked, "order", "It does not link to the previous governing entry.");
+    const cannot = `\`${entry.type}\` cannot follow here.`;
+    demand(entry.type !== "upgraded" || entry.v > this.version, "order", cannot);
+    demand(entry.type !== "clock_set" || entry.by > 0, "order", cannot);
+    demand(entry.type !== "named" || !(entry.was && this.names.histories.has(entry.upstream)), "order", cannot);
+    if (entry.type === "named" || entry.change?.kind === "activate") this.replay.keys.checkCarriedOver();
     this.at = index;
     if (entry.type === "opened") {
       Object.assign(this, {
         origin: entry.origin,
         tenant: entry.tenant,
+        version: entry.v ?? 1,
         logKeys: [{ since: 0, key: entry.log_key }],
       });
     } else if (entry.type === "halted") {
       await this.#halt(entry, index);
     } else if (entry.type === "enacted") {
-      await this.#change(entry.change, index);
+      await this.#change(entry, index);
+    } else if (entry.type === "offered") {
+      this.offered.set(entry.upstream, { ...entry.tools });
+    } else if (entry.type === "upgraded") {
+      Object.assign(this, { version: entry.v, upgradedAt: index });
+      this.replay.keys.upgraded = true;
+    } else if (entry.type === "clock_set") {
+      for (const [name, each] of this.invitations)
+        this.invitations.set(name, { ...each, expires: each.expires - entry.by });
+    } else this.#name(entry);
+  }
+
+  #name(entry) {
+    const { upstream, was } = entry;
+    if (was && (this.called.has(upstream) || this.pins.has(upstream)))
+      this.replay.fail("governance", `${upstream} was in use, so it cannot continue ${was}.`);
+    const earlier = this.names.latest(was || upstream);
+    for (const byUpstream of [this.pins, this.offered].filter((each) => each.has(earlier))) {
+      const tools = byUpstream.get(earlier);
+      byUpstream.delete(earlier);
+      byUpstream.set(upstream, tools);
     }
+    this.names.add(entry);
   }
 
   async #halt({ scope, by, reason = "", nonce = "", signature }, index) {
@@ -273,12 +389,12 @@ class Governance {
     if (signature && !(await signerOf(this.people.get(by)?.keys ?? [], signature, statement))) {
       this.replay.doubt("signed", `A halt is not signed by an enrolled key of ${by}.`);
     }
-    this.halts.set(index, scope);
+    this.halts.set(index, { scope, by });
     this.lastHalted.set(scope, index);
     if (this.owedHalt.includes(scope)) this.owedHalt = [];
   }
 
-  async #change(change, index) {
+  async #change({ change, time }, index) {
     const { name } = change;
     switch (change.kind) {
       case "enrol":
@@ -301,21 +417,35 @@ class Governance {
       }
       case "rotate_key":
         return this.logKeys.push({ since: index, key: change.log_key });
-      case "activate":
-        this.policy = new Policy(change.policy, await digest(change.policy));
-        return this.policies.set(this.policy.digest, this.policy);
+      case "enrol_agent":
+        this.revokedAgents.delete(name);
+        return this.agents.set(name, change);
+      case "revoke_agent":
+        this.agents.delete(name);
+        return this.revokedAgents.add(name);
+      case "erase":
+      case "retain":
+        return Object.assign(this, { [change.kind]: { ...change, time } });
+      case "activate": {
+        const before = this.policy;
+        this.policy = new Policy(change.policy, await digest(change.policy), this);
+        this.policies.set(this.policy.digest, this.policy);
+        return this.replay.keys.activated(before);
+      }
       case "accept":
-        return Object.entries(change.tools).map(([upstream, tools]) =>
-          this.pins.set(upstream, { ...this.pins.get(upstream), ...tools }),
-        );
+        return Object.entries(change.tools).map(([upstream, tools]) => {
+          const waiting = Object.entries(this.offered.get(upstream) ?? {}).filter(
+            ([tool, pin]) => tools[tool] !== pin,
+          );
+          this.offered.set(upstream, Object.fromEntries(waiting));
+          return this.pins.set(upstream, { ...this.pins.get(upstream), ...tools });
+        });
       case "resume":
-        return change.halts.map((halt) => this.halts.get(halt) === change.scope && this.halts.delete(halt));
-      default:
-        return demand(
-          ["enrol_agent", "revoke_agent", "resolve", "take_over"].includes(change.kind),
-          "order",
-          "It is no known change.",
+        return change.halts.map(
+          (halt) => this.halts.get(halt)?.scope === change.scope && this.halts.delete(halt),
         );
+      default:
+        return demand(["resolve", "take_over"].includes(change.kind), "order", "It is no known change.");
     }
   }
 }

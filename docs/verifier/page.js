@@ -31,6 +31,14 @@ function words(entry) {
     case "proposed":
     case "enacted":
       return `${entry.type === "enacted" ? "Enacted" : "Proposed"}: ${change.kind} ${change.name ?? change.scope ?? ""}`;
+    case "upgraded":
+      return `The ledger goes on in version ${entry.v}`;
+    case "clock_set":
+      return `The clock is set back by ${Math.round(entry.by / 1000)} seconds`;
+    case "named":
+      return entry.was
+        ? `The upstream ${entry.was} is now ${entry.upstream}`
+        : `The upstream ${entry.upstream} is named`;
     case "halted":
       return `${entry.by} halts ${entry.scope}`;
     case "task_opened":
@@ -68,7 +76,8 @@ function summary({ index, entry, failed }) {
   );
 }
 
-const isSetUp = ({ entry }) => entry?.type !== "halted" && !/^[at]/.test(entry?.subject ?? "");
+const isSetUp = ({ entry }) =>
+  !["halted", "clock_set"].includes(entry?.type) && !/^[at]/.test(entry?.subject ?? "");
 
 function timelineRow(row) {
   const text = element("textarea", {
@@ -149,6 +158,12 @@ function withEdits(proof) {
   return edits.size ? proof.split("\n").map(edited).join("\n") : proof;
 }
 
+function showHeld() {
+  const { proof, trust, checkpoints } = given;
+  const names = [proof, trust, ...checkpoints].filter(Boolean).map(({ name }) => name);
+  byId("held").textContent = visible(names.join(", "));
+}
+
 function refuse(message) {
   turn += 1;
   byId("found").hidden = true;
@@ -159,12 +174,7 @@ function refuse(message) {
 async function run(redraw = true) {
   const own = ++turn;
   const { proof, trust, checkpoints } = given;
-  byId("held").textContent = visible(
-    [proof, trust, ...checkpoints]
-      .filter(Boolean)
-      .map(({ name }) => name)
-      .join(", "),
-  );
+  showHeld();
   byId("found").hidden ||= redraw;
   announce(
     "verdict",
@@ -192,19 +202,49 @@ async function run(redraw = true) {
   }
 }
 
+function kindOf(text) {
+  if (text.includes("pointsman.proof/")) return "proof";
+  return text.trimStart().startsWith("{") ? "trust" : text.includes("\n— ") && "checkpoint";
+}
+
+async function read(file) {
+  const { name, size } = file;
+  if (size > LARGEST_FILE) throw new Unreadable(`${name} is over 16 MiB. Check it with \`pointsman verify\`.`);
+  const text = await file.text().catch(() => {
+    throw new Unreadable(`${name} cannot be read. Choose it again.`);
+  });
+  if (!kindOf(text)) throw new Unreadable(`${name} is not a proof, a trust file or a checkpoint in UTF-8.`);
+  return { name, text, kind: kindOf(text) };
+}
+
+function onlyOne(files, kind, plural) {
+  const found = files.filter((each) => each.kind === kind);
+  if (found.length < 2) return found[0];
+  const names = found.map(({ name }) => name).join(", ");
+  throw new Unreadable(
+    `These are ${found.length} ${plural}: ${names}. Nothing was checked. Give one at a time.`,
+  );
+}
+
 async function take(files) {
+  if (!files.length) return;
+  const own = ++turn;
   if (given.isSample) given = { checkpoints: [] }; // a sample's trust file must never vouch for a real proof
   edits.clear();
-  for (const file of files) {
-    if (file.size > LARGEST_FILE)
-      return refuse(`${file.name} is over 16 MiB. Check it with \`pointsman verify\`.`);
-    const each = { name: file.name, text: await file.text() };
-    if (each.text.includes("pointsman.proof/")) given.proof = each;
-    else if (each.text.trimStart().startsWith("{")) given.trust = each;
-    else if (each.text.includes("\n— ")) given.checkpoints.push(each);
-    else return refuse(`${file.name} is not a proof, a trust file or a checkpoint in UTF-8.`);
+  byId("found").hidden = true;
+  announce("verdict", "not_established", "Checking…");
+  try {
+    const taken = await Promise.all(files.map(read));
+    const [proof, trust] = [onlyOne(taken, "proof", "proofs"), onlyOne(taken, "trust", "trust files")];
+    const checkpoints = [...given.checkpoints, ...taken.filter(({ kind }) => kind === "checkpoint")];
+    if (own !== turn && given.isSample) return;
+    given = { proof: proof ?? given.proof, trust: trust ?? given.trust, checkpoints };
+    run();
+  } catch (error) {
+    given = { checkpoints: [] }; // or the next file would bring back a verdict on an earlier proof
+    showHeld();
+    refuse(error.message);
   }
-  return run();
 }
 
 // One digit: of the last request's amount if it shows one, and else of the last entry's time.
@@ -231,7 +271,10 @@ for (const [name, { proof, trust }] of Object.entries(SAMPLES)) {
   };
   byId("samples").append(element("button", { onclick }, name));
 }
-byId("files").addEventListener("change", (event) => take([...event.target.files]));
+byId("files").addEventListener("change", ({ target }) => {
+  take([...target.files]);
+  target.value = ""; // or choosing a file of the same name again would raise no event
+});
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
   event.preventDefault();

@@ -8,6 +8,11 @@ const strictest = (rulings) => rulings.reduce((one, other) => (stricter(other, o
 // A value is withheld, or an expression is beyond this page: the check that needed it is not established.
 class Unknown extends Error {}
 
+// What CEL makes an error. It is a value, because `false && error` is false.
+const ERROR = Symbol("error");
+
+const reads = (source, variable) =>
+  new RegExp(`(?<![\\w.])${variable}\\b`).test(String(source ?? "").replace(/"[^"]*"|'[^']*'/g, ""));
 const hidesSecret = (value) => /\[secret( [0-9a-f]{64})?\]/.test(canonical(value));
 
 const COMPARISONS = new Map(
@@ -25,41 +30,58 @@ function evaluate(template, variables) {
   if (Array.isArray(template)) return template.map((each) => evaluate(each, variables));
   if (isObject(template))
     return Object.fromEntries(Object.entries(template).map(([k, v]) => [k, evaluate(v, variables)]));
+  const value = compute(template, variables);
+  if (value === ERROR) throw new Unknown();
+  return value;
+}
+
+// One expression. Where it is `strict`, values of different types cannot be compared.
+function compute(template, variables, strict = false) {
   if (typeof template !== "string") return template ?? null;
-  const tokens =
-    template.match(/[A-Za-z_][\w.]*|-?\d+(\.\d+)?|"[^"\\]*"|'[^'\\]*'|[=!<>]=|&&|\|\||\S/g) ?? [];
+  const tokens = template.match(/[A-Za-z_][\w.]*|-?\d+(\.\d+)?|"[^"\\]*"|'[^'\\]*'|[=!<>]=|&&|\|\||\S/g) ?? [];
   const take = (token) => tokens[0] === token && tokens.shift();
   const beyond = () => {
     throw new Unknown();
   };
-  const truth = (value) => (typeof value === "boolean" ? value : beyond());
+  const truth = (value) => (typeof value === "boolean" || value === ERROR ? value : beyond());
+  const decidedBy = (deciding, values) =>
+    [deciding, ERROR].find((each) => values.map(truth).includes(each)) ?? !deciding;
   const kindOf = (value) => (typeof value === "bigint" ? "number" : typeof value);
 
   function operand() {
-    if (take("!")) return !truth(operand());
+    if (take("!")) return [truth(operand())].map((value) => (value === ERROR ? value : !value))[0];
     if (take("(")) return [either(), take(")") || beyond()][0];
     const token = tokens.shift() ?? beyond();
     if (/^(-?\d|true$|false$)/.test(token)) return /^-?0\d/.test(token) ? beyond() : parseJson(token);
     if (/^["']./.test(token)) return token.slice(1, -1);
-    const field = (value, name) => (isObject(value) && Object.hasOwn(value, name) ? value[name] : beyond());
+    // Other variables may be known only in part, but a result is known whole or not at all.
+    const absent = (value) =>
+      token.startsWith("result.") && value !== variables && !hidesSecret(value) ? ERROR : beyond();
+    const field = (value, name) => {
+      if (!isObject(value)) return value === ERROR ? value : beyond();
+      return Object.hasOwn(value, name) ? value[name] : absent(value);
+    };
     const value = token.split(".").reduce(field, variables);
-    return value === undefined || hidesSecret(value) ? beyond() : value;
+    return value !== ERROR && (value === undefined || hidesSecret(value)) ? beyond() : value;
   }
   function comparison() {
     const left = operand();
     if (!COMPARISONS.has(tokens[0])) return left;
     const [sign, right] = [tokens.shift(), operand()];
-    const comparable = kindOf(left) === "number" || (kindOf(left) !== "object" && sign.match(/[=!]=/));
-    return comparable && kindOf(left) === kindOf(right) ? COMPARISONS.get(sign)(left, right) : beyond();
+    const [kinds, orders] = [[left, right].map(kindOf), !sign.match(/[=!]=/)];
+    if (kinds.includes("symbol")) return ERROR;
+    if (kinds.includes("object")) return beyond();
+    if (kinds[0] !== kinds[1]) return strict || orders ? ERROR : sign === "!=";
+    return orders && kinds[0] !== "number" ? beyond() : COMPARISONS.get(sign)(left, right);
   }
   function both() {
     let value = comparison();
-    while (take("&&")) value = [value, comparison()].map(truth).every(Boolean);
+    while (take("&&")) value = decidedBy(false, [value, comparison()]);
     return value;
   }
   function either() {
     let value = both();
-    while (take("||")) value = [value, both()].map(truth).some(Boolean);
+    while (take("||")) value = decidedBy(true, [value, both()]);
     return value;
   }
   const value = either();
@@ -81,13 +103,6 @@ function globMatches(glob, name) {
   return new RegExp(`^${pattern}$`, "s").test(name);
 }
 
-const spellings = ({ name, upstream, native }) => [
-  ...(native ? [`${upstream}/${native}`] : []),
-  `${upstream}/${name}`,
-  name,
-];
-const fullName = (tool) => spellings(tool)[0];
-
 const ROLES = {
   allow: ["*"],
   gentle: ["owner"],
@@ -98,7 +113,8 @@ const STOPS = ["admission", "post_verification", "approval", "release"];
 const STEEP_STOPS = ["admission", "evidence", "pre_verification", ...STOPS.slice(1)];
 
 class Policy {
-  constructor(document, digest) {
+  // It is read under the version and the tools' names that govern at the moment.
+  constructor(document, digest, governance) {
     const defaults = {
       default: "gentle",
       mode: "enforce",
@@ -108,20 +124,22 @@ class Policy {
       budgets: [],
     };
     this.spec = { ...defaults, ...document };
-    this.digest = digest;
+    Object.assign(this, { digest, governance });
   }
 
   roles = (grade) => this.spec.grades?.[grade] ?? ROLES[grade];
   contract = (tool) =>
-    spellings(tool)
+    this.governance.names
+      .spellings(tool)
       .map((name) => this.spec.tools?.[name])
       .find(Boolean) ?? {};
   rules = (tool) => this.#about(this.spec.rules, tool).filter((rule) => rule.then);
   budgets = (tool) => this.#about(this.spec.budgets, tool);
 
   #about(items, tool) {
+    const names = this.governance.names.spellings(tool);
     return items.filter((item) =>
-      [item.tool ?? "*"].flat().some((glob) => spellings(tool).some((name) => globMatches(glob, name))),
+      [item.tool ?? "*"].flat().some((glob) => names.some((name) => globMatches(glob, name))),
     );
   }
 
@@ -133,11 +151,12 @@ class Policy {
 
   // Every ruling that the rules can give. It is one ruling if every condition could be evaluated.
   rulings(tool, variables) {
-    if (this.spec.mode === "observe") return { possible: ["allow"], sure: true };
+    if (this.spec.mode === "observe") return { possible: ["allow"], also: [], sure: true };
     const [certain, open] = [[], []];
     for (const rule of this.rules(tool)) {
       try {
-        if (evaluate(rule.when ?? true, variables) === true) certain.push(rule.then);
+        const holds = this.#holds(rule, tool, variables);
+        if (holds) certain.push(holds === true ? rule.then : "deny");
       } catch (error) {
         if (!(error instanceof Unknown)) throw error;
         open.push(rule.then);
@@ -147,8 +166,19 @@ class Policy {
     const least = certain.length ? strictest(certain) : otherwise;
     return {
       possible: [least, ...open.map((ruling) => strictest([ruling, ...certain]))],
+      also: this.governance.version > 1 ? certain : [],
       sure: !open.length,
     };
+  }
+
+  // A rule that restricts a tool by reading its name goes on doing so under another name.
+  #holds({ when = true, then }, tool, variables) {
+    const { names, version } = this.governance;
+    for (const name of then !== "allow" && reads(when, "tool") ? names.of(tool) : [tool]) {
+      const value = compute(when, { ...variables, tool: name }, version > 1);
+      if (value !== false) return value === true || ERROR;
+    }
+    return false;
   }
 
   stops(task) {

@@ -2,13 +2,7 @@
 "use strict";
 
 const NOTES = ["marked", "bundled", "skill_used", "handed_off", "linked"];
-const PROGRESS = [
-  "open auditing",
-  "running open",
-  "running auditing",
-  "running undoing",
-  "undoing rechecking",
-];
+const PROGRESS = ["open auditing", "running open", "running auditing", "running undoing", "undoing rechecking"];
 // For each moment of an audit: the phases in which it is made, and the phases and verdicts to which it may lead.
 const AUDITS = {
   before: [["running"], ["running"]],
@@ -33,16 +27,17 @@ class Tasks {
   scopes({ id, agent = "", plan }) {
     const tools = [plan?.steps, plan?.undo_steps]
       .flatMap((steps) => Object.values(steps ?? {}))
-      .flatMap(spellings);
+      .flatMap((tool) => this.governance.names.spellings(tool));
     return ["all", `task:${id}`, `agent:${agent}`, ...tools.map((name) => `tool:${name}`)];
   }
 
-  covers(task, call, ruling) {
+  covers(task, call, grades) {
     const { governance } = this;
     if (task?.plan?.digest !== call.plan || task.round !== call.round || task.agent !== call.agent)
       return false;
     const [tools, phase] = call.undoes ? [task.plan.undo_steps, "undoing"] : [task.plan.steps, "running"];
-    if (!sameJson(tools?.[call.step], call.tool) || ![task.phase, task.stoppedIn].includes(phase))
+    const planned = tools?.[call.step] && governance.names.same(tools[call.step], call.tool);
+    if (!planned || !samePlace(task.plan.place, call.place) || ![task.phase, task.stoppedIn].includes(phase))
       return false;
     const [{ approval, approvedAt }, scopes] = [task, this.scopes(task)];
     if (
@@ -53,11 +48,11 @@ class Tasks {
     )
       return false;
     return approval
-      ? governance.covers(approval, ruling) && governance.hasPassed(approval)
-      : ruling === "allow";
+      ? governance.covers(approval, grades) && governance.hasPassed(approval)
+      : grades[0] === "allow";
   }
 
-  begin({ subject: id, title, agent, grade, staged }) {
+  begin({ subject: id, title, agent, grade, staged, time }) {
     const start = { track: "depot", phase: "open", phaseAt: this.replay.index, round: 0, version: 0 };
     return {
       kind: "task",
@@ -67,6 +62,8 @@ class Tasks {
       grade,
       staged,
       ...start,
+      requested: time,
+      moved: time,
       passed: [],
       summoned: [],
       evidence: [],
@@ -80,7 +77,11 @@ class Tasks {
     demand(changes, "plans", `\`${entry.type}\` cannot follow for ${task.id}, which is ${phase}.`);
     Object.assign(task, changes);
     if (task.phase !== phase)
-      Object.assign(task, { phaseAt: this.replay.index, stoppedIn: task.phase === "stopped" && phase });
+      Object.assign(task, {
+        phaseAt: this.replay.index,
+        moved: entry.time,
+        stoppedIn: task.phase === "stopped" && phase,
+      });
   }
 
   // What the entry changes, or something false if it cannot follow.
@@ -104,7 +105,7 @@ class Tasks {
             .includes(entry.agent)
         )
           fail("goes to an agent that has no role");
-        return { agent: entry.agent };
+        return { agent: entry.agent, moved: entry.time };
       case "claims_checked":
         return task.phase === "open" && { ...(entry.failures && TURNED_BACK), unproven: entry.failures > 0 };
       case "risk_noted":
@@ -125,6 +126,7 @@ class Tasks {
       case "learned":
         return task.verdict && {};
       case "task_erased":
+        this.governance.checkErasure(task, entry.time);
         return task.phase === "closed" && {};
       default:
         return [...NOTES, "right_noted"].includes(entry.type) && {};
@@ -133,8 +135,7 @@ class Tasks {
 
   async #submit(task, { submission, deadline, review: opened }) {
     const { stage, grade, plan, agent, person } = submission;
-    if (stricter(task.grade, grade) || (task.unproven && (plan || !task.passed.includes(stage))))
-      return false;
+    if (stricter(task.grade, grade) || (task.unproven && (plan || !task.passed.includes(stage)))) return false;
     const review =
       opened &&
       (await this.governance.openReview(
@@ -145,13 +146,9 @@ class Tasks {
       ));
     const changes = { submission, review, grade, expires: deadline };
     if (task.phase !== "open")
-      return (
-        plan && plan.digest === task.plan?.digest && { ...changes, approvedAt: undefined, track: "depot" }
-      );
+      return plan && plan.digest === task.plan?.digest && { ...changes, approvedAt: undefined, track: "depot" };
     if (!plan) return task.approvedAt ? changes : { ...changes, plan: undefined };
-    const passed = task.passed.includes(stage)
-      ? task.passed.slice(0, task.passed.indexOf(stage))
-      : task.passed;
+    const passed = task.passed.includes(stage) ? task.passed.slice(0, task.passed.indexOf(stage)) : task.passed;
     return {
       ...changes,
       plan,
@@ -175,7 +172,11 @@ class Tasks {
       fail("passes without one who answers for a high risk");
     if (review) {
       const lapsed = time >= review.deadline || governance.predatesHalt(review, this.scopes(task));
-      if (lapsed || !governance.covers(review, task.grade) || !governance.hasPassed(review))
+      if (
+        lapsed ||
+        !governance.covers(review, [task.grade, ...(plan?.also ?? [])]) ||
+        !governance.hasPassed(review)
+      )
         fail(`passes ${stage} without the votes that it needs`);
     } else {
       this.replay.unlessUnknown(
@@ -191,7 +192,9 @@ class Tasks {
       review: undefined,
     };
     const starts = task.phase === "open" && { phase: "running", round: task.round + 1 };
-    return plan ? { ...changes, ...starts, approval: review, approvedAt: this.replay.index } : changes;
+    return plan
+      ? { ...changes, ...starts, approval: review, approvedAt: this.replay.index, moved: time }
+      : changes;
   }
 
   #passesByRule(task) {
@@ -248,10 +251,12 @@ class Tasks {
       const { call } = action ?? {};
       if (call?.agent === auditor) fail(`is audited by ${auditor}, which did the work`);
       if (moment === "after" && !action) replay.missing("plans", `the step ${id} of ${task.id}`);
-      else if (moment === "after" && !sameJson(call.tool, task.plan.steps[id]))
+      else if (moment === "after" && !this.governance.names.same(call.tool, task.plan.steps[id]))
         fail(`passes its audit with a call of ${call.tool.name} as the step ${id}`);
       else if (moment === "after" && action.state !== "succeeded")
         fail(`passes its audit, although the step ${id} is ${action.state}`);
+      if (moment === "after_undo" && action && failedUnproven(action))
+        fail(`is rolled back, although the step ${id} may have taken effect`);
       const created =
         call && !call.read && sameJson([call.task, call.round, call.step], [task.id, task.round, id]);
       const byHand = task.takenOver && !task.plan.undo_steps?.[id];
@@ -270,46 +275,14 @@ class Tasks {
     }
   }
 
-  checkStep(action) {
-    const { replay } = this;
-    const { id, call, review } = action;
-    const [task, original] = [this.named(call.task), replay.subjects.get(call.undoes)];
-    const compare = (name, planned) => {
-      const sent = call[name] ? action.values[name] : {};
-      if (!sent || hidesSecret([sent, planned])) throw new Unknown();
-      if (!sameJson(sent, planned))
-        replay.fail("plans", `${id} is sent with other \`${name}\` than were planned.`);
-    };
-    replay.unlessUnknown(["plans", "authority"], () => {
-      if (call.undoes) {
-        if (!original) return replay.missing("plans", `${call.undoes}, which ${id} undoes`);
-        const same =
-          call.plan && task && ["task", "round", "step"].every((field) => original.call[field] === call[field]);
-        if (original.state !== "succeeded" || original.undone || !(review || same))
-          return replay.fail("plans", `${id} may not undo ${original.id}.`);
-        if (!review)
-          compare(
-            "args",
-            evaluate(frozen(task).steps[call.step].undo?.args ?? {}, replay.actions.variables(original)),
-          );
-      } else if (call.plan && task && !review) {
-        if (task.plan.drive === "agent" && action.requested >= task.expires)
-          replay.fail("plans", `${id} is requested after its plan's approval expired.`);
-        const { steps, context = {} } = frozen(task).plan;
-        const step = steps.find((each) => each.id === call.step);
-        const resultOf = (done) => (done?.state === "succeeded" ? done.result : undefined);
-        const results = Object.fromEntries(steps.map((each) => [each.id, resultOf(this.step(task, each.id))]));
-        compare("args", { ...step.args, ...evaluate(step.bind ?? {}, { steps: results, context }) });
-        compare("context", context);
-      }
-      return undefined;
-    });
-  }
-
   checkUndone(action, { by }) {
     const undo = this.replay.subjects.get(by);
     if (!undo) this.replay.missing("plans", `${by}, which undid ${action.id}`);
-    else if (undo.call?.undoes !== action.id || undo.state !== "succeeded")
+    else if (
+      undo.call?.undoes !== action.id ||
+      undo.state !== "succeeded" ||
+      (this.governance.version > 1 && undo.firstRequest)
+    )
       this.replay.fail("plans", `${by} has not undone ${action.id}.`);
   }
 }

@@ -24,7 +24,15 @@ const CLAIMS = {
 };
 const CHECKS = Object.keys(CLAIMS);
 const REPLAYED = CHECKS.slice(CHECKS.indexOf("order")).filter((check) => check !== "values");
-const GOVERNING = ["opened", "enacted", "halted", "offered"];
+const GOVERNING = ["opened", "upgraded", "clock_set", "named", "enacted", "halted", "offered"];
+const TYPES = [
+  ...GOVERNING,
+  ...["proposed", "dropped", "voted", "vote_refused", "retimed"],
+  ...["requested", "revised", "moved", "joined", "rekeyed", "dispatched", "answered", "looked", "resolved"],
+  ...["watched", "undone", "erased", "task_opened", "submitted", "stop_passed", "turned_back", "progressed"],
+  ...["reassigned", "audited", "attached", "hypothesised", "claims_checked", "risk_noted", "right_noted"],
+  ...["state_set", "learned", "task_erased", ...NOTES],
+];
 const isIndex = (value) => Number.isSafeInteger(value) && value >= 0;
 
 function readProof(text) {
@@ -106,10 +114,29 @@ async function readTrust(text) {
 }
 
 function digestOfValue(entry, name) {
-  if (["args", "context", "watch"].includes(name)) return entry.call?.[name];
+  if (["args", "context", "watch"].includes(name))
+    return entry.type === "watched" && name === "watch" ? entry.watch : entry.call?.[name];
   if (name === "plan") return entry.submission?.plan?.digest;
   if (name === "result") return entry.result ?? entry.change?.result;
   return ["readings", "payload", "text", "value"].includes(name) ? entry[name] : undefined;
+}
+
+function firstVersionOf({ type, change, outcome }) {
+  const later = ["clock_set", "named", "retimed", "rekeyed", "watched"].includes(type);
+  return later || outcome === "failed" || ["erase", "retain"].includes(change?.kind) ? 2 : 1;
+}
+
+// Deadlines keep the time that they had left. Nothing is made later than it was.
+function retime(subject, { by, since, time }) {
+  demand(by >= 0, "order", "No deadline may be put off.");
+  const past = (each) => each && Math.min(each, time);
+  for (const field of ["requested", "moved", "settled"]) subject[field] = past(subject[field]);
+  for (const field of ["deadline", "expires"]) subject[field] &&= subject[field] - by;
+  if (subject.review) subject.review.deadline -= by;
+  for (const attempt of subject.attempts ?? [])
+    Object.assign(attempt, { started: Math.min(attempt.started, since), ended: past(attempt.ended) });
+  if (subject.kind === "action" && unfinished(subject)) subject.look = undefined;
+  return subject;
 }
 
 // The claim about the world that an auditor can test.
@@ -127,12 +154,16 @@ class Replay {
   unattested = new Set();
   timeline = [];
   time = 0;
+  clock; // the latest `clock_set`, with its index
+  newer = ""; // what to say of the first entry that a later release wrote
 
   constructor(trust, whole) {
     Object.assign(this, { trust, whole });
     this.governance = new Governance(this);
     this.tasks = new Tasks(this);
     this.actions = new Actions(this);
+    this.keys = new Keys(this);
+    this.admission = new Admission(this);
   }
 
   fail(check, finding) {
@@ -168,12 +199,8 @@ class Replay {
     const { row } = this;
     try {
       const entry = (row.entry = parseJson(line.text));
-      demand(
-        isIndex(entry.time) && entry.time >= this.time && entry.time < 2 ** 47,
-        "order",
-        "Its time is before that of an earlier entry.",
-      );
-      this.time = entry.time;
+      if (this.newer || this.#isNewer(entry)) return;
+      this.#tick(entry, isReceipt);
       this.values = row.values;
       for (const { discloses, name, salt, value } of line.disclosed) {
         if (discloses === line.index && digestOfValue(entry, name) === (await digest(value, salt)))
@@ -189,7 +216,53 @@ class Replay {
     }
   }
 
+  #isNewer({ type, v = 1 }) {
+    demand(typeof type === "string" && Number.isInteger(v), "order", "It cannot be read.");
+    const what = v > VERSION ? `version ${v}` : !TYPES.includes(type) && `the kind \`${shorten(type, 40)}\``;
+    if (what)
+      this.newer = `The ledger has an entry of ${what}, which this page does not know. Upgrade to the verifier of a later release.`;
+    return what;
+  }
+
+  // A receipt leaves out a change of the clock, so its times may fall.
+  #tick({ type, time, by }, isReceipt) {
+    const earliest = isReceipt || type === "clock_set" ? 0 : this.time;
+    demand(
+      isIndex(time) && time >= earliest && time < 2 ** 47,
+      "order",
+      "Its time is before that of an earlier entry.",
+    );
+    if (type === "clock_set") {
+      if (this.whole ? time + by !== this.time : !(time + by >= this.time))
+        this.fail("order", "The clock went back by another amount than this entry says.");
+      this.doubt("budgets", `The clock was set back at K${this.index}, so periods may overlap.`);
+      this.clock = { time, by, index: this.index };
+      this.actions.clockSet();
+    }
+    this.time = time;
+  }
+
+  #checkClock(subject, { type, time, by }) {
+    const { clock } = this;
+    if (type === "retimed") {
+      if (by !== clock?.by || time !== clock.time)
+        this.fail("order", `${subject.id} is retimed, but not as the clock was set.`);
+    } else if (subject.last < clock?.index && subject.requested > clock.time)
+      this.fail("order", `${subject.id} goes on with the times of a clock that was ahead.`);
+    if (!clock || type !== "dispatched" || subject.kind !== "action") return;
+    const approvedAt = (subject.call.plan && this.tasks.named(subject.call.task)?.approvedAt) || this.index;
+    // Nothing shows whether the clock was ahead, or was put back to revive what had lapsed.
+    for (const check of subject.attempts.length ? ["authority", "once"] : ["authority"]) {
+      if (Math.min(subject.decidedAt, approvedAt) < clock.index)
+        this.doubt(check, `The clock was set back at K${clock.index}, while ${subject.id} or its plan waited.`);
+    }
+  }
+
   async #play(entry) {
+    const { v = 1, type } = entry;
+    const current = v === this.governance.version || type === "opened" || type === "upgraded";
+    demand(current, "order", `It is of version ${v}, which is not the ledger's at this point.`);
+    demand(v >= firstVersionOf(entry), "order", `Version ${v} has no such entry.`);
     const governs = GOVERNING.includes(entry.type);
     demand(
       governs || (entry.subject && this.governance.at !== null),
@@ -228,13 +301,16 @@ class Replay {
       kind: "change",
       id,
       state: "held",
+      requested: entry.time,
       change,
       review: await this.governance.openReview(entry.review, `${id}/r`, change),
     };
   }
 
   async #advance(subject, entry) {
+    this.#checkClock(subject, entry);
     if (entry.type === "vote_refused") return subject;
+    if (entry.type === "retimed") return retime(subject, entry);
     if (
       subject.review &&
       (subject.kind === "task" || subject.state === "held") &&
@@ -298,6 +374,7 @@ async function checkLog(replay, { checkpoint, entries, excerpt, paths }, tree, o
   const { trust, governance, whole } = replay;
   const signers = await signersOf(checkpoint, trust);
   const named =
+    replay.newer ||
     !governance.origin ||
     (governance.origin === checkpoint.origin && signers.includes(governance.logKeyAt(checkpoint.size)));
   if (!signers.length || !named)
@@ -307,10 +384,10 @@ async function checkLog(replay, { checkpoint, entries, excerpt, paths }, tree, o
     );
   if (!entries.length || (excerpt && excerpt.entries !== entries.length))
     replay.fail("inclusion", "Entries are missing from the proof.");
-  if (excerpt && !replay.timeline.some(({ entry }) => entry?.subject === excerpt.subject))
+  if (excerpt && !replay.newer && !replay.timeline.some(({ entry }) => entry?.subject === excerpt.subject))
     replay.fail("inclusion", "The proof does not show what it is about.");
   const showsWork = [...replay.subjects.values()].some(({ kind }) => kind !== "change");
-  if (!excerpt && !whole && !showsWork)
+  if (!excerpt && !whole && !replay.newer && !showsWork)
     replay.fail("inclusion", "The proof shows no action or task, and names no subject.");
   if (!whole) replay.doubt("complete", "This is not the whole ledger.");
   else if (entries.length !== checkpoint.size) {
@@ -320,8 +397,7 @@ async function checkLog(replay, { checkpoint, entries, excerpt, paths }, tree, o
     replay.fail("inclusion", "The entries do not give the signed root: one was altered.");
   }
 
-  if (replay.failures.has("inclusion"))
-    replay.doubt("complete", "These are not the entries that were signed.");
+  if (replay.failures.has("inclusion")) replay.doubt("complete", "These are not the entries that were signed.");
 
   if (!outside.length) replay.doubt("history", "No earlier checkpoint was given.");
   for (const earlier of outside) {
@@ -380,6 +456,8 @@ async function verify(proofText, trustText, checkpointTexts = []) {
   }
   replay.row = undefined;
   await checkLog(replay, proof, tree, outside);
+  if (replay.newer && !replay.failures.size) throw new Unreadable(replay.newer); // no fault may pass for a newer release
+  for (const check of replay.newer ? [...REPLAYED, "values"] : []) replay.doubt(check, replay.newer);
   for (const check of isReceipt ? REPLAYED : [])
     replay.doubt(check, "A receipt shows only that the outcome is recorded.");
   for (const check of replay.whole ? [] : ["halts", "once"])
@@ -404,9 +482,7 @@ async function verify(proofText, trustText, checkpointTexts = []) {
       findings,
     };
   });
-  const ok = checks.every(
-    ({ status, required }) => status === "passed" || (status !== "failed" && !required),
-  );
+  const ok = checks.every(({ status, required }) => status === "passed" || (status !== "failed" && !required));
   const scope = replay.whole ? "ledger" : isReceipt ? "receipt" : "excerpt";
   return {
     ok,

@@ -306,7 +306,7 @@ class Forger:
         return self.add(e.TaskOpened(subject=self.new_id("t"), **opening))
 
     def submit(self, task, stage="approval", plan=None, reviewed=True, review=None, **changes):
-        """`plan` is as it is written, but may have a `grade` and `also`, and its steps an `undo` and `spends`."""
+        """`plan` is as it is written, with any `grade` and `also`, and each step's `undo` and `spends`."""
         grade, sealed, plan_seal = self.record(task).grade, {}, None
         if plan:
             written = {"title": "A plan", **plan, "steps": [dict(step) for step in plan["steps"]]}

@@ -1,20 +1,28 @@
 """The verifier in the browser, which must agree with the one in Python, and the decision lab."""
 
 import asyncio
+import json
 import random
+import unicodedata
+from pathlib import Path
 
 import pytest
 
 from bench.simulation.history import LOG_KEY
 from bench.simulation.run import run
+from pointsman import Gateway
+from pointsman.core.business_keys import as_read
 from pointsman.ledger import entries as e
 from pointsman.ledger import merkle
 from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Header, Line, Trust, encode_line, read_trust
 from tests.proofs import ledgers, pages
-from tests.proofs.forger import Given, check, proof_of, trust_of
+from tests.proofs.forger import Forger, Given, check, proof_of, trust_of
 from tests.proofs.forgeries import FORGERIES
+from tests.proofs.forgeries.versions import LATER, with_a_later_entry
+from tests.releases.test_releases import old  # noqa: F401
 from tests.support.outside import data
+from tests.support.shop import Shop
 
 
 def test_the_samples_verify():
@@ -89,6 +97,76 @@ async def test_both_verifiers_agree_on_honest_and_forged_proofs(page):
             # Once a proof has failed, what else follows from the same fault may differ.
             found[name] = await disagreements(page, forgery.given(), forgery.fails[:1])
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
+
+
+@pytest.mark.integration
+async def test_the_page_verifies_the_proofs_of_each_release(page):
+    proofs = list((Path(__file__).parents[1] / "releases").glob("*/*.jsonl"))
+    assert proofs
+    for path in proofs:
+        trust = read_trust(path.with_name("trust.json").read_text("utf-8"))
+        outside = (Checkpoint.parse(path.with_name("checkpoint.txt").read_text("utf-8")),)
+        given = Given(path.read_bytes(), trust, outside)
+        assert given.check().ok
+        assert await disagreements(page, given) == [], path
+
+
+@pytest.mark.integration
+async def test_both_verify_a_released_store_that_is_upgraded_and_goes_on(page, old):  # noqa: F811
+    held = old.subjects["held"]["id"]
+    old.run("approve", held, "--yes")
+    async with Gateway.open(old.config) as gateway:
+        Shop().register(gateway)
+        assert (await gateway.wait(held)).state == "succeeded"
+    old.run("proof", "--all", "--out", "upgraded.jsonl")
+    trust = read_trust((old.folder / "trust.json").read_text("utf-8"))
+    given = Given((old.folder / "upgraded.jsonl").read_bytes(), trust)
+    assert b"upgraded" in given.proof and b"rekeyed" in given.proof
+    assert given.check().failures() == []
+    assert await disagreements(page, given) == []
+
+
+@pytest.mark.integration
+async def test_the_page_takes_the_same_characters_for_equal(page):
+    known = [chr(n) for n in range(0x20000) if unicodedata.category(chr(n)) not in ("Cn", "Cs", "Co", "Lo")]
+
+    def classes(forms):
+        first = {}
+        return [first.setdefault(form, each) for form, each in zip(forms, known, strict=True)]
+
+    for any_case in (False, True):
+        script = "([text, anyCase]) => JSON.stringify([...text].map((each) => asRead(each, anyCase)))"
+        theirs = json.loads(await page.evaluate(script, ["".join(known), any_case]))
+        assert classes(theirs) == classes([as_read(each, any_case) for each in known])
+
+
+@pytest.mark.integration
+async def test_the_verdict_is_always_on_the_files_that_were_last_chosen(page, tmp_path):
+    from playwright.async_api import expect
+
+    forger = Forger.begin()
+    forger.run()
+    given, verdict = forger.whole(), page.locator("#verdict")
+    proof, second, trust = (tmp_path / name for name in ("proof.jsonl", "second.jsonl", "trust.json"))
+    altered = given.proof.replace(b"succeeded", b"failed")
+    trust.write_bytes(encode_line(given.trust))
+    second.write_bytes(altered)
+
+    async def choose(told, *files):
+        await page.set_input_files("#files", files)
+        await expect(verdict).to_contain_text(told)
+        # A browser raises no event for a choice that equals the one that the field still has.
+        assert await page.input_value("#files") == ""
+
+    for content, told in ((given.proof, "Verified"), (altered, "NOT VERIFIED"), (given.proof, "Verified")):
+        proof.write_bytes(content)
+        await choose(told, proof, trust)
+    await choose("These are 2 proofs: second.jsonl, proof.jsonl. Nothing was checked.", second, proof, trust)
+    await choose("Now add the proof.", trust)
+    for entry in LATER:
+        proof.write_bytes(with_a_later_entry(entry).proof)
+        await choose("Upgrade", proof)
+        await choose("NOT VERIFIED", second)
 
 
 @pytest.mark.integration

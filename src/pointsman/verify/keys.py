@@ -28,9 +28,9 @@ class Keys:
             self._check_business_key(action, contract)
         if contract.exclusive:
             self._check_lock(action, contract)
-        if self._has_unproven and (kind := self._request_kind(action)):
-            if case.keyed_as(kind, case.seen(action).whole("args")) not in ("", call.request):
-                case.fail(Check.ONCE, f"{action.id} hides a retry behind a `request` that is not its own.")
+        kind = self._request_kind(action) if self._has_unproven else []
+        if kind and case.keyed_as(kind, case.seen(action).whole("args")) not in ("", call.request):
+            case.fail(Check.ONCE, f"{action.id} hides a retry behind a `request` that is not its own.")
         keys = {
             "business key": "" if call.repeats and action.review else action.business_key,
             "caller's key": call.caller_key,
@@ -53,9 +53,9 @@ class Keys:
     def failed_unproven(self, action: ActionRecord) -> None:
         """An identical retry is known by its `request`."""
         case, self._has_unproven = self._case, True
-        if kind := self._request_kind(action):
-            if not case.stands_for_one(kind, case.seen(action).whole("args"), action.call.request):
-                case.fail(Check.ONCE, f"{action.id} has a `request` that is not its own.")
+        kind = self._request_kind(action)
+        if kind and not case.stands_for_one(kind, case.seen(action).whole("args"), action.call.request):
+            case.fail(Check.ONCE, f"{action.id} has a `request` that is not its own.")
 
     def _request_kind(self, action: ActionRecord) -> list[str]:
         """Empty where the arguments are not known."""

@@ -105,7 +105,7 @@ class Replay:
             self._abandoned.add(subject_id[:64])
 
     def _govern(self, entry: e.Governing) -> None:
-        case, policy = self.case, self.case.governance.policy
+        case, policy, pins = self.case, self.case.governance.policy, self.case.governance.pins
         activates = isinstance(entry, e.Enacted) and isinstance(entry.change, Activate)
         if activates or isinstance(entry, e.Named):
             self._keys.check_carried_over()
@@ -113,11 +113,8 @@ class Replay:
             case.tenant = entry.tenant
         elif isinstance(entry, e.Halted):
             self._people.halted(entry)
-        elif isinstance(entry, e.Named) and entry.was:
-            if entry.upstream in self._called or entry.upstream in case.governance.pins:
-                case.fail(
-                    Check.GOVERNANCE, f"{entry.upstream} was in use, so it cannot continue {entry.was}."
-                )
+        elif isinstance(entry, e.Named) and entry.was and entry.upstream in {*self._called, *pins}:
+            case.fail(Check.GOVERNANCE, f"{entry.upstream} was in use, so it cannot continue {entry.was}.")
         case.governance = govern(case.governance, entry, case.index)
         if isinstance(entry, e.Upgraded):
             case.upgraded_at = case.index
