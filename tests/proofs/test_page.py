@@ -118,9 +118,8 @@ async def test_both_verify_a_released_store_that_is_upgraded_and_goes_on(page, o
     async with Gateway.open(old.config) as gateway:
         Shop().register(gateway)
         assert (await gateway.wait(held)).state == "succeeded"
-    old.run("proof", "--all", "--out", "upgraded.jsonl")
     trust = read_trust((old.folder / "trust.json").read_text("utf-8"))
-    given = Given((old.folder / "upgraded.jsonl").read_bytes(), trust)
+    given = Given(old.run("proof", "--all").stdout.encode(), trust)
     assert b"upgraded" in given.proof and b"rekeyed" in given.proof
     assert given.check().failures() == []
     assert await disagreements(page, given) == []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
-from pointsman.verify.case import hides_secret
+from pointsman.core.seen import hides_secret
 
 Fields = dict[str, Any]
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pointsman.core.actions import ActionRecord
+from pointsman.core.admission import planned_args, seen_by_plan
 from pointsman.core.canonical import canonical
 from pointsman.core.doubt import finding_of
 from pointsman.core.errors import BadInput, PointsmanError
 from pointsman.core.expressions import ExpressionError
 from pointsman.core.policy import Policy
 from pointsman.core.sealed import scrub
+from pointsman.core.seen import Withheld, hides_secret
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.text import millis
 from pointsman.core.tools import Tool, read_whole
@@ -24,8 +26,7 @@ from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import b64
 from pointsman.ledger.proof import Attestation
 from pointsman.verify.actions import contract_of
-from pointsman.verify.case import Case, Withheld, hides_secret
-from pointsman.verify.plans import frozen_plan, planned_args, seen_by_plan
+from pointsman.verify.case import Case
 
 
 class CannotTell(PointsmanError):
@@ -123,7 +124,7 @@ class Auditor:
 
     async def _expect(self, task: TaskRecord, steps: Sequence[ActionRecord]) -> _Finding:
         """With no `expect_undone`, a rollback is agreed if the plan's expectations no longer all hold."""
-        plan, rolled_back = frozen_plan(self._case, task), task.verdict == "rolled_back"
+        plan, rolled_back = self._case.plan(task), task.verdict == "rolled_back"
         by_absence = rolled_back and not plan.plan.expect_undone
         expectations = plan.plan.expect_undone if rolled_back and not by_absence else plan.plan.expect
         if not expectations:

@@ -11,9 +11,7 @@ from pointsman.core.canonical import digest
 from pointsman.core.changes import Change, Proposal
 from pointsman.core.governance import Governance
 from pointsman.core.plans import FrozenPlan
-from pointsman.core.seen import Seen
-from pointsman.core.seen import Withheld as Withheld
-from pointsman.core.seen import hides_secret as hides_secret
+from pointsman.core.seen import Seen, Withheld
 from pointsman.core.tasks import TaskRecord
 from pointsman.core.twins import twins_of
 from pointsman.ledger.fold import Subject, position_of
