@@ -194,7 +194,7 @@ async def test_business_keys_compare_as_people_read_them(world, paid, first, sec
         ("[args.order, args.line]", "[args.line, args.order]", True),
         ("[args.order, args.line]", "[args.line, args.order]", False),
         ("[args.order, args.line]", "args.order", True),
-        ("null", "args.order", True),
+        ("args.line", "args.order", True),
     ],
 )
 async def test_business_keys_outlast_a_change_of_once_per(world, paid, before, after, keeps_values):

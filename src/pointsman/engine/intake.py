@@ -54,6 +54,8 @@ class Admission(NamedTuple):
 def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     action_id, key = tx.new_id("a"), _uuid(tx.random(16).hex())
     base = arrival.base
+    if not base.person and (person := tx.governance.person_of(base.agent)):  # enrolled a moment ago
+        base = replace(base, person=person)
     contract = tx.governance.policy.contract(base.tool)
     if arrival.args is None and arrival.refusal:
         return Admission(_deny(tx, action_id, key, base, None, *arrival.refusal))

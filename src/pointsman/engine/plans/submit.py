@@ -41,7 +41,7 @@ _REPEAT_WINDOW_MS = 5 * 60_000
 async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, bool]:
     """Returns the task, and whether this plan had been submitted before. Raises Mistake for a bad plan."""
     check_caller(request.agent, request.person, request.key, request.task)
-    governance = ctx.store.governance
+    governance = await ctx.store.read(lambda tx: tx.governance)
     request = request._replace(person=request.person or governance.person_of(request.agent))
     caller = Call(agent=request.agent, person=request.person, tool=ToolName("", ""))
     if problem := wrong_caller(caller, governance):
