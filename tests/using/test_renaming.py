@@ -1,6 +1,7 @@
 """A tool keeps its business keys, halts, rules, budgets and undos under another name."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -77,3 +78,16 @@ async def test_a_rename_pins_no_changed_tool(cli, tmp_path):
         async with Gateway.open(cli.config) as gateway:
             assert (await gateway.call("pay", {"by": name})).code == code
         tiny.offer([{"name": "pay", "description": "Pay someone else."}, *TOOLS[1:]])
+
+
+async def test_a_rename_and_another_once_per_at_one_go_forget_no_key(cli, tmp_path):
+    tiny = Tiny(tmp_path, tools=TOOLS)
+    for name, once_per in (("bank", "[args.order, args.by]"), ("money", "args.order")):
+        cli.write(
+            upstreams(**{name: (tiny, "")})
+            + f"\ndefault: allow\nadmin_grade: allow\ntools: {{{name}/pay: {{once_per: {once_per}}}}}"
+        )
+        async with Gateway.open(cli.config) as gateway:
+            with suppress(Conflict):
+                await gateway.call("pay", {"order": "A1", "by": name})
+    assert len(tiny.calls) == 1

@@ -5,7 +5,7 @@ import contextvars
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from pointsman.core.actions import ActionRecord, Outcome
 from pointsman.core.doubt import outcome_of, state_after
@@ -250,6 +250,8 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
             )
         except ExpressionError:
             usable = False
+    if action.call.undoes and not action.call.watch:  # ordered without the tool; its original's is compared
+        watch = UNSET
     try:
         change = await change_under_undo(ctx, action.call) if usable else None
     except ExpressionError:

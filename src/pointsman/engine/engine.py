@@ -25,6 +25,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import Signer
 from pointsman.store.transaction import Transaction
+from pointsman.store.upgrade import rekey
 
 _TO_RECORD_S = 30  # a store that stays away must not keep a process from ending: others recover its work
 
@@ -59,10 +60,14 @@ class Engine:
 
     async def offer(self, upstream: str, tools: Sequence[Tool]) -> None:
         """Set an upstream's tools. Its first listing is pinned; later changes wait to be accepted."""
+
+        def name(tx: Transaction) -> None:
+            if entry := self._naming(upstream, tools, before := tx.governance):
+                tx.append(entry)
+                rekey(tx, before.policy)
+
         if self._naming(upstream, tools, self.governance):  # first, so that no call finds it without its past
-            await self.store.write(
-                lambda tx: (it := self._naming(upstream, tools, tx.governance)) and tx.append(it)
-            )
+            await self.store.write(name)
         self.ctx.catalog.replace(upstream, tools)
         listed = [each for each in self.ctx.catalog if each.name.upstream == upstream and each.digest]
         digests = {each.name.bare: each.digest for each in listed}

@@ -26,10 +26,13 @@ def upgrade(tx: Transaction) -> None:
 
 
 def rekey(tx: Transaction, before: Policy) -> None:
-    """After a change of policy, so that what was done under another `once_per` still counts."""
+    """After a change of policy or of names, so that what was done under another `once_per` still counts."""
     after = tx.governance.policy
     was, now = ({name: each.once_per for name, each in p.spec.tools.items()} for p in (before, after))
-    if any(once_per not in (None, was.get(name)) for name, once_per in now.items()):
+    renamed = (
+        any(len(history) > 1 for history in after.names.histories.values()) and before.names != after.names
+    )
+    if renamed or any(once_per not in (None, was.get(name)) for name, once_per in now.items()):
         for action in tx.actions():
             if before.contract(action.call.tool).once_per != after.contract(action.call.tool).once_per:
                 _rekey(tx, action)
