@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pointsman import Conflict, Gateway
+from pointsman import Conflict, Gateway, PointsmanError
 from pointsman.store import schema
 from tests.releases.fields import reported
 from tests.releases.keys import grow_keys
@@ -102,3 +102,38 @@ def test_the_migrations_that_it_ran_are_unchanged(old):
         for statement in (statement for step in schema.MIGRATIONS[:version] for statement in step):
             now.execute(statement)
         assert list(now.execute(tables)) == made_then
+
+
+def test_a_process_of_that_release_can_neither_misread_nor_write_the_upgraded_store(old):
+    with closing(sqlite3.connect(old.folder / ".pointsman/store.db")) as running:
+        known = "SELECT entry FROM entries WHERE governs = 1 ORDER BY position"  # all that it asks for
+        before = running.execute(known).fetchall()
+        old.run("halt")
+        assert running.execute(known).fetchall() == before
+        with pytest.raises(sqlite3.IntegrityError, match="upgrade Pointsman"):
+            running.execute("INSERT INTO entries VALUES ('default', 9999, 0, 1, ?, NULL)", before[-1])
+
+
+async def test_its_business_keys_compare_as_people_read_them(old):
+    async with Gateway.open(old.config) as gateway:
+        Shop().register(gateway)
+        with pytest.raises(Conflict, match=old.subjects["two reviewers"]["id"]):
+            await gateway.call("refund", {"order_id": " M1", "amount": 1})
+        assert (await gateway.call("refund", {"order_id": "m1", "amount": 1})).state == "held"
+
+
+@pytest.mark.parametrize(
+    ("governs", "entry"),
+    [(3, '{"type":"upgraded","v":3}'), (0, '{"type":"moved","v":3,"new":1}'), (1, '{"type":"granted"}')],
+)
+async def test_a_process_that_meets_a_later_entry_says_upgrade_and_takes_no_write(old, governs, entry):
+    async with Gateway.open(old.config) as gateway:
+        (shop := Shop()).register(gateway)
+        with closing(sqlite3.connect(old.folder / ".pointsman/store.db", timeout=30)) as newer, newer:
+            newer.execute("DROP TRIGGER outdated")
+            last = "SELECT 'default', max(position) + 1, max(time), ?, ?, NULL FROM entries"
+            newer.execute(f"INSERT INTO entries {last}", (governs, entry))
+        with pytest.raises(PointsmanError, match="Upgrade Pointsman") as raised:
+            await gateway.call("refund", {"order_id": "Z9", "amount": 1})
+    assert (raised.value.code, shop.calls) == ("upgrade_needed", [])
+    assert "restore" not in old.run("pending", status=2).stderr

@@ -141,7 +141,7 @@ def overtaken(tx: Transaction, action: ActionRecord) -> str:
     call = action.call
     keys = [action.business_key * (not call.repeats), call.undoes and f"undoes {call.undoes}"]
     for other in (other for key in keys if key for other in tx.find(key)):
-        same = other.call.undoes == call.undoes != "" or other.business_key == action.business_key
+        same = other.call.undoes == call.undoes != "" or other.business_key == action.business_key != ""
         if same and other.state == "succeeded" and not other.undone:
             return f"The same thing was done after all, as {other.id}."
     return ""

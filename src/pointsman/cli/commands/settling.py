@@ -23,7 +23,7 @@ from pointsman.core.lifecycle import UNFINISHED
 async def resolve(
     session: Session, subject: str, happened: bool, result: str | None, did_not_happen: bool, look: bool
 ) -> int:
-    """Settle an action whose outcome is unknown, or that failed and may have taken effect."""
+    """Say whether an action with an unknown outcome happened."""
     if happened + did_not_happen + look != 1 or (result is not None and not happened):
         raise BadInput("Give one of --happened [--result JSON], --did-not-happen and --look.")
     given = None if result is None else json_value(result, "--result")
