@@ -42,6 +42,12 @@ def predates_halt(review: Review, scopes: list[str], governance: Governance) -> 
     return bool(review.votes) and governance.halted_since(review.votes[0][0], scopes)
 
 
+def ordered_before_restore(action: ActionRecord, governance: Governance) -> bool:
+    """A person's undo passes halts, but a store that went back may have forgotten that it ran."""
+    votes = action.review.votes if action.review and action.call.ordered_by else ()
+    return bool(votes) and votes[0][0] < governance.restored
+
+
 def approval_stands(task: TaskRecord, governance: Governance) -> bool:
     """Whether a task's plan is approved by votes that still count, with no halt since."""
     if task.approved_at is None or track_of(task, governance) != "mainline":

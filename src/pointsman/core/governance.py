@@ -66,6 +66,7 @@ class Governance(Struct, frozen=True, kw_only=True):
     agents: dict[str, EnrolAgent] = {}
     revoked_agents: frozenset[str] = frozenset()  # and not enrolled since
     names: Names = Names()
+    restored: int = -1  # the latest halt for a store that went back in time
     halts: dict[int, Halt] = {}  # in force
     last_halted: dict[str, int] = {}  # by scope, lifted or not
     pins: dict[str, dict[str, str]] = {}  # upstream, then tool, then the digest of its definition

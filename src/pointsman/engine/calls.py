@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -45,7 +46,7 @@ async def call(ctx: Context, request: Request, wait_s: float | None = None) -> A
             if admission := await ctx.store.write(admitting, Needs(key=key)):
                 return await _answer(ctx, admission, request.agent, ctx.wait_s if wait_s is None else wait_s)
         except asyncio.CancelledError:
-            ctx.store.write(partial(_owe_admitted, admitted)).add_done_callback(complain_of)
+            _write_unawaited(ctx, partial(_owe_admitted, admitted))
             raise
 
 
@@ -70,7 +71,23 @@ def _owe_again(action_id: str, tx: Transaction) -> None:
 def unheard(ctx: Context, answer: Answer) -> None:
     """A door found that its caller had gone before this answer, which is then still owed."""
     if answer.action and answer.own and not answer.conflict:
-        ctx.store.write(partial(_owe_again, answer.action.id)).add_done_callback(complain_of)
+        _write_unawaited(ctx, partial(_owe_again, answer.action.id))
+
+
+def _write_unawaited(ctx: Context, work: Callable[[Transaction], None]) -> None:
+    """It is queued at once, ahead of the caller's retry, and tried again while the store is away."""
+
+    def written(done: asyncio.Future[None]) -> None:
+        if not done.cancelled() and isinstance(done.exception(), StoreUnavailable):
+            _keep_writing(ctx, work)
+        else:
+            complain_of(done)
+
+    ctx.store.write(work).add_done_callback(written)
+
+
+def _keep_writing(ctx: Context, work: Callable[[Transaction], None]) -> None:
+    ctx.spawn(ctx.store.persist(work))
 
 
 async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
@@ -213,7 +230,8 @@ async def follow(ctx: Context, action: ActionRecord, wait_s: float, through_revi
             return await ctx.store.write(tell)
         return await ctx.store.read(lambda tx: told(tx, action))
     except StoreUnavailable:
-        return Answer(action=action)  # the caller must still learn the ID
+        unheard(ctx, answer := Answer(action=action))
+        return answer  # the caller must still learn the ID
     except asyncio.CancelledError:
         if action.owed:
             unheard(ctx, Answer(action=action))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pointsman.core.actions import ActionRecord
 from pointsman.core.errors import LedgerFault, PointsmanError, StoreUnavailable
+from pointsman.core.limits import LIMITS
 from pointsman.core.tasks import TaskRecord
 from pointsman.engine.context import Context, log
 from pointsman.engine.dispatch import dispatch_ready
@@ -42,6 +43,7 @@ class Keeper:
         ctx = self._ctx
         ctx.spawn(self._repeat(self._attend, self._until_next_round))
         ctx.spawn(self._repeat(self._renew, lambda: asyncio.sleep(ctx.lease_ms / 3000)))
+        ctx.spawn(self._repeat(self._recall_postponed, lambda: asyncio.sleep(ctx.lease_ms / 1000)))
         ctx.spawn(self._repeat(self._tidy, lambda: asyncio.sleep(_CHECKPOINT_EVERY_S)))
 
     def attends(self, subject_id: str) -> bool:
@@ -77,6 +79,7 @@ class Keeper:
         """Do at once all that needs no tool. Returns the senders that unsettled attempts still name."""
         ctx = self._ctx
         await self._follow_clock()
+        await self._recall_postponed()
         now, subjects = await ctx.store.read(lambda tx: (tx.now, tx.open_work() + tx.waiting()))
         senders = set()
         for subject in subjects:
@@ -95,6 +98,16 @@ class Keeper:
     async def _follow_clock(self) -> None:
         if await self._ctx.store.read(clock.went_back):
             await self._ctx.store.write(lambda _: None)  # any write sets the ledger's time back
+
+    async def _recall_postponed(self) -> None:
+        """A lease or a look that was put off under a wrong clock left no entry to show it."""
+
+        def recall(tx: Transaction) -> None:
+            for action in _postponed(tx):
+                attend_at(tx, action, tx.now)
+
+        if await self._ctx.store.read(_postponed):
+            await self._ctx.store.write(recall)
 
     async def _keep_house(self, subject_id: str) -> None:
         def run(tx: Transaction) -> None:
@@ -194,6 +207,12 @@ class Keeper:
         if not self._checkpoints.up_to_date:
             await self._checkpoints.sign()
         await self._ctx.store.purge_erased()
+
+
+def _postponed(tx: Transaction) -> list[ActionRecord]:
+    future = tx.now + LIMITS.clock_slip_ms
+    later = tx.select("due > ? AND state <> 'held'", future)
+    return [each for each in later if isinstance(each, ActionRecord) and each.attended > future]
 
 
 def _reconsider(subject_id: str) -> Callable[[Transaction], None]:

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from pointsman.core import doubt
 from pointsman.core.actions import ActionRecord, Look
+from pointsman.core.authority import ordered_before_restore
 from pointsman.core.expressions import ExpressionError
+from pointsman.core.limits import LIMITS
 from pointsman.core.spec import Contract
 from pointsman.core.tools import Reply
 from pointsman.engine.authorising import Authorised, obstacle
@@ -123,8 +125,16 @@ async def _prepare_resend(ctx: Context, case: _Case) -> tuple[bool, Any]:
         return False, UNSET
 
 
+def _clock_went_back_during(tx: Transaction, case: _Case) -> bool:
+    return case.began > tx.now + LIMITS.clock_slip_ms
+
+
 def _conclude(ctx: Context, tx: Transaction, case: _Case, sight: _Sight, able: bool, watch: Any) -> None:
     action, contract, look = tx.action(case.action.id), case.contract, sight.look
+    if _clock_went_back_during(tx, case):  # then nothing says how long after the attempt the look began
+        if action.state != "running" and action.due is not None:
+            attend_at(tx, action, tx.now)
+        return
     asked_for = case.action.state != "in_doubt"  # by a person, with `resolve --look`
     current = len(action.attempts) == len(case.action.attempts) and action.state != "running"
     if look and action.state != "succeeded" and (current or look.finding == "found"):
@@ -174,7 +184,8 @@ def _record_look(
 def _next_look(tx: Transaction, action: ActionRecord, case: _Case, patience_ends: int) -> int:
     pause = min(max((tx.now - (action.doubted or 0)) // 2, _SOONEST_LOOK_MS), _LATEST_LOOK_MS)
     moments = (tx.now + pause, patience_ends, doubt.absence_proved_from(action, case.contract))
-    return min(moment for moment in moments if moment is not None and moment > case.began)
+    began = min(case.began, tx.now)
+    return min(moment for moment in moments if moment is not None and moment > began)
 
 
 def _resend(ctx: Context, tx: Transaction, action: ActionRecord, watch: Any) -> None:
@@ -185,6 +196,8 @@ def _resend(ctx: Context, tx: Transaction, action: ActionRecord, watch: Any) -> 
         _give_up(tx, action, "Its tool is gone.")
     elif lack := obstacle(tx, action, draft, decision, listed):
         _give_up(tx, action, f"It may not be sent again. {lack.reason}")
+    elif ordered_before_restore(action, tx.governance):
+        _give_up(tx, action, "It may not be sent again, because the store has gone back in time.")
     elif done := overtaken(tx, action):
         _give_up(tx, action, f"It may not be sent again. {done}")
     elif not same_json(seen, watch):

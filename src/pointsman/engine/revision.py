@@ -149,4 +149,6 @@ def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decis
         review, scopes_of(call, governance), governance
     ):
         return "It was approved before a halt."
+    if authority.ordered_before_restore(action, governance):
+        return "The store has gone back in time since it was ordered, so it may have run already."
     return "" if authority.covers(review, decision.grades, governance) else "The policy now asks for more."

@@ -48,5 +48,7 @@ def owe(tx: Transaction, action: ActionRecord, owed: bool) -> ActionRecord:
 
 
 def attend_at(tx: Transaction, action: ActionRecord, due: int | None) -> ActionRecord:
-    tx.keep(action := replace(action, due=due))
+    """If it was last attended under a clock that was ahead, the time that seemed to pass did not."""
+    unattended = max(action.unattended - max(action.attended - tx.now, 0), 0)
+    tx.keep(action := replace(action, due=due, attended=tx.now, unattended=unattended))
     return action

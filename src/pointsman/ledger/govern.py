@@ -18,7 +18,7 @@ from pointsman.core.changes import (
     RotateKey,
 )
 from pointsman.core.errors import LedgerFault
-from pointsman.core.governance import Governance, Halt
+from pointsman.core.governance import RESTORE, Governance, Halt
 from pointsman.core.policy import Policy
 from pointsman.core.reviews import Person
 from pointsman.ledger import entries as e
@@ -45,6 +45,7 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
             return _named(after, entry)
         case e.Halted():
             halt = Halt(index, entry.scope, entry.by, entry.reason, entry.time)
+            after = replace(after, restored=index) if entry.by == RESTORE else after
             return replace(
                 after, halts=after.halts | {index: halt}, last_halted=after.last_halted | {entry.scope: index}
             )

@@ -25,7 +25,7 @@ from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
 
 _PAGE = 2000
-_HOUSEKEEPING = ("due", "owed", "unattended")
+_HOUSEKEEPING = ("due", "owed", "attended", "unattended")
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 
 
