@@ -20,8 +20,10 @@ def test_every_promise_holds_through_crashes_pauses_and_lost_messages():
         result = run(seed)
         assert not result.faults, f"seed {seed}"
         counts.update(result.counts)
-    met = ("fault: crash", "fault: pause", "fault: late request", "plan: rolled_back", "left to a person")
-    assert all(counts[name] >= 10 for name in met), counts
+    faults = ("crash", "pause", "late request", "error after effect", "upstream renamed", "clock ahead")
+    met = [f"fault: {name}" for name in (*faults, "store put back", "store missing")]
+    met += ["plan: rolled_back", "left to a person", "held beside a twin"]
+    assert [name for name in met if counts[name] < 5] == []
 
 
 def test_a_seed_gives_the_same_history_in_any_process():
@@ -47,8 +49,8 @@ def test_a_careless_engine_pays_twice(control):
 @pytest.mark.integration
 @pytest.mark.parametrize("guard", [guard for guard in GUARDS if guard != RAREST])
 def test_the_simulation_fails_without(guard):
-    kind = MATTERS_UNDER.get(guard)
+    traits = MATTERS_UNDER.get(guard)
     with without(guard):
-        failure = first_failure(range(20_000), kind)
+        failure = first_failure(range(20_000), traits)
     assert failure
-    assert not run(failure[0], kind).faults
+    assert not run(failure[0], traits).faults

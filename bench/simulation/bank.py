@@ -1,15 +1,18 @@
 """The upstream. It counts its own effects, and pays twice if it is asked twice."""
 
 import asyncio
+from collections import Counter
 from typing import NamedTuple
 
 from bench.simulation.processes import Process
+from bench.simulation.setting import TOOLS
 from pointsman.core.tools import Reply, ToolName
 
 LANDS_WITHIN_S = 1.0  # where the contract has `settles_within`
 _LATEST_S, _KEYS_LAST_S = 3.0, 14.0
 _BROKEN, _DOWN = Reply("lost", error="The connection broke."), Reply("error", error="Internal error.")
 _WRITE_FAULTS = ("request lost", "reply lost", "late request", "late reply", "declined", "slow sender")
+_ERRORS = ("error before effect", "error after effect")
 _READ_FAULTS = ("read fails", "read lost", "read garbled", "read stale")
 
 
@@ -17,6 +20,7 @@ class Send(NamedTuple):
     tool: str
     args: dict
     ledger_size: int  # when the tool was called
+    process: Process
 
 
 class Bank:
@@ -27,16 +31,20 @@ class Bank:
         self.sends, self.heard = [], []  # the latter: each success that a process was told of
         self.declines, self.payee, self.lookups_work = set(), "alice", True
         self.landed = {}  # the ledger's size when each row was made
+        self.most_standing = Counter()  # of each order: the most payments, less cancellations, at any time
         self.busy_until = 0.0
         self._keys = {}
 
     def effects(self, tool, order):
         return [row for row in self.books[tool] if row["order"] == order and row["status"] != "failed"]
 
-    def tools(self, process):
+    def standing(self, order):
+        return len(self.effects("pay", order)) - len(self.effects("cancel", order))
+
+    def tools(self, process, upstream, prefix):
         interruptible = self._rng.random() < 0.8
-        names = ("pay", "cancel", "find", "standing", "payee")
-        return [BankTool(self, process, name, interruptible or name not in self.books) for name in names]
+        names = (ToolName.of(upstream, name, prefix) for name in TOOLS)
+        return [BankTool(self, process, name, interruptible or name.bare not in self.books) for name in names]
 
     def _later(self, delay, function, *args):
         self.busy_until = max(self.busy_until, self.process.time() + delay)
@@ -54,6 +62,7 @@ class Bank:
         row = {"id": f"{tool}{len(self.books[tool])}", "status": "done", **args}
         self.books[tool].append(row)
         self.landed[row["id"]] = self._setting.memory.size()
+        self.most_standing[row["order"]] = max(self.most_standing[row["order"]], self.standing(row["order"]))
         if "key" in args:
             self._keys[args["key"]] = (now, row)
         if "pending_when" in contract:
@@ -63,10 +72,10 @@ class Bank:
 
     async def write(self, tool, args, process, interruptible):
         contract, rng = self._setting.contracts[tool], self._rng
-        self.sends.append(Send(tool, args, self._setting.memory.size()))
+        self.sends.append(Send(tool, args, self._setting.memory.size(), process))
         await self._weather.step(process, 3)
         # Only faults that the contract admits: no gateway can mend a contract that lies.
-        kinds = _WRITE_FAULTS + ("error before effect", "error after effect") * ("failed_when" in contract)
+        kinds = _WRITE_FAULTS + _ERRORS * (1 if "failed_when" in contract else 2)
         fault = self._weather.message_fault(kinds + ("request duplicated",) * ("key_arg" in contract))
         latest = LANDS_WITHIN_S if "settles_within" in contract else _LATEST_S
         if fault == "slow sender":
@@ -112,7 +121,7 @@ class Bank:
         if tool == "payee":
             return self.payee
         if tool == "standing":
-            return len(self.effects("pay", args["order"])) - len(self.effects("cancel", args["order"]))
+            return self.standing(args["order"])
         return {"rows": [dict(row) for row in self.books[args["book"]] if row["order"] == args["order"]]}
 
 
@@ -121,13 +130,13 @@ class BankTool:
 
     def __init__(self, bank, process, name, interruptible):
         self._bank, self._process, self.interruptible = bank, process, interruptible
-        self.name, self.definition = ToolName(name, "bank"), {"name": name}
+        self.name, self.definition = name, {"name": name.bare}
 
     async def reachable(self):
         return True
 
     async def call(self, args, relay=None):
-        name = self.name.name
+        name = self.name.bare
         if name not in self._bank.books:
             return await self._bank.read(name, args, self._process)
         work = self._bank.write(name, args, self._process, self.interruptible)

@@ -6,11 +6,32 @@ import sqlite3
 from pointsman.core.errors import StoreUnavailable
 
 EPOCH_MS = 1_000_000_000_000
+JUMP_MS = 30 * 24 * 3600 * 1000
+_TABLES_OF_TENANTS = """SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c
+WHERE t.type = 'table' AND c.name = 'tenant'"""
 
 
 class Memory:
     def __init__(self):
         self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self._losses = 0
+        self.begin_anew()
+
+    def begin_anew(self):
+        self.ahead_ms = 0  # of its clock
+        self.acknowledged = 0  # the ledger's size after the latest addition that its writer has heard of
+        self.unacknowledged = []  # the processes that have yet to hear of a commit
+
+    def copy(self):
+        self._db.execute("SAVEPOINT copy")
+
+    def put_copy_back(self):
+        self._db.execute("ROLLBACK TO copy")
+        self._losses += 1
+
+    def empty(self):
+        for (table,) in self.rows(_TABLES_OF_TENANTS):
+            self._db.execute(f"DELETE FROM {table}")
 
     def rows(self, statement, *parameters):
         return self._db.execute(statement, parameters).fetchall()
@@ -22,16 +43,19 @@ class Memory:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def stamp(self):
-        return self._db.total_changes
+        return self._db.total_changes, self._losses
 
     def size(self):
-        return self.rows("SELECT max(position) + 1 FROM entries WHERE tenant = 'default'")[0][0]
+        try:
+            return self.rows("SELECT max(position) + 1 FROM entries WHERE tenant = 'default'")[0][0] or 0
+        except sqlite3.OperationalError:  # it has no tables yet
+            return 0
 
     def attempt(self, work, now_s, commits=True):
         """A savepoint, because each history runs inside a transaction that is rolled back."""
         self._db.execute("SAVEPOINT work")
         try:
-            result = work(self, EPOCH_MS + int(now_s * 1000))
+            result = work(self, EPOCH_MS + self.ahead_ms + int(now_s * 1000))
             if not commits:
                 raise StoreUnavailable("The disk is full.")
             return result
@@ -54,12 +78,21 @@ class Link:
         fault = weather.store_fault(writes)
         if fault == "store unreachable":
             raise StoreUnavailable("The store is out of reach.")
-        result = self._memory.attempt(work, self._process.time(), fault != "commit failed")
+        memory, before = self._memory, writes and self._memory.size()
+        result = memory.attempt(work, self._process.time(), fault != "commit failed")
         if writes:
+            after = memory.size()
+            memory.unacknowledged.append(self._process)
             await weather.step(self._process, 1)
+            memory.unacknowledged.remove(self._process)
+            self._acknowledge(fault, before, after)
+        return result
+
+    def _acknowledge(self, fault, size_before, size):
         if fault == "commit unacknowledged":
             raise StoreUnavailable("The connection broke.")
-        return result
+        if size > size_before:
+            self._memory.acknowledged = max(self._memory.acknowledged, size)
 
     def write_at_once(self, work):
         if self._weather.must_wait():
@@ -67,9 +100,9 @@ class Link:
         fault = self._weather.store_fault(True)
         if fault == "store unreachable":
             raise StoreUnavailable("The store is out of reach.")
+        before = self._memory.size()
         result = self._memory.attempt(work, self._process.time(), fault != "commit failed")
-        if fault == "commit unacknowledged":
-            raise StoreUnavailable("The connection broke.")
+        self._acknowledge(fault, before, self._memory.size())
         return result
 
     async def news(self, tenant, every_s):

@@ -1,141 +1,272 @@
-"""Engines that are wrong on purpose. Each is the real one with a line or two rewritten in memory."""
+"""Engines that are wrong on purpose. Each is the real one, with a function or two swapped by reference."""
 
-import inspect
-import textwrap
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from decimal import Decimal
+from functools import partial
 
-from pointsman.core import authority, doubt, reviews, spending
-from pointsman.engine import authorising, budgets, dispatch, recognition, reconcile, undo
-from pointsman.ledger import fold
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from bench.simulation.swapping import set_to, swapped
+from pointsman.core.authority import covers, halt_on, lack_of_authority, ordered_before_restore, predates_halt
+from pointsman.core.business_keys import as_read
+from pointsman.core.doubt import (
+    _is_pending,
+    absence_proved_from,
+    next_step,
+    outcome_of,
+    upstream_deduplicates,
+)
+from pointsman.core.limits import LIMITS
+from pointsman.core.names import Names, former_name
+from pointsman.core.reviews import counted_votes
+from pointsman.core.spending import spent_by
+from pointsman.core.twins import twins_of
+from pointsman.custody.opening import Remembered
+from pointsman.custody.recovery import halt_if_behind
+from pointsman.engine.authorising import authorise, obstacle
+from pointsman.engine.budgets import enforced
+from pointsman.engine.calls import _keep_writing, _owe_admitted, unheard
+from pointsman.engine.comparing import change_since
+from pointsman.engine.dispatch import Flight, record_answer
+from pointsman.engine.keeper import _postponed
+from pointsman.engine.places import Places
+from pointsman.engine.plans.steps import unproven_steps
+from pointsman.engine.recognition import (
+    _still_owed,
+    by_business_key,
+    by_caller_key,
+    lock_holder,
+    recent_identical,
+    within_window,
+)
+from pointsman.engine.reconcile import _clock_went_back_during, _conclude, _look, note_silence
+from pointsman.engine.undo import latest_undo
+from pointsman.ledger.fold import _retimed, _revised
+from pointsman.store.clock import went_back
+from pointsman.store.marks import reaches
+from pointsman.store.store import Store
+from pointsman.store.upgrade import rekey
 
 
-class Rewrite(NamedTuple):
-    function: object
-    old: str
-    new: str
-
-    def applied(self):
-        source = inspect.getsource(self.function)
-        if self.old not in source:
-            raise LookupError(f"{self.function.__qualname__} no longer says `{self.old}`; update {__file__}")
-        made = {}
-        exec(textwrap.dedent(source.replace(self.old, self.new)), self.function.__globals__, made)
-        return Becomes(self.function, made[self.function.__name__]).applied()
+def _swap(function, stand_in):
+    return partial(swapped, function, stand_in)
 
 
-class Becomes(NamedTuple):
-    """The code is swapped, so that modules which have imported the function get it too."""
-
-    function: object
-    other: object
-
-    @contextmanager
-    def applied(self):
-        original, self.function.__code__ = self.function.__code__, self.other.__code__
-        try:
-            yield
-        finally:
-            self.function.__code__ = original
+def _always(function, value=None):
+    return _swap(function, lambda *_, **__: value)
 
 
-def _gone(function):
-    return Becomes(function, lambda *_, **__: None)
+def _skipped(coroutine_function):
+    async def nothing(*_, **__):
+        pass
+
+    return _swap(coroutine_function, nothing)
 
 
-def _step(body):
-    first = "    attempts_left ="
-    return Rewrite(doubt.next_step, first, f"    {body}\n{first}")
+def _resends_if(condition):
+    def step(real, action, contract, look, now):
+        return "resend" if len(action.attempts) < 3 and condition(look) else real(action, contract, look, now)
+
+    return _swap(next_step, step)
+
+
+def _looks_only_at_the_end(real, ctx, case):
+    blind = case._replace(contract=replace(case.contract, lookup=None))
+    return real(ctx, blind if len(case.action.attempts) < 3 else case)
+
+
+def _taken_for_refusal(outcome):
+    return _swap(outcome_of, lambda real, *args: "refused" if real(*args) == outcome else real(*args))
+
+
+async def _new_key_each_time(real, flight):
+    args = await real(flight)
+    return args | {"key": args["key"] + " " * (len(flight.action.attempts) - 1)} if "key" in args else args
+
+
+async def _failure_is_absence(real, ctx, case):
+    sight = await real(ctx, case)
+    failed = sight.look and sight.look.finding == "error"
+    return sight._replace(look=replace(sight.look, finding="absent")) if failed else sight
+
+
+def _look_counts_from_its_end(real, ctx, tx, case, sight, *more):
+    return real(ctx, tx, case, sight._replace(look=sight.look and replace(sight.look, began=tx.now)), *more)
+
+
+def _silence_is_death(real, ctx, tx, action):
+    lapsed = action.state == "running" and action.due <= tx.now
+    with set_to(ctx, "is_dead", (lambda _: True) if lapsed else ctx.is_dead):
+        return real(ctx, tx, action)
+
+
+def _any_call_can_be_cut(real, flight):
+    with set_to(flight._tool, "interruptible", True):
+        real(flight)
+
+
+def _first_word_only(real, tx, action, number, *more, **options):
+    is_first = action.attempts[number - 1].outcome == "open"
+    return real(tx, action, number, *more, **options) if is_first else action
+
+
+def _edit_keeps_votes(real, action, entry, index):
+    changes = real(action, entry, index)
+    if entry.edited_by:
+        changes["review"] = replace(entry.review, votes=action.review.votes)
+    return changes
+
+
+def _budgets_only_on_request(real, *args):
+    with _always(enforced, False)():
+        return real(*args)
+
+
+def _spends_nothing_when(*states):
+    def spent(real, action):
+        return dict.fromkeys(real(action), Decimal(0)) if action.state in states else real(action)
+
+    return _swap(spent_by, spent)
+
+
+def _no_twins(**none):
+    def twins(real, call, policy, now, in_doubt, last_identical, same_but_for_case):
+        found = {"in_doubt": in_doubt, "last_identical": last_identical}
+        return real(call, policy, now, **found | {"same_but_for_case": same_but_for_case} | none)
+
+    return _swap(twins_of, twins)
+
+
+async def _forgets_marks(_real, _store, places, *_):
+    for place in places:
+        place.forget()
 
 
 CONTROLS = {
-    "a blind retrier": [
-        _step("if len(action.attempts) < 3: return 'resend'"),
-        Rewrite(
-            reconcile._look, "contract.lookup is None", "len(action.attempts) < 3 or not contract.lookup"
-        ),
-    ],
-    'one that trusts "not found"': [
-        _step("if look and look.finding == 'absent' and len(action.attempts) < 3: return 'resend'")
-    ],
+    "a blind retrier": [_resends_if(lambda _: True), _swap(_look, _looks_only_at_the_end)],
+    'one that trusts "not found"': [_resends_if(lambda look: look and look.finding == "absent")],
 }
 
 GUARDS = {
-    "the caller's key": [_gone(recognition.by_caller_key)],
-    "the business key": [_gone(recognition.by_business_key)],
-    "joining an unfinished action": [Becomes(recognition.recent_identical, lambda *_: [])],
-    "the repeat window": [_gone(recognition.within_window)],
-    "one unsettled action on an exclusive resource": [_gone(recognition.lock_holder)],
-    "sending only once the intent is durable": [
-        Rewrite(
-            dispatch.Flight.__init__, "after_doubt.append(self._disown)", "after_doubt.append(self._launch)"
-        )
-    ],
+    "the caller's key": [_always(by_caller_key)],
+    "the business key": [_always(by_business_key)],
+    "joining an unfinished action": [_always(recent_identical, [])],
+    "the repeat window": [_always(within_window)],
+    "one unsettled action on an exclusive resource": [_always(lock_holder)],
+    "sending only once the intent is durable": [_swap(Flight._disown, lambda _, flight: flight._launch())],
     "recording an outcome until the store takes it": [
-        Rewrite(dispatch.Flight._record, "store.persist(", "store.write(")
+        _swap(Store.persist, lambda _, store, *args: store.write(*args))
     ],
-    "one key for all attempts": [
-        Rewrite(dispatch.Flight._arguments, "self.action.key", "self.action.key + ' ' * (self._number - 1)")
+    "one key for all attempts": [_swap(Flight._arguments, _new_key_each_time)],
+    "the key's lifetime": [
+        _swap(upstream_deduplicates, lambda real, action, contract, _: real(action, contract, 0))
     ],
-    "the key's lifetime": [Rewrite(doubt.upstream_deduplicates, "millis(contract.key_lifetime)", "10**9")],
-    "three attempts at most": [Rewrite(doubt.next_step, "LIMITS.attempts_per_action", "9")],
-    "an error may have had an effect": [Rewrite(doubt.outcome_of, '"errored"', '"refused"')],
-    "accepted is not finished": [Becomes(doubt._is_pending, lambda *_: False)],
-    "a failing lookup is not absence": [Rewrite(reconcile._look, '= "error", None', '= "absent", None')],
+    "three attempts at most": [partial(set_to, LIMITS, "attempts_per_action", 9)],
+    "an error may have had an effect": [_taken_for_refusal("errored")],
+    "accepted is not finished": [_always(_is_pending, False)],
+    "a failing lookup is not absence": [_swap(_look, _failure_is_absence)],
     "waiting out `settles_within`": [
-        Rewrite(doubt.absence_proved_from, "millis(contract.settles_within)", "0")
-    ],
-    "a look counts from when it began": [
-        Rewrite(
-            reconcile._conclude,
-            "sight.look\n",
-            "sight.look and Look(finding=sight.look.finding, began=tx.now, attempts=sight.look.attempts)\n",
+        _swap(
+            absence_proved_from,
+            lambda real, action, terms: real(
+                action, replace(terms, settles_within=terms.settles_within and "0s")
+            ),
         )
     ],
-    "a lapsed lease is not death": [Rewrite(reconcile.note_silence, '"lost", False', '"lost", True')],
-    "a timeout does not end a thread": [
-        Rewrite(dispatch.Flight._time_out, "self._tool.interruptible", "True")
+    "a look counts from when it began": [_swap(_conclude, _look_counts_from_its_end)],
+    "a lapsed lease is not death": [_swap(note_silence, _silence_is_death)],
+    "a timeout does not end a thread": [_swap(Flight._time_out, _any_call_can_be_cut)],
+    "recording a late reply": [_swap(record_answer, _first_word_only)],
+    "recovering a silent sender's action": [_swap(note_silence, lambda _real, _ctx, _tx, action: action)],
+    "authority to send again": [
+        _swap(obstacle, lambda real, tx, action, *more: None if action.attempts else real(tx, action, *more))
     ],
-    "recording a late reply": [
-        Rewrite(dispatch.record_answer, 'not in ("open", "lost", "absent")', '!= "open"')
+    "halts": [_always(halt_on)],
+    "approving again after a halt": [_always(predates_halt)],
+    "deadlines": [
+        _swap(
+            lack_of_authority,
+            lambda real, action, decision, governance, _now, task: real(
+                action, decision, governance, 0, task
+            ),
+        )
     ],
-    "recovering a silent sender's action": [
-        Becomes(reconcile.note_silence, lambda _ctx, _tx, action: action)
-    ],
-    "authority to send again": [Rewrite(reconcile._resend, "obstacle(tx, action, listed, ruling)", "None")],
-    "halts": [_gone(authority.halt_on)],
-    "approving again after a halt": [_gone(authority.predates_halt)],
-    "deadlines": [Rewrite(authority.lack_of_authority, "now >= action.deadline", "False")],
-    "the active policy at dispatch": [Becomes(authority.covers, lambda *_: True)],
+    "the active policy at dispatch": [_always(covers, True)],
     "a revoked person's vote is void": [
-        Becomes(reviews.counted_votes, lambda review, _: [vote for _, vote in review.votes])
+        _swap(counted_votes, lambda _real, review, _: [vote for _, vote in review.votes])
     ],
-    "an edit voids earlier votes": [
-        Rewrite(
-            fold._revised,
-            '"review": entry.review',
-            '"review": replace(entry.review, votes=action.review.votes) if entry.edited_by else entry.review',
-        )
+    "an edit voids earlier votes": [_swap(_revised, _edit_keeps_votes)],
+    "the watched value at dispatch": [
+        _swap(authorise, lambda real, tx, action, listed, _: real(tx, action, listed, UNSET))
     ],
-    "the watched value at dispatch": [Rewrite(authorising.authorise, "action, watch)", "action)")],
-    "budgets": [_gone(budgets.enforced)],
-    "budgets again at dispatch": [
-        Rewrite(authorising.authorise, "overspent and budgets.enforced(tx)", "False")
+    "budgets": [_always(enforced)],
+    "budgets again at dispatch": [_swap(authorise, _budgets_only_on_request)],
+    "an unknown outcome keeps its share of a budget": [_spends_nothing_when("in_doubt", "unknown_manual")],
+    "one undo for each original": [_always(latest_undo)],
+    "an error with no contract may have had an effect": [_taken_for_refusal("failed")],
+    "an error keeps its share of a budget": [_spends_nothing_when("failed")],
+    "holding a retry after an error": [_no_twins(last_identical=None)],
+    "no rollback over a step that may have happened": [_always(unproven_steps, [])],
+    "holding a call beside an unknown outcome": [_no_twins(in_doubt=())],
+    "holding a key that differs only in case": [_no_twins(same_but_for_case=())],
+    "comparing keys as people read them": [_swap(as_read, lambda _real, value, any_case=False: value)],
+    "indexing keys again under a new `once_per`": [_always(rekey)],
+    "following a renamed upstream": [_always(former_name, "")],
+    "keys follow a tool's new name": [_swap(Names.original, lambda _real, _names, tool: tool)],
+    "rules and halts follow a tool's new name": [
+        _swap(Names.spellings, lambda _real, _names, tool: list(tool.spellings()))
     ],
-    "an unknown outcome keeps its share of a budget": [
-        Rewrite(spending.spent_by, '== "failed"', 'in ("failed", "in_doubt", "unknown_manual")')
+    "owing a result to a caller that cancelled": [_always(_owe_admitted)],
+    "an owed result outlasts the repeat window": [_always(_still_owed, False)],
+    "owing a result that the store was not there to give": [_always(unheard)],
+    "noting what is owed until the store takes it": [_always(_keep_writing)],
+    "dropping a look from under a wrong clock": [_always(_clock_went_back_during, False)],
+    "recalling work that a wrong clock put off": [_always(_postponed, [])],
+    "following a clock that is put right": [_always(went_back, False)],
+    "setting deadlines back with the clock": [
+        _swap(_retimed, lambda _real, subject, _entry, index: replace(subject, last=index))
     ],
-    "one undo for each original": [_gone(undo.latest_undo)],
+    "marks of how far the store has come": [_always(reaches, True)],
+    "a new process halts a store that went back": [_swap(halt_if_behind, _forgets_marks)],
+    "a new process refuses a missing store": [_skipped(Remembered.objection)],
+    "ordering an undo again after a restore": [_always(ordered_before_restore, False)],
+    "a call runs in its own place": [_always(Places.can_run, True)],
+    "an undo compares first": [_skipped(change_since)],
 }
 
-# Where a guard matters under one kind of contract only, a search that keeps to it ends sooner.
+# Where a guard matters in some histories only, a search that keeps to them ends sooner.
 MATTERS_UNDER = {
-    'one that trusts "not found"': "lookup",
-    "the key's lifetime": "short key",
-    "waiting out `settles_within`": "lookup, bound",
-    "a look counts from when it began": "lookup, bound",
-    "a lapsed lease is not death": "lookup, bound",
-    "a timeout does not end a thread": "lookup, bound",
+    'one that trusts "not found"': {"kind": "lookup"},
+    "the key's lifetime": {"kind": "short key"},
+    "waiting out `settles_within`": {"kind": "lookup, bound"},
+    "a look counts from when it began": {"kind": "lookup, bound"},
+    "a lapsed lease is not death": {"kind": "lookup, bound"},
+    "a timeout does not end a thread": {"kind": "lookup, bound"},
+    "an error with no contract may have had an effect": {"kind": "plain", "once_per": False},
+    "an error keeps its share of a budget": {"kind": "plain", "once_per": False},
+    "holding a retry after an error": {"kind": "plain", "once_per": False},
+    "no rollback over a step that may have happened": {"kind": "plain", "once_per": False},
+    "holding a key that differs only in case": {"once_per": True},
+    "comparing keys as people read them": {"once_per": True},
+    "indexing keys again under a new `once_per`": {"once_per": True, "respelt": True},
+    "following a renamed upstream": {"renamed": True},
+    "keys follow a tool's new name": {"renamed": True},
+    "rules and halts follow a tool's new name": {"renamed": True},
+    "owing a result to a caller that cancelled": {"forgetful": True, "once_per": False},
+    "an owed result outlasts the repeat window": {"forgetful": True, "once_per": False},
+    "owing a result that the store was not there to give": {"forgetful": True, "once_per": False},
+    "noting what is owed until the store takes it": {"forgetful": True, "once_per": False},
+    "dropping a look from under a wrong clock": {"mishap": "clock", "kind": "lookup, bound"},
+    "recalling work that a wrong clock put off": {"mishap": "clock", "kind": "lookup"},
+    "ordering an undo again after a restore": {"mishap": "store put back", "undone": True},
+    "following a clock that is put right": {"mishap": "clock"},
+    "setting deadlines back with the clock": {"mishap": "clock"},
+    "marks of how far the store has come": {"mishap": "store put back"},
+    "a new process halts a store that went back": {"mishap": "store put back"},
+    "a new process refuses a missing store": {"mishap": "store missing"},
+    "a call runs in its own place": {"two_places": True},
+    "an undo compares first": {"watch": True, "undone": True},
 }
 
 
@@ -144,5 +275,5 @@ def without(name):
     """With no name, the real engine."""
     with ExitStack() as stack:
         for change in (CONTROLS | GUARDS)[name] if name else ():
-            stack.enter_context(change.applied())
+            stack.enter_context(change())
         yield

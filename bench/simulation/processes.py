@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import traceback
 from heapq import heappop, heappush
 from itertools import count
 
@@ -89,7 +90,11 @@ class Process(asyncio.AbstractEventLoop):
 
     def start(self, function, *args):
         """The coroutine is made only if this process lives to run it."""
-        self.call_soon(lambda: self.create_task(function(*args)))
+        self.call_soon(lambda: self.create_task(function(*args)).add_done_callback(self._report))
+
+    def _report(self, task):
+        if not task.cancelled() and (error := task.exception()):
+            self.scheduler.errors.append("".join(traceback.format_exception(error)))
 
     def get_debug(self):
         return False

@@ -18,19 +18,19 @@ class Result(NamedTuple):
 class _Errors(logging.Handler):
     """The engine logs what it did not expect, and goes on. Here that is a failure."""
 
-    def __init__(self, errors):
+    def __init__(self, history):
         super().__init__()
-        self._errors = errors
+        self._history = history
 
     def emit(self, record):
-        if record.levelno >= logging.ERROR or record.exc_info:
-            self._errors.append(self.format(record))
+        if record.exc_info or (record.levelno >= logging.ERROR and not self._history.lost):
+            self._history.scheduler.errors.append(self.format(record))
 
 
-def run(seed, kind=None, with_ledger=False):
-    history = History(seed, kind)
+def run(seed, traits=None, with_ledger=False):
+    history = History(seed, traits)
     memory, log, errors = history.setting.memory, logging.getLogger("pointsman"), history.scheduler.errors
-    handler, propagated, log.propagate = _Errors(errors), log.propagate, False
+    handler, propagated, log.propagate = _Errors(history), log.propagate, False
     log.addHandler(handler)
     memory.rows("BEGIN")
     try:
@@ -41,7 +41,8 @@ def run(seed, kind=None, with_ledger=False):
             errors.append("it spins")
         checker = Checker(history)
         faults = checker.check(rested) + [("error", error) for error in errors]
-        faults = faults or [("does not verify", failure) for failure in history.verify()]
+        if not (faults or history.lost):
+            faults = [("does not verify", failure) for failure in history.verify()]
         ledger = memory.rows("SELECT position, entry FROM entries ORDER BY position") if with_ledger else []
         return Result(faults, _counts(history, checker), ledger)
     finally:
@@ -52,9 +53,9 @@ def run(seed, kind=None, with_ledger=False):
         log.propagate = propagated
 
 
-def first_failure(seeds, kind=None):
+def first_failure(seeds, traits=None):
     """The first seed whose history fails, and how."""
-    return next(((seed, faults) for seed in seeds if (faults := run(seed, kind).faults)), None)
+    return next(((seed, faults) for seed in seeds if (faults := run(seed, traits).faults)), None)
 
 
 def _counts(history, checker):
@@ -64,5 +65,10 @@ def _counts(history, checker):
     counts["actions"], counts["attempts"] = len(checker.actions), len(history.bank.sends)
     counts["effects"] = sum(map(len, history.bank.books.values()))
     counts["histories"] = 1
+    counts["held beside a twin"] = sum("twins" in action.call for action in checker.actions)
+    counts["fault: upstream renamed"] = int(checker.renamed)
+    counts["fault: clock ahead"] = int(checker.clock_was_ahead)
+    if history.lost:
+        counts[f"fault: {history.traits['mishap']}"] = 1
     counts["left to a person"] = len(checker.stopped)
     return counts

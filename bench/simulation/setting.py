@@ -10,14 +10,19 @@ from bench.simulation.processes import Process, Scheduler
 from bench.simulation.weather import Weather
 from pointsman.core.changes import Activate, Enrol
 from pointsman.core.reviews import Vote
-from pointsman.engine.reviews import proposals, voting
+from pointsman.engine.reviews.proposals import enact_unreviewed, propose
+from pointsman.engine.reviews.voting import cast
 from pointsman.identity.keys import Key
+from pointsman.ledger.entries import Named
 from pointsman.store.store import Store
 
 PEOPLE = {"olga": "owner", "otto": "owner", "piet": "professional"}
 # The amounts above which a payment is gentle, medium and denied, under the first policy and the second.
 THRESHOLDS = ((10, 40, 90), (3, 10, 40))
 BUDGET, BUDGET_WINDOW_MS, PATIENCE_MS = 70, 3000, 12_000
+SHORT_WINDOW_S = 0.2
+TOOLS = ("cancel", "find", "pay", "payee", "standing")
+ONCE_PER = ("args.ref", ["args.ref"], ["'order'", "args.ref"])  # all mean the same
 
 _KEY, _BOUND = {"key_arg": "key"}, {"settles_within": "1s"}
 KINDS = {
@@ -74,40 +79,51 @@ def vote_on(subject, person, verdict="pass"):
 
 
 def enact(tx, change):
-    if not proposals.enact_unreviewed(tx, change):
-        voting.cast(tx, vote_on(proposals.propose(tx, change, "olga"), "olga"), attested=True)
+    if not enact_unreviewed(tx, change):
+        cast(tx, vote_on(propose(tx, change, "olga"), "olga"), attested=True)
 
 
 class Setting:
-    def __init__(self, kind, once_per, watch, exclusive):
+    def __init__(self, kind, once_per, watch, exclusive, forgetful):
         self.kind = kind
         extras = {"undo": {"tool": "cancel", "args": {"order": "args.order", "payment": "result.id"}}}
-        extras |= {"once_per": "args.order"} if once_per else {}
+        extras |= {"once_per": ONCE_PER[0]} if once_per else {}
+        extras |= {"repeat_window": f"{SHORT_WINDOW_S * 1000:.0f}ms"} if forgetful else {}
         extras |= {"watch": {"tool": "payee"}} if watch else {}
         extras |= {"resource": "args.account", "exclusive": True} if exclusive else {}
         self.contracts = {
             "pay": _contract("pay", kind, extras),
             "cancel": _contract("cancel", "lookup, key" if kind == "pending" else kind, {}),
         }
-        self.policies = [_policy(self.contracts, thresholds) for thresholds in THRESHOLDS]
         self.memory = Memory()
         process = Process(Scheduler(), "set-up")
         done = process.create_task(self._set_up(process))
         process.scheduler.run_until(0)
         self.governance, self.secret = done.result()
+        self.size = self.memory.size()
+
+    def policy(self, thresholds=THRESHOLDS[0], once_per=ONCE_PER[0]):
+        pay = self.contracts["pay"]
+        pay = pay | {"once_per": once_per} if "once_per" in pay else pay
+        return _policy(self.contracts | {"pay": pay}, thresholds)
 
     async def _set_up(self, process):
         rng = Random(0)
         link = Link(self.memory, process, Weather(rng, process.scheduler))
-        store = await Store.open(link, lambda: LOG_KEY, random=rng.randbytes)
+        store = await self.new_store(link, rng.randbytes)
+        return store.governance, bytes.fromhex(self.memory.rows("SELECT secret FROM tenants")[0][0])
+
+    async def new_store(self, link, draw):
+        store = await Store.open(link, lambda: LOG_KEY, random=draw)
 
         def set_up(tx):
-            enact(tx, Activate(policy=self.policies[0]))
+            enact(tx, Activate(policy=self.policy()))
+            tx.append(Named(upstream="bank", prefix="", tools=TOOLS))
             for name, role in PEOPLE.items():
                 enact(tx, Enrol(name=name, roles=(role,), keys=(key_of(name).line,)))
 
-        await store.write(set_up)
-        return store.governance, bytes.fromhex(self.memory.rows("SELECT secret FROM tenants")[0][0])
+        await store.write(lambda tx: tx.governance.people or set_up(tx))
+        return store
 
 
 setting = cache(Setting)
