@@ -9,7 +9,7 @@ import pytest
 
 from bench.faults.cases import run_rounds
 from bench.faults.rig import Rig
-from tests.support.project import Project
+from tests.support.project import CLIENT, Project
 from tests.support.world import until
 
 pytestmark = pytest.mark.integration
@@ -117,7 +117,7 @@ async def test_a_call_under_way_outlasts_its_client_and_a_request_to_stop(rig, w
 
 async def test_resolve_on_the_command_line(tmp_path, store_location):
     async with Rig.open(tmp_path, store_location, wait="2m", timeout="2m", give_up_after="0s") as rig:
-        project, proxy = Project(tmp_path), await rig.start_proxy()
+        project, proxy = Project(tmp_path), await rig.start_proxy(CLIENT)
         project.run("init")
         ids = {}
         for item, tool in (("yes", "pay_plain"), ("no", "pay_plain"), ("late", "pay_lookup")):
@@ -133,7 +133,8 @@ async def test_resolve_on_the_command_line(tmp_path, store_location):
         assert (
             "nothing to resolve" in project.run("resolve", ids["no"], "--happened", "--yes", status=1).stderr
         )
-        proxy.signal(SIGKILL)  # the command starts the upstreams itself
+        proxy.process.stdin.close()  # the command starts the upstreams itself
+        await proxy.process.wait()
         assert project.json("resolve", ids["late"], "--look", status=3)["look"]["finding"] == "absent"
         rig.take_effect("pay", "late")
         assert project.json("resolve", ids["late"], "--look")["recovered"]

@@ -28,7 +28,10 @@ upstreams: {{bank: {{python: bank.py}}}}
 default: allow
 tools:
   paid: {{effect: read}}
+  # Only callers' keys tell payments apart. Otherwise one unknown outcome would hold all the rest.
+  pay_blind: {{repeat_window: 0s}}
   pay:
+    repeat_window: 0s
     lookup: {{tool: paid, args: {{n: args.n}}, found: result.paid}}
     give_up_after: 20s
 """

@@ -121,10 +121,13 @@ class Rig:
         self.payments = await self._spawn(*self._command("pay"), str(self._port))
         self._port = int(await self.payments.stdout.readline())
 
-    async def start_proxy(self):
+    async def start_proxy(self, client=()):
+        """`client` is a command to run it under, where this process must be able to sign as a person."""
         program = ("bench.faults.careless", self._control) if self._control else ("pointsman",)
         env = os.environ | {"PYTHONPATH": str(ROOT)}
-        proxy = Proxy(await self._spawn(sys.executable, "-m", *program, "proxy", stdin=PIPE, env=env))
+        proxy = Proxy(
+            await self._spawn(*client, sys.executable, "-m", *program, "proxy", stdin=PIPE, env=env)
+        )
         hello = {
             "protocolVersion": "2025-11-25",
             "capabilities": {},
