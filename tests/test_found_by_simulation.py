@@ -103,3 +103,14 @@ async def test_an_undo_that_a_store_may_have_forgotten_must_be_ordered_again(wor
         await world.approve(undo)
         await world.reaches(undo, "succeeded")
     await assert_verifies(world)
+
+
+async def test_a_write_that_left_no_entry_under_a_wrong_clock_does_not_spoil_the_ledger(world):
+    await world.open("default: allow")
+    await world.stop()
+    store = world.desk.site.store
+    world.clock.advance("30d")
+    await store.write(lambda _: None)
+    world.clock.put_right()
+    await world.halt()
+    await assert_verifies(world)

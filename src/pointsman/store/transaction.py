@@ -71,7 +71,7 @@ class Leftover(Struct, frozen=True, gc=False):
 
     stamp: object
     size: int
-    time: int
+    time: int  # of the last entry
     running: dict[int, Subject]
     unused_keys: set[str]
     doubts: list[ActionRecord] | None = None
@@ -97,7 +97,7 @@ class Transaction:
             last = "SELECT position + 1, time FROM entries WHERE tenant = ? ORDER BY position DESC LIMIT 1"
             size, time = next(iter(connection.rows(last, tenant)), (0, now))
             leftover = Leftover(None, size, time, {}, set())
-        self.size = leftover.size
+        self.size, self._last_time = leftover.size, leftover.time
         self.now = max(now, leftover.time)  # only a `clock_set` entry takes the ledger's time back
         self.ahead = self.now - now  # of the clock
         self.governance = known
@@ -122,7 +122,7 @@ class Transaction:
             return None
         running = {at: subject for at, subject in self._subjects.items() if subject.state == "running"}
         unused = self._unused_keys if len(self._unused_keys) <= _UNUSED_KEYS_KEPT else set()
-        return Leftover(stamp, self.size, self.now, running, unused, self._doubts)
+        return Leftover(stamp, self.size, self._last_time, running, unused, self._doubts)
 
     @property
     def tallies(self) -> Tallies:
@@ -153,7 +153,7 @@ class Transaction:
         """Returns the entry's subject as it now is."""
         index, after = self.size, None
         entry.v = VERSION if isinstance(entry, e.Opened | e.Upgraded) else self.governance.version
-        entry.time = self.now
+        entry.time = self._last_time = self.now
         if entry.subject:
             position = position_of(entry.subject) or 0
             before = None if position == index else self.subject(entry.subject)
