@@ -39,7 +39,8 @@ class Agents:
 
     def _payment(self, order, place):
         self.places[order] = place
-        amount = self._rng.choice((2, 2, 2, 8, 8, 8, 8, 30, 35, 45, 95))
+        amounts = (38, 40) if self._history.traits["lavish"] else (2, 2, 2, 8, 8, 8, 8, 30, 35, 45, 95)
+        amount = self._rng.choice(amounts)
         return {"order": order, "ref": order, "amount": amount, "account": self._rng.choice("ab")}
 
     def _intend_payment(self, order, place):

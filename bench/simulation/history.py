@@ -48,6 +48,8 @@ _CHANCES = {
     "respelt": 0.15,
     "renamed": 0.15,
     "two_places": 0.1,
+    "lavish": 0.1,  # amounts are large, and reviewers are about
+    "outage": 0.15,  # of the store
     "undone": 0.1,  # payments have keys, and a person wants them back
 }
 
@@ -71,7 +73,7 @@ class History:
         self.setting = setting(*map(traits.get, ("kind", "once_per", "watch", "exclusive", "forgetful")))
         self.setting.memory.begin_anew()
         self.scheduler = Scheduler()
-        self.weather = Weather(rng, self.scheduler, self._crash)
+        self.weather = Weather(rng, self.scheduler, self._crash, traits["outage"])
         self.bank = Bank(rng, self.scheduler, self.weather, self.setting)
         self.bank.lookups_work = rng.random() > 0.03
         self.one_host = rng.random() < 0.85  # otherwise no death can be proved
@@ -92,6 +94,7 @@ class History:
         for number in range(max(rng.choice((1, 2, 2, 3)), len(self.places))):
             self._start_gateway(self.places[number % len(self.places)])
         for number in range(rng.choice((1, 2, 2, 3))):
+            self._schedule_reviews(3 * self.traits["lavish"])
             self._schedule_reviews(3 if self.agents.intend(f"o{number}") > 10 else rng.choice((0, 1)))
         self._schedule_disturbances()
         self._schedule_mishaps()
