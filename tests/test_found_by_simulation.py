@@ -3,10 +3,11 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from pointsman.core.errors import StoreUnavailable
 from pointsman.core.governance import EVERYTHING, RESTORE
-from pointsman.ledger.entries import Halted
+from pointsman.ledger.entries import Dispatched, Halted
 from tests.support.plans import assert_verifies
 from tests.support.shop import CONTRACTS
 from tests.support.world import until
@@ -114,3 +115,28 @@ async def test_a_write_that_left_no_entry_under_a_wrong_clock_does_not_spoil_the
     world.clock.put_right()
     await world.halt()
     await assert_verifies(world)
+
+
+async def test_patience_does_not_run_down_while_a_second_attempt_has_no_gateway(world):
+    await world.open(LOOKS + "    give_up_after: 1h")
+    action = await doubt(world)
+    await world.stop()
+
+    def send_again_and_vanish(tx):
+        first = next(entry for _, entry in tx.history(tx.action(action)) if isinstance(entry, Dispatched))
+        tx.append(replace(first, attempt=2, sender="gone"))
+
+    await world.desk.site.store.write(send_again_and_vanish)
+    world.clock.advance("8h")
+    looks = world.shop.calls.count("find_refunds")
+    await world.start()
+
+    async def state():
+        return (await world.show(action))["state"]
+
+    async def has_decided():
+        return await state() == "unknown_manual" or world.shop.calls.count("find_refunds") > looks
+
+    await until(has_decided)
+    await until(lambda: not world.gateway._site.engine.keeper.attends(action))
+    assert await state() == "in_doubt"

@@ -40,7 +40,13 @@ from pointsman.engine.recognition import (
     recent_identical,
     within_window,
 )
-from pointsman.engine.reconcile import _clock_went_back_during, _conclude, _look, note_silence
+from pointsman.engine.reconcile import (
+    _clock_went_back_during,
+    _conclude,
+    _look,
+    _note_unattended,
+    note_silence,
+)
 from pointsman.engine.undo import latest_undo
 from pointsman.ledger.fold import _retimed, _revised
 from pointsman.store.clock import went_back
@@ -227,6 +233,9 @@ GUARDS = {
     "setting deadlines back with the clock": [
         _swap(_retimed, lambda _real, subject, _entry, index: replace(subject, last=index))
     ],
+    "patience lasts while no gateway is there": [
+        _swap(_note_unattended, lambda _real, _ctx, _tx, action: action)
+    ],
     "marks of how far the store has come": [_always(reaches, True)],
     "a new process halts a store that went back": [_swap(halt_if_behind, _forgets_marks)],
     "a new process refuses a missing store": [_skipped(Remembered.objection)],
@@ -266,6 +275,7 @@ MATTERS_UNDER = {
     "recalling work that a wrong clock put off": {"mishap": "clock", "kind": "lookup"},
     "following a clock that is put right": {"mishap": "clock"},
     "setting deadlines back with the clock": {"mishap": "clock"},
+    "patience lasts while no gateway is there": _BOUND | {"blackout": True},
     "marks of how far the store has come": {"mishap": "store put back"},
     "a new process halts a store that went back": {"mishap": "store put back"},
     "a new process refuses a missing store": {"mishap": "store missing"},

@@ -48,6 +48,7 @@ _CHANCES = {
     "respelt": 0.15,
     "renamed": 0.15,
     "two_places": 0.1,
+    "blackout": 0.05,  # every gateway is off for a long time
     "lavish": 0.1,  # amounts are large, and reviewers are about
     "outage": 0.15,  # of the store
     "undone": 0.1,  # payments have keys, and a person wants them back
@@ -77,7 +78,7 @@ class History:
         self.bank = Bank(rng, self.scheduler, self.weather, self.setting)
         self.bank.lookups_work = rng.random() > 0.03
         self.one_host = rng.random() < 0.85  # otherwise no death can be proved
-        self.blackout = rng.random() < (0.4 if self.setting.kind == "short key" else 0.04)
+        self.blackout = traits["blackout"] or (traits["kind"] == "short key" and rng.random() < 0.4)
         self.places = ("/shop", "/blog") if traits["two_places"] else ("",)
         self.gateways, self.people, self.agents = [], Process(self.scheduler, "people"), Agents(self)
         self.guessed = set()  # orders on which a person ruled without knowing
@@ -353,6 +354,8 @@ class History:
             with suppress(Refused, StoreLost):
                 undo = await order_undo(self.desk.ctx, action.id, "olga")
                 if undo.state == "held":
+                    if await self.desk.store.read(lambda tx, it=undo: self._is_shown_as_a_repeat(tx, it)):
+                        self.guessed.add(await self.desk.store.read(lambda tx, it=undo: _order_of(tx, it)))
                     await self.desk.vote(vote_on(undo, "olga"), attested=True)
 
     def _guess(self, tx):

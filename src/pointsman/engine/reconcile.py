@@ -46,7 +46,7 @@ def note_silence(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionR
     """Record what is certain about attempts that have no word. Needs no tool."""
     if action.call.elsewhere:
         return action
-    action = note_own_silence(ctx, tx, action)
+    action = note_own_silence(ctx, tx, _note_unattended(ctx, tx, action))
     for number, attempt in enumerate(action.attempts, 1):
         if attempt.ended is not None or attempt.sender == ctx.sender:
             continue
@@ -64,6 +64,14 @@ def note_silence(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionR
     return action
 
 
+def _note_unattended(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionRecord:
+    """How long a doubt was due before this process was there. It must be noted before `due` changes."""
+    arrived = min(ctx.working_since or tx.now, tx.now)
+    if action.doubted is None or action.due is None or action.due >= arrived or not action.unfinished:
+        return action
+    return attend_at(tx, replace(action, unattended=action.unattended + arrived - action.due), arrived)
+
+
 def can_reconcile(ctx: Context, action: ActionRecord) -> bool:
     tool = action.call.tool
     lookup = ctx.store.governance.policies[action.policy].contract(tool).lookup
@@ -77,8 +85,6 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         action = tx.action(action_id)
         if action.due is None or action.due > tx.now or action.state == "running":
             return None
-        if action.state == "in_doubt" and (waited := min(ctx.working_since, tx.now) - action.due) > 0:
-            tx.keep(action := replace(action, unattended=action.unattended + waited))
         if (action := note_silence(ctx, tx, action)).due is None:
             return None
         action = attend_at(tx, action, tx.now + ctx.lease_ms)  # so that other processes leave it alone
