@@ -63,19 +63,19 @@ class Agents:
             self._ask_at(moment, place, work, request)
         return args["amount"]
 
-    async def _call(self, gateway, request, cancels=0.15):
+    async def _call(self, gateway, request, cancels=0.15, wait_s=None):
         """Returns the answer, if one was heard."""
         request = replace(request, tool=gateway.prefix + request.tool)
         with suppress(TimeoutError, StoreUnavailable):
             async with asyncio.timeout(self._rng.random() * 0.1 if self._rng.random() < cancels else None):
-                answer = await call(gateway.engine.ctx, request)
+                answer = await call(gateway.engine.ctx, request, wait_s)
                 self.answers.append((request, answer))
                 return answer
         return None
 
     async def _call_patiently(self, gateway, request):
         """Unless it hears the outcome, it asks again when the repeat window is long past."""
-        answer = await self._call(gateway, request, cancels=0.6)
+        answer = await self._call(gateway, request, cancels=0.4, wait_s=self._rng.choice((0, None)))
         if answer and (answer.reply or answer.action.state in ("denied", "rejected")):
             return
         await asyncio.sleep(STORM_S - gateway.time())

@@ -255,6 +255,8 @@ MATTERS_UNDER = {
     "a look counts from when it began": _BOUND,
     "a lapsed lease is not death": _BOUND,
     "a timeout does not end a thread": _BOUND,
+    "a revoked person's vote is void": {"lavish": True},
+    "deadlines": {"kind": "key", "lavish": True, "blackout": True},
     "budgets again at dispatch": {"lavish": True},
     "an unknown outcome keeps its share of a budget": {"lavish": True},
     "an error with no contract may have had an effect": _NO_CONTRACT,
