@@ -1,4 +1,4 @@
-"""Mutation testing of core/ and verify/: make one small fault at a time, and see whether a test fails.
+"""Mutation testing of rules/ and verify/: make one small fault at a time, and see whether a test fails.
 
 Tests that take no fixture are run once, to learn which lines each reaches. Each mutant is then a fork of
 this process, with one function's code swapped, and runs the tests that reach its line until one fails.
@@ -27,7 +27,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/pointsman"
-TESTS = ["tests/core", "tests/proofs", "tests/test_lifecycle.py"]
+TESTS = ["tests/rules", "tests/verify"]
 SPARE_CPU_SECONDS = 1.0  # beyond thrice a test's own time, after which the mutant counts as hung
 
 OPPOSITES = [
@@ -226,7 +226,7 @@ class Laboratory:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "files", nargs="*", default=["core", "verify"], help="such as core/doubt.py or verify"
+        "files", nargs="*", default=["rules", "verify"], help="such as rules/doubt.py or verify"
     )
     named = [SOURCE / name.removeprefix("src/pointsman/") for name in parser.parse_args().files]
     if missing := [path for path in named if not path.exists()]:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pointsman import PointsmanError
-from pointsman.demos import drift_lab
-from pointsman.engine.proofs import export
-from pointsman.engine.proofs.bundle import make_bundle
-from pointsman.evidence.bundle import read_bundle
+from pointsman.audit import export
+from pointsman.demo import drift_lab
+from pointsman.extensions.cases.bundle import read_bundle
+from pointsman.extensions.cases.bundling import make_bundle
 from pointsman.ledger.entries import Audited
 from pointsman.verify.proofs import verify_proof
 from tests.support.world import World
@@ -80,10 +80,12 @@ def _contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-async def _bundle_verifies(site, task, path):
-    path.write_bytes(await make_bundle(site.ctx, site.engine.checkpoints, task))
+async def _bundle_verifies(runtime, task, path):
+    path.write_bytes(await make_bundle(runtime.ctx, runtime.engine.checkpoints, task))
     bundle = read_bundle(path)
-    return not bundle.problems and verify_proof(io.BytesIO(bundle.proof), await export.trust(site.store)).ok
+    return (
+        not bundle.problems and verify_proof(io.BytesIO(bundle.proof), await export.trust(runtime.store)).ok
+    )
 
 
 async def play(case, terms=drift_lab.TERMS):
@@ -100,13 +102,13 @@ async def play(case, terms=drift_lab.TERMS):
                 with suppress(PointsmanError):
                     await world.desk.vote(world.signed(review, "olga"))
             ended = await world.gateway.task(task, agent=AGENT, wait=200 if case.approved else 0)
-            entries = await world.desk.site.store.read(lambda tx: list(tx.history(tx.task(task))))
+            entries = await world.desk.runtime.store.read(lambda tx: list(tx.history(tx.task(task))))
             return Outcome(
                 ended.state,
                 ended.reason,
                 len(list(folder.glob("runs/*/manifest.json"))) - 1,
                 _contents(lab) == before,
-                await _bundle_verifies(world.desk.site, task, folder / "bundle.zip"),
+                await _bundle_verifies(world.desk.runtime, task, folder / "bundle.zip"),
                 [entry.auditor for _, entry in entries if isinstance(entry, Audited) and entry.verdict],
             )
 

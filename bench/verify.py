@@ -14,14 +14,14 @@ from pathlib import Path
 import msgspec
 
 from pointsman import Gateway
+from pointsman.audit import export
 from pointsman.config.load import load_config
-from pointsman.core.changes import Enrol
-from pointsman.core.reviews import Vote
-from pointsman.desk import Desk
-from pointsman.engine.proofs import export
-from pointsman.identity.keys import Key
+from pointsman.keys.keys import Key
 from pointsman.ledger.merkle import leaf_hash
-from pointsman.site import Site
+from pointsman.rules.governance import Enrol
+from pointsman.rules.reviews import Vote
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 
 POLICY = """
 default: allow
@@ -40,8 +40,8 @@ async def refund(order_id: str, amount: int) -> dict:
 async def fill(config, entries):
     """Every entry is written by the real engine. Returns the IDs of the reviewed actions."""
     key, reviewed, made = Key(), [], 0
-    async with Site.open(load_config(config)) as site, Gateway.open(config) as gateway:
-        desk, origin = Desk(site), site.store.governance.origin
+    async with Runtime.open(load_config(config)) as runtime, Gateway.open(config) as gateway:
+        desk, origin = Desk(runtime), runtime.store.governance.origin
         await desk.propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
         gateway.tool(refund)
 
@@ -49,24 +49,24 @@ async def fill(config, entries):
             args = {"order_id": f"A{number}", "amount": 100 if number % 100 else 20000}
             action = await gateway.call("refund", args, agent="support")
             if action.state == "held":
-                review = await site.store.read(lambda tx: tx.action(action.id).review)
+                review = await runtime.store.read(lambda tx: tx.action(action.id).review)
                 vote = Vote(review.id, review.digest, "olga", "owner", "pass")
-                await site.engine.vote(key.signed(vote, origin))
+                await runtime.engine.vote(key.signed(vote, origin))
                 reviewed.append(action.id)
 
-        while (size := await site.store.read(lambda tx: tx.size)) < entries:
+        while (size := await runtime.store.read(lambda tx: tx.size)) < entries:
             await asyncio.gather(*map(act, range(made, made := made + AT_ONCE)))
             if sys.stderr.isatty():
                 print(f"\rWriting the ledger: {size:,}", end="", file=sys.stderr)
-        while await site.store.read(lambda tx: tx.open_work()):
+        while await runtime.store.read(lambda tx: tx.open_work()):
             await asyncio.sleep(0.1)
     return reviewed
 
 
 async def export_all(config, reviewed):
     """Returns the median milliseconds that one action's proof takes."""
-    async with Site.open(load_config(config)) as site:
-        store, checkpoints, times = site.store, site.engine.checkpoints, []
+    async with Runtime.open(load_config(config)) as runtime:
+        store, checkpoints, times = runtime.store, runtime.engine.checkpoints, []
         config.with_name("trust.json").write_bytes(msgspec.json.encode(await export.trust(store)))
         with config.with_name("proof.jsonl").open("wb") as file:
             async for lines in export.proof(store, checkpoints, disclose=["none"]):

@@ -7,6 +7,8 @@ from tests.support.outside import postgres_server
 from tests.support.project import Project
 from tests.support.world import World
 
+pytest_plugins = ["tests.support.fixtures"]
+
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command under test compiles everything again
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

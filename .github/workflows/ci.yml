@@ -50,8 +50,9 @@ jobs:
       - run: pointsman demo
       - run: >-
           python -m pytest -n 2 -m "not integration" -k "not postgres"
-          tests/core tests/releases tests/upstreams tests/using/test_configuration.py
-          tests/test_{gateway,same_action,doubt,liveness,store,plans,tasks,claims}.py
+          tests/rules tests/releases tests/upstreams tests/config/test_configuration.py
+          tests/test_gateway.py tests/engine/test_{same_action,doubt,plans,tasks}.py tests/keys
+          tests/store/test_store.py tests/extensions/test_claims.py
 
   build:
     needs: test

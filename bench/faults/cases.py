@@ -113,7 +113,7 @@ async def run_rounds(rig, strikes, rng):
         everything += cases
 
     async def at_rest():
-        return not await rig.site.store.read(lambda tx: tx.open_work())
+        return not await rig.runtime.store.read(lambda tx: tx.open_work())
 
     await until(at_rest)
     actions, requests, effects = await rig.actions(), rig.counted("requests"), rig.counted("effects")

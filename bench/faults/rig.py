@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.faults import upstream
 from pointsman.config.load import load_config
-from pointsman.site import Site
+from pointsman.service.runtime import Runtime
 
 ROOT = Path(__file__).parents[2]
 UPSTREAMS = ("pay", "crm")
@@ -82,7 +82,7 @@ class Rig:
                     db.executescript(upstream.TABLES)
             await rig.start_payments()
             rig._write_file()
-            async with Site.open(load_config(folder / "pointsman.yaml")) as rig.site:
+            async with Runtime.open(load_config(folder / "pointsman.yaml")) as rig.runtime:
                 yield rig
         finally:
             for process in rig._processes:
@@ -164,5 +164,5 @@ class Rig:
 
     async def actions(self):
         """The latest for each item."""
-        actions = await self.site.store.read(lambda tx: tx.select("kind = 'a' ORDER BY position"))
+        actions = await self.runtime.store.read(lambda tx: tx.select("kind = 'a' ORDER BY position"))
         return {action.call.resource: action for action in actions}

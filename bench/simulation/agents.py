@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from bench.simulation.setting import SHORT_WINDOW_S
 from bench.simulation.weather import STORM_S
-from pointsman.core.errors import Mistake, StoreUnavailable
-from pointsman.engine.calls import call
+from pointsman.engine.intake import call
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Request
+from pointsman.rules.errors import Mistake, StoreUnavailable
 
 _AFTER_THE_STORM_S = 1.1 + SHORT_WINDOW_S  # longer than a process waits before it tries its store again
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bench.simulation.processes import Process
 from bench.simulation.setting import TOOLS
-from pointsman.core.tools import Reply, ToolName
+from pointsman.rules.tools import Reply, ToolName
 
 LANDS_WITHIN_S = 1.0  # where the contract has `settles_within`
 _LATEST_S, _KEYS_LAST_S = 3.0, 14.0

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 
-from pointsman.core.errors import StoreUnavailable
+from pointsman.rules.errors import StoreUnavailable
 
 EPOCH_MS = 1_000_000_000_000
 JUMP_MS = 30 * 24 * 3600 * 1000

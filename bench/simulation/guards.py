@@ -8,29 +8,14 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from bench.simulation.swapping import set_to, swapped
-from pointsman.core.authority import covers, halt_on, lack_of_authority, ordered_before_restore, predates_halt
-from pointsman.core.business_keys import as_read
-from pointsman.core.doubt import (
-    _is_pending,
-    absence_proved_from,
-    next_step,
-    outcome_of,
-    upstream_deduplicates,
-)
-from pointsman.core.limits import LIMITS
-from pointsman.core.names import Names, former_name
-from pointsman.core.reviews import counted_votes
-from pointsman.core.spending import spent_by
-from pointsman.core.twins import twins_of
-from pointsman.custody.opening import Remembered
-from pointsman.custody.recovery import halt_if_behind
-from pointsman.engine.authorising import authorise, obstacle
-from pointsman.engine.budgets import enforced
-from pointsman.engine.calls import _keep_writing, _owe_admitted, unheard
+from pointsman.audit.opening import Remembered
+from pointsman.audit.recovery import halt_if_behind
 from pointsman.engine.comparing import change_since
-from pointsman.engine.dispatch import Flight, record_answer
-from pointsman.engine.keeper import _postponed
-from pointsman.engine.places import Places
+from pointsman.engine.context import Places
+from pointsman.engine.dispatch import Dispatch, authorise, obstacle, record_answer
+from pointsman.engine.doubts import _clock_went_back_during, _conclude, _look, _note_unattended, note_silence
+from pointsman.engine.drafts import enforced
+from pointsman.engine.intake import _owe_admitted
 from pointsman.engine.plans.steps import unproven_steps
 from pointsman.engine.recognition import (
     _still_owed,
@@ -40,19 +25,32 @@ from pointsman.engine.recognition import (
     recent_identical,
     within_window,
 )
-from pointsman.engine.reconcile import (
-    _clock_went_back_during,
-    _conclude,
-    _look,
-    _note_unattended,
-    note_silence,
-)
+from pointsman.engine.scheduler import _postponed
 from pointsman.engine.undo import latest_undo
+from pointsman.engine.waiting import _keep_writing, unheard
 from pointsman.ledger.fold import _retimed, _revised
-from pointsman.store.clock import went_back
+from pointsman.rules.authority import (
+    covers,
+    halt_on,
+    lack_of_authority,
+    ordered_before_restore,
+    predates_halt,
+)
+from pointsman.rules.budgets import spent_by
+from pointsman.rules.doubt import (
+    _is_pending,
+    absence_proved_from,
+    next_step,
+    outcome_of,
+    upstream_deduplicates,
+)
+from pointsman.rules.duplicates import as_read, twins_of
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.reviews import counted_votes
+from pointsman.rules.tools import Names, former_name
 from pointsman.store.marks import reaches
 from pointsman.store.store import Store
-from pointsman.store.upgrade import rekey
+from pointsman.store.upkeep import rekey, went_back
 
 
 def _swap(function, stand_in):
@@ -86,9 +84,9 @@ def _taken_for_refusal(outcome):
     return _swap(outcome_of, lambda real, *args: "refused" if real(*args) == outcome else real(*args))
 
 
-async def _new_key_each_time(real, flight):
-    args = await real(flight)
-    return args | {"key": args["key"] + " " * (len(flight.action.attempts) - 1)} if "key" in args else args
+async def _new_key_each_time(real, dispatch):
+    args = await real(dispatch)
+    return args | {"key": args["key"] + " " * (len(dispatch.action.attempts) - 1)} if "key" in args else args
 
 
 async def _failure_is_absence(real, ctx, case):
@@ -107,9 +105,9 @@ def _silence_is_death(real, ctx, tx, action):
         return real(ctx, tx, action)
 
 
-def _any_call_can_be_cut(real, flight):
-    with set_to(flight._tool, "interruptible", True):
-        real(flight)
+def _any_call_can_be_cut(real, dispatch):
+    with set_to(dispatch._tool, "interruptible", True):
+        real(dispatch)
 
 
 def _first_word_only(real, tx, action, number, *more, **options):
@@ -160,11 +158,13 @@ GUARDS = {
     "joining an unfinished action": [_always(recent_identical, [])],
     "the repeat window": [_always(within_window)],
     "one unsettled action on an exclusive resource": [_always(lock_holder)],
-    "sending only once the intent is durable": [_swap(Flight._disown, lambda _, flight: flight._launch())],
+    "sending only once the intent is durable": [
+        _swap(Dispatch._disown, lambda _, dispatch: dispatch._launch())
+    ],
     "recording an outcome until the store takes it": [
         _swap(Store.persist, lambda _, store, *args: store.write(*args))
     ],
-    "one key for all attempts": [_swap(Flight._arguments, _new_key_each_time)],
+    "one key for all attempts": [_swap(Dispatch._arguments, _new_key_each_time)],
     "the key's lifetime": [
         _swap(upstream_deduplicates, lambda real, action, contract, _: real(action, contract, 0))
     ],
@@ -182,7 +182,7 @@ GUARDS = {
     ],
     "a look counts from when it began": [_swap(_conclude, _look_counts_from_its_end)],
     "a lapsed lease is not death": [_swap(note_silence, _silence_is_death)],
-    "a timeout does not end a thread": [_swap(Flight._time_out, _any_call_can_be_cut)],
+    "a timeout does not end a thread": [_swap(Dispatch._time_out, _any_call_can_be_cut)],
     "recording a late reply": [_swap(record_answer, _first_word_only)],
     "recovering a silent sender's action": [_swap(note_silence, lambda _real, _ctx, _tx, action: action)],
     "authority to send again": [

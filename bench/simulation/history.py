@@ -11,22 +11,21 @@ from bench.simulation.losses import Home
 from bench.simulation.processes import Process, Scheduler
 from bench.simulation.setting import KINDS, LOG_KEY, ONCE_PER, PEOPLE, THRESHOLDS, enact, setting, vote_on
 from bench.simulation.weather import STORM_S, Weather
-from pointsman.core.actions import ActionRecord, Place
-from pointsman.core.changes import Activate, Resolve, Resume, Revoke
-from pointsman.core.errors import Refused, StoreUnavailable
-from pointsman.core.reviews import open_roles
-from pointsman.core.tools import Reply
-from pointsman.engine.context import Context
+from pointsman.audit.checkpoints import Checkpoints
+from pointsman.audit.live_store import verify_store
+from pointsman.engine.context import Context, Places
 from pointsman.engine.engine import Engine
 from pointsman.engine.halts import halt
-from pointsman.engine.places import Places
-from pointsman.engine.proofs.checkpoints import Checkpoints
-from pointsman.engine.proofs.live_store import verify_store
-from pointsman.engine.results import seal_reply
-from pointsman.engine.reviews.proposals import propose
-from pointsman.engine.reviews.voting import cast, draft_edit, edit
+from pointsman.engine.proposals import propose
+from pointsman.engine.records import seal_reply
 from pointsman.engine.undo import order_undo
+from pointsman.engine.voting import cast, draft_edit, edit
 from pointsman.ledger.entries import Halted
+from pointsman.rules.actions import ActionRecord, Place
+from pointsman.rules.errors import Refused, StoreUnavailable
+from pointsman.rules.governance import Activate, Resolve, Resume, Revoke
+from pointsman.rules.reviews import open_roles
+from pointsman.rules.tools import Reply
 from pointsman.store.marks import StoreLost
 from pointsman.store.store import DEFAULT_TENANT, Store
 
@@ -180,7 +179,7 @@ class History:
             await engine.offer(gateway.upstream, self.bank.tools(gateway, gateway.upstream, gateway.prefix))
             gateway.engine = engine
             with suppress(StoreUnavailable):
-                await engine.keeper.catch_up()
+                await engine.scheduler.catch_up()
             engine.start()
         except StoreLost:
             if not self.lost:
@@ -266,7 +265,7 @@ class History:
             await self.desk.store.write(work)
         # The command line does this too, but may be killed first.
         if self.desk.store.governance.at != self.setting.governance.at and self.rng.random() < 0.3:
-            await self.desk.keeper.reconsider_open_work()
+            await self.desk.scheduler.reconsider_open_work()
 
     def _person_at(self, when, work):
         self.at(when, self.people.start, self._person, work)
@@ -325,7 +324,7 @@ class History:
         for when in sometimes(0.08):
             self._person_at(when + 0.5, self._guess)
         for when in sometimes(0.3):  # as when a person opens a server's console
-            self.at(when, self.through_a_gateway, self.places[0], lambda it: it.engine.keeper.catch_up())
+            self.at(when, self.through_a_gateway, self.places[0], lambda it: it.engine.scheduler.catch_up())
         for when in sometimes(0.15 * bool(self.agents.keyed)) * 2:
             self.at(when + rng.random(), self.people.start, self._order_undo)
         for when in sometimes(self.traits["undone"]) * 2:

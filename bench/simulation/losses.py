@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from pointsman.custody.opening import Remembered
-from pointsman.custody.recovery import halt_if_behind, track
+from pointsman.audit.opening import Remembered
+from pointsman.audit.recovery import halt_if_behind, track
 from pointsman.store.store import DEFAULT_TENANT
 
 

@@ -8,12 +8,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from bench.simulation.database import Link, Memory
 from bench.simulation.processes import Process, Scheduler
 from bench.simulation.weather import Weather
-from pointsman.core.changes import Activate, Enrol
-from pointsman.core.reviews import Vote
-from pointsman.engine.reviews.proposals import enact_unreviewed, propose
-from pointsman.engine.reviews.voting import cast
-from pointsman.identity.keys import Key
+from pointsman.engine.proposals import enact_unreviewed, propose
+from pointsman.engine.voting import cast
+from pointsman.keys.keys import Key
 from pointsman.ledger.entries import Named
+from pointsman.rules.governance import Activate, Enrol
+from pointsman.rules.reviews import Vote
 from pointsman.store.store import Store
 
 PEOPLE = {"olga": "owner", "otto": "owner", "piet": "professional"}

@@ -10,8 +10,8 @@ from bench.speed.large_store import filled
 from bench.speed.rig import Rig, write
 from bench.speed.run import CALLERS, median_ms
 from pointsman.config.load import load_config
-from pointsman.desk import Desk
-from pointsman.site import Site
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 
 _HELD = 10
 
@@ -20,8 +20,8 @@ async def _pending_command(rig):
     assert len(rig.run("pending")) == _HELD
 
 
-async def _pending_query(site):
-    assert len(await Desk(site).pending()) == _HELD
+async def _pending_query(runtime):
+    assert len(await Desk(runtime).pending()) == _HELD
 
 
 async def _many_writes(gateway):
@@ -42,8 +42,8 @@ async def stored(run):
         await rig.hold_exactly(_HELD)
     yield await compared("`pointsman pending`", _pending_command, rigs, 15, **limits)
     async with (
-        Site.open(load_config(rigs[0].config)) as empty,
-        Site.open(load_config(rigs[1].config)) as full,
+        Runtime.open(load_config(rigs[0].config)) as empty,
+        Runtime.open(load_config(rigs[1].config)) as full,
     ):
         yield await compared("Its query alone", _pending_query, [empty, full], 300, **limits)
     async with rigs[0].open() as empty, rigs[1].open() as full:

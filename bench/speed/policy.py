@@ -6,9 +6,9 @@ import itertools
 from bench.speed.figures import Figure, number
 from bench.speed.rig import CONFIG, Rig, write
 from bench.speed.run import median_ms
-from pointsman.core.expressions import Variables
-from pointsman.core.policy import Policy
-from pointsman.core.tools import ToolName
+from pointsman.rules.expressions import Variables
+from pointsman.rules.policy import Policy
+from pointsman.rules.tools import ToolName
 
 BUDGET = "budgets: [{name: all, sum: '1', limit: 1000000000, window: 1d}]"
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 
 from pointsman import Gateway
-from pointsman.identity.keys import Key
+from pointsman.keys.keys import Key
 
 POLICY = """
 default: allow

@@ -12,7 +12,7 @@ from bench.speed.figures import Bar, Comparison, Figure
 from bench.speed.large_store import filled
 from bench.speed.rig import Rig, fresh_number
 from bench.speed.run import CALLERS, median_ms
-from pointsman.identity import tokens
+from pointsman.keys import tokens
 
 _SAMPLES, _HELD = 10, 50
 

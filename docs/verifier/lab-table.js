@@ -1,4 +1,4 @@
-// Made by `python -m tests.proofs.pages`.
+// Made by `python -m tests.verify.pages`.
 const LAB = {"choices": {"grade": {"title": "The policy's ruling", "start": "medium", "options": {"allow": "allow: no review", "gentle": "gentle: an owner", "medium": "medium: an owner and a professional", "steep": "steep: those two and a public representative", "deny": "deny: no vote can lift it"}},
 "votes": {"title": "The votes", "start": "all", "options": {"all": "Every role passes", "short": "The last role has not voted yet", "twice": "One person tries to pass as owner and as professional", "veto": "The last role turns it back"}},
 "fault": {"title": "The upstream", "start": "none", "options": {"none": "It answers", "declined": "It declines", "lookup": "It pays, the reply is lost, and the contract has a lookup", "blind": "It pays, the reply is lost, and there is no lookup", "key": "The request is lost, and the contract has an idempotency key"}},

@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pointsman.action import Action, Conflict, Task
-    from pointsman.case import Case
+    from pointsman.adapters.function import NoResult
+    from pointsman.adapters.guard import guard
     from pointsman.client import Client
-    from pointsman.core.errors import PointsmanError
-    from pointsman.doors.adapters.guard import guard
-    from pointsman.doors.adapters.outcomes import NoResult
+    from pointsman.extensions.cases.case import Case
     from pointsman.gateway import Gateway
-    from pointsman.identity.passports import verify_passport
+    from pointsman.keys.passports import verify_passport
+    from pointsman.rules.errors import PointsmanError
+    from pointsman.service.results import Action, Conflict, Task
 
 __all__ = [
     "Action",
@@ -31,16 +31,16 @@ __all__ = [
 
 # Loaded on first use, so that the command line and the verifier start without the engine.
 _HOMES = {
-    "Action": "action",
-    "Case": "case",
+    "Action": "service.results",
+    "Case": "extensions.cases.case",
     "Client": "client",
-    "Conflict": "action",
+    "Conflict": "service.results",
     "Gateway": "gateway",
-    "NoResult": "doors.adapters.outcomes",
-    "PointsmanError": "core.errors",
-    "Task": "action",
-    "guard": "doors.adapters.guard",
-    "verify_passport": "identity.passports",
+    "NoResult": "adapters.function",
+    "PointsmanError": "rules.errors",
+    "Task": "service.results",
+    "guard": "adapters.guard",
+    "verify_passport": "keys.passports",
 }
 
 

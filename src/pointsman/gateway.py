@@ -7,23 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from pointsman.action import Action, Conflict, Task
-from pointsman.case import Case
+from pointsman.audit import export
 from pointsman.config.files import YamlFile
 from pointsman.config.load import PYTHON_UPSTREAM, load_config
-from pointsman.core.errors import BadInput, Refused
-from pointsman.core.governance import Governance
-from pointsman.core.tasks import TaskRecord, track_of
-from pointsman.core.tools import Tool, ToolName
-from pointsman.engine import calls, handover
+from pointsman.engine import handover, intake, waiting
 from pointsman.engine.context import Context
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.proofs import export
 from pointsman.engine.requests import Answer, Request, check_name, place_in
-from pointsman.engine.tasks.evidence import Author
-from pointsman.engine.tasks.following import check_follower
-from pointsman.engine.tasks.memory import recall
-from pointsman.site import Site
+from pointsman.engine.tasks import check_follower
+from pointsman.extensions.cases.case import Case
+from pointsman.extensions.cases.evidence import Author
+from pointsman.extensions.cases.memory import recall
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import Governance
+from pointsman.rules.tasks import TaskRecord, track_of
+from pointsman.rules.tools import Tool, ToolName
+from pointsman.service.results import Action, Conflict, Task
+from pointsman.service.runtime import Runtime
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,8 +31,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Gateway:
     """Made by `Gateway.open`. While it is open it also sends approved actions and recovers others' work."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._ctx = site, site.ctx
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._ctx = runtime, runtime.ctx
         self._functions: dict[str, Tool] = {}
         self._submitters: dict[str, str] = {}  # by task
 
@@ -42,10 +42,10 @@ class Gateway:
         cls, config: str | os.PathLike[str] | None = None, *, tenant: str | None = None
     ) -> AsyncIterator["Gateway"]:
         """Makes the store if there is none, and starts the upstreams. Leaving waits for calls under way."""
-        async with Site.open(load_config(config), tenant=tenant) as site:
-            await site.connect()
-            await site.work()
-            yield cls(site)
+        async with Runtime.open(load_config(config), tenant=tenant) as runtime:
+            await runtime.connect()
+            await runtime.work()
+            yield cls(runtime)
 
     @overload
     def tool(self, function: Function, /, *, name: str | None = None) -> Function: ...
@@ -59,7 +59,7 @@ class Gateway:
 
         name = name or getattr(function, "__name__", "")
         check_name(name, "a tool")
-        if PYTHON_UPSTREAM in self._site.config.spec.upstreams:
+        if PYTHON_UPSTREAM in self._runtime.config.spec.upstreams:
             raise BadInput(f"Functions belong to the upstream `{PYTHON_UPSTREAM}`. Rename the file's one.")
         functions = self._functions | {name: PythonTool(ToolName(name, PYTHON_UPSTREAM), function)}
         self._ctx.catalog.replace(PYTHON_UPSTREAM, functions.values())
@@ -80,18 +80,20 @@ class Gateway:
     ) -> Action:
         """A held call returns at once; one under way is awaited for `wait` seconds. Raises Conflict."""
         self._open()
-        return _returned(await self._site.call(_request(tool, args, agent, person, key, context, task), wait))
+        return _returned(
+            await self._runtime.call(_request(tool, args, agent, person, key, context, task), wait)
+        )
 
     async def wait(self, id: str, *, agent: str = "agent", wait: float | None = None) -> Action:
         """Wait for an action, through its review too. `wait=0` only looks."""
-        return _returned(await calls.wait(self._open(), id, agent, wait))
+        return _returned(await waiting.wait(self._open(), id, agent, wait))
 
     async def withdraw(self, id: str, *, agent: str = "agent") -> Action:
-        return _returned(await calls.withdraw(self._open(), id, agent))
+        return _returned(await waiting.withdraw(self._open(), id, agent))
 
     async def repeat(self, id: str, *, agent: str = "agent", wait: float | None = None) -> Action:
         """Do a second time, on purpose, what an action did."""
-        return _returned(await calls.repeat(self._open(), id, agent, wait))
+        return _returned(await intake.repeat(self._open(), id, agent, wait))
 
     async def passport(
         self,
@@ -108,7 +110,7 @@ class Gateway:
         """Ask to run something elsewhere, such as in `folder`. Only one answer has the `passport`."""
         ctx, request = self._open(), _request(tool, args, agent, person, key, context, task)
         request.elsewhere, request.place = True, place_in(folder)
-        answer, passport = await handover.redeem(ctx, await self._site.call(request, 0))
+        answer, passport = await handover.redeem(ctx, await self._runtime.call(request, 0))
         return replace(_returned(answer), passport=passport)
 
     async def report(
@@ -143,7 +145,7 @@ class Gateway:
             with (file := YamlFile(Path(plan))).located():
                 record, replayed = await submit_plan(ctx, request._replace(document=file.document))
         self._submitters[record.id] = agent
-        record = await self._site.engine.follow_task(record.id, ctx.wait_s if wait is None else wait)
+        record = await self._runtime.engine.follow_task(record.id, ctx.wait_s if wait is None else wait)
         return task_of(record, ctx.store.governance, replayed)
 
     async def task(self, id: str, *, agent: str | None = None, wait: float | None = None) -> Task:
@@ -153,14 +155,14 @@ class Gateway:
         """
         ctx, agent = self._open(), agent or self._submitters.get(id, "agent")
         check_follower(await ctx.store.read(lambda tx: tx.task(id)), agent)
-        record = await self._site.engine.follow_task(
+        record = await self._runtime.engine.follow_task(
             id, ctx.wait_s if wait is None else wait, through_review=True
         )
         return task_of(record, ctx.store.governance)
 
     async def receipt(self, id: str) -> bytes:
         """A settled action's request and outcome under a signed checkpoint, for `pointsman verify`."""
-        return await export.receipt(self._open().store, self._site.engine.checkpoints, id)
+        return await export.receipt(self._open().store, self._runtime.engine.checkpoints, id)
 
     def case(self, task: str, *, agent: str = "agent") -> Case:
         """A task's evidence, hypotheses, registers and shared state, as this agent adds to them."""
@@ -173,7 +175,7 @@ class Gateway:
     async def alive(self, *, agent: str = "agent") -> None:
         """Show that an agent could take over a stalled plan."""
         check_name(agent, "an agent")
-        await self._site.engine.alive(agent)
+        await self._runtime.engine.alive(agent)
 
     def _open(self) -> Context:
         if self._ctx.draining:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.adapters.rig import CONFIG, Rig
-from tests.server.running import eventually
+from tests.http.running import eventually
 from tests.support.outside import ROOT, conda_program, free_port, python_with
 
 pytestmark = [pytest.mark.integration, pytest.mark.timeout(900)]

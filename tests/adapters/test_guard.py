@@ -11,7 +11,7 @@ import pytest
 
 from pointsman import Conflict, NoResult, PointsmanError, guard
 from tests.adapters.rig import Rig
-from tests.server.running import Server, eventually
+from tests.http.running import Server, eventually
 
 CONFIG = """
 default: allow

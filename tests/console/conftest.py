@@ -4,9 +4,9 @@ import httpx2
 import pytest
 
 from pointsman.config.load import load_config
-from pointsman.doors.console.links import invitation, sign_in_link
-from pointsman.doors.http.serve import serving
-from pointsman.hub import Hub
+from pointsman.console.links import invitation, sign_in_link
+from pointsman.http.app import serving
+from pointsman.service.tenants import Tenants
 from tests.support.browser import chromium, new_page
 from tests.support.shop import CONTRACTS
 
@@ -38,13 +38,15 @@ class Console:
     async def open(self, policy=POLICY, port=0):
         stack = self.world.stack
         await self.world.open(policy, TEAM)
-        self.hub = await stack.enter_async_context(Hub.open(load_config(self.world.path), works=False))
-        await stack.enter_async_context(serving(self.hub, "127.0.0.1", port))
-        self.url, self._browser = self.hub.url, None
+        self.tenants = await stack.enter_async_context(
+            Tenants.open(load_config(self.world.path), works=False)
+        )
+        await stack.enter_async_context(serving(self.tenants, "127.0.0.1", port))
+        self.url, self._browser = self.tenants.url, None
         return self
 
     def link(self, name):
-        return sign_in_link(self.url, self.world.desk.site.store.governance.origin, self.world.keys[name])
+        return sign_in_link(self.url, self.world.desk.runtime.store.governance.origin, self.world.keys[name])
 
     async def invite(self, name, roles=None, lasts_ms=3_600_000):
         roles = roles or TEAM.get(name, ["owner"])

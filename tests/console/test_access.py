@@ -9,15 +9,15 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from pointsman.core.changes import Enrol, Revoke
-from pointsman.core.signatures import b64url
-from pointsman.desk import Desk
-from pointsman.doors.console import passkeys, sessions
-from pointsman.doors.console.app import ROUTES
-from pointsman.doors.console.entrance import own_path
-from pointsman.doors.console.links import invitation, sign_in_link
-from pointsman.identity.keys import Key
-from pointsman.site import Site
+from pointsman.console import passkeys, visit
+from pointsman.console.app import ROUTES
+from pointsman.console.links import invitation, sign_in_link
+from pointsman.console.sign_in import own_path
+from pointsman.keys.keys import Key
+from pointsman.rules.governance import Enrol, Revoke
+from pointsman.rules.signatures import b64url
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 from tests.console.conftest import both_stores
 from tests.support.world import until
 
@@ -57,7 +57,11 @@ async def test_a_link_signs_in_once_even_after_signing_out(console):
 
 
 async def test_a_link_must_be_fresh_and_by_an_enrolled_key_for_this_server(console, world):
-    origin, key, client = world.desk.site.store.governance.origin, world.keys["olga"], await console.client()
+    origin, key, client = (
+        world.desk.runtime.store.governance.origin,
+        world.keys["olga"],
+        await console.client(),
+    )
     with mock.patch("time.time", return_value=time.time() - 16 * 60):
         old = console.link("olga")
     others = [sign_in_link(console.url, origin, Key()), sign_in_link("http://localhost:1", origin, key)]
@@ -71,9 +75,9 @@ async def test_a_session_ends_with_its_enrolment_or_its_time(console, world, mon
     await world.change(Revoke(name="piet"))
     await world.enrol("pia", ["public"])
     assert [(await each.get("/")).status_code for each in (piet, pia, olga)] == [303, 303, 200]
-    monkeypatch.setattr(sessions, "LIFETIME_S", 0)
-    cookie = await sessions.begin(console.hub.sites["default"], "olga", "a proof")
-    assert await sessions.find(console.hub, cookie) is None
+    monkeypatch.setattr(visit, "LIFETIME_S", 0)
+    cookie = await visit.begin(console.tenants.runtimes["default"], "olga", "a proof")
+    assert await visit.find(console.tenants, cookie) is None
 
 
 async def test_a_viewer_changes_nothing(console, world):
@@ -110,9 +114,9 @@ async def test_a_session_has_only_the_roles_that_it_began_with(console, world):
     await world.enrol("otto", ["owner", "professional"])
     held, otto = await world.refund(500), await console.client("otto")
     (name,) = otto.cookies
-    cookie = await sessions.begin(console.hub.sites["default"], "otto", "a proof", ["professional"])
-    assert await sessions.find(console.hub, f"{cookie}:owner") is None
-    headers = {"cookie": f"{name}={cookie}", "x-csrf": (await sessions.find(console.hub, cookie)).csrf}
+    cookie = await visit.begin(console.tenants.runtimes["default"], "otto", "a proof", ["professional"])
+    assert await visit.find(console.tenants, f"{cookie}:owner") is None
+    headers = {"cookie": f"{name}={cookie}", "x-csrf": (await visit.find(console.tenants, cookie)).csrf}
     for role, status in (("owner", 403), ("professional", 200)):
         answer = await otto.post(
             "/console/vote", json=await console.ballot(held.id, role=role), headers=headers
@@ -124,7 +128,7 @@ async def test_a_passkey_signs_in_only_for_our_own_challenge_and_port(console, w
     key, client = Ed25519PrivateKey.generate(), await console.client()
     spki = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     await world.change(Enrol(name="nina", roles=("owner",), keys=(f"webauthn localhost AA {b64url(spki)}",)))
-    handle = passkeys.handle(world.desk.site.store.governance.origin, "nina")
+    handle = passkeys.handle(world.desk.runtime.store.governance.origin, "nina")
 
     async def status(origin, ticket=""):
         asked = (await client.post("/console/passkey", json={"ticket": ticket})).json()
@@ -154,10 +158,10 @@ async def test_an_invitation_must_be_approved_and_in_time(console, world):
 
 async def test_a_session_sees_one_tenant(console, world):
     held, key = await world.refund(order="only-ours"), Key()
-    async with Site.open(console.hub.config, "reports", "acme", create=True) as site:
-        await Desk(site).propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
-        link = sign_in_link(console.url, site.store.governance.origin, key)
-    await until(lambda: "acme" in console.hub.sites)
+    async with Runtime.open(console.tenants.config, "reports", "acme", create=True) as runtime:
+        await Desk(runtime).propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
+        link = sign_in_link(console.url, runtime.store.governance.origin, key)
+    await until(lambda: "acme" in console.tenants.runtimes)
     theirs, ours = await console.client(), await console.client("olga")
     await theirs.post("/console/link", json=secret(link))
     for path in ("/", "/ledger", "/ledger?show=entries", f"/reviews/{held.id}", f"/console/proofs/{held.id}"):

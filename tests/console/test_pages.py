@@ -9,14 +9,14 @@ from string import Formatter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pointsman.core.canonical import canonical, sha256
-from pointsman.core.changes import Accept, Activate
-from pointsman.core.text import visible
-from pointsman.doors.console import overview, queries, search, values
-from pointsman.doors.console.rendering import FOLDER
-from pointsman.doors.console.words import WORDS
-from pointsman.engine.tasks import evidence, registers
+from pointsman.console import overview, queries, values
+from pointsman.console.rendering import FOLDER
+from pointsman.console.words import WORDS
+from pointsman.extensions.cases import evidence, registers
 from pointsman.ledger.entries import Enacted, Offered
+from pointsman.rules.canonical import canonical, sha256
+from pointsman.rules.governance import Accept, Activate
+from pointsman.rules.text import visible
 from tests.console.conftest import POLICY, Console, both_stores
 
 LOOKUP = """    lookup: {tool: find_refunds, args: {order_id: args.order_id}, found: size(result.refunds) > 0}
@@ -105,7 +105,7 @@ async def test_the_inbox_parts_your_turn_from_others_and_pages(console, world, m
 
 @both_stores
 async def test_the_ledger_is_searched_across_slices_and_pages(console, world, monkeypatch):
-    monkeypatch.setattr(search, "_SLICE", 7)
+    monkeypatch.setattr(queries, "_SLICE", 7)
     monkeypatch.setattr(queries, "PAGE", 3)
     ours = [await world.refund(n, order="Köln_5%", agent="support") for n in (1, 2, 3, 4, 10)]
     other, vera = await world.refund(1, order="KölnX5Y"), await console.client("vera")
@@ -136,7 +136,7 @@ async def test_the_overview_counts_what_happened(world, monkeypatch):
     said = words(await vera.get("/overview?period=24h"))
     assert "Allowed by policy 2 Approved by people 1 Waiting 1 Turned back or lapsed 1 Denied 1" in said
     assert "Settled by a lookup 1" in said and "pay · agent · 1h 23 / 99,999" in said
-    assert len((await overview.figures(world.desk.site.store, "7d")).waits_s) == 2
+    assert len((await overview.figures(world.desk.runtime.store, "7d")).waits_s) == 2
     monkeypatch.setattr(overview, "MOST_ACTIONS", 4)
     assert "only the latest 4 actions. Actions 4" in words(await vera.get("/overview"))
 
@@ -166,15 +166,17 @@ async def test_every_entry_and_subject_has_a_page_in_both_languages(console, wor
 
 
 async def test_a_task_shows_its_case_and_waits_for_whoever_answers_for_a_risk(console, world, tmp_path):
-    task, site = (await world.desk.open_task("Mend the pump", "olga", "gentle"))["id"], world.desk.site
+    task, runtime = (await world.desk.open_task("Mend the pump", "olga", "gentle"))["id"], world.desk.runtime
     (report := tmp_path / "evidence/report.txt").parent.mkdir()
     report.write_text("worn seal")
     author = evidence.Author(person="olga")
-    marker = f"K{await evidence.attach_file(site.ctx, task, author, report)}"
-    await site.store.write(
+    marker = f"K{await evidence.attach_file(runtime.ctx, task, author, report)}"
+    await runtime.store.write(
         lambda tx: evidence.state_hypothesis(tx, task, author, "<b>It leaks</b>", [marker])
     )
-    await site.store.write(lambda tx: registers.note_risk(tx, task, author, "Flooding", 5, "Drain it", "pia"))
+    await runtime.store.write(
+        lambda tx: registers.note_risk(tx, task, author, "Flooding", 5, "Drain it", "pia")
+    )
     pia = await console.client("pia")
     said = words(await pia.get(f"/reviews/{task}"))
     for part in (
@@ -190,12 +192,12 @@ async def test_a_task_shows_its_case_and_waits_for_whoever_answers_for_a_risk(co
 
 
 async def test_a_changed_tool_leads_to_a_review_of_the_difference(console, world):
-    site, olga = world.desk.site, await console.client("olga")
+    runtime, olga = world.desk.runtime, await console.client("olga")
     before, after = ({"name": "wire", "description": told} for told in ("Sends money", "Sends more"))
     digests = [{"wire": sha256(canonical(each))} for each in (before, after)]
-    await site.store.write(lambda tx: (tx.put_definition(before), tx.put_definition(after)))
-    await site.store.write(lambda tx: tx.append(Enacted(change=Accept(tools={"bank": digests[0]}))))
-    await site.store.write(lambda tx: tx.append(Offered(upstream="bank", tools=digests[1])))
+    await runtime.store.write(lambda tx: (tx.put_definition(before), tx.put_definition(after)))
+    await runtime.store.write(lambda tx: tx.append(Enacted(change=Accept(tools={"bank": digests[0]}))))
+    await runtime.store.write(lambda tx: tx.append(Offered(upstream="bank", tools=digests[1])))
     assert "calls to them are refused bank/wire" in words(await olga.get("/"))
     review = (await olga.post("/console/accept-tools", json={})).json()["go"]
     assert 'description "Sends money" "Sends more"' in words(await olga.get(review))
@@ -215,7 +217,7 @@ async def test_looking_again_settles_what_has_landed_since(world):
 
 async def test_no_page_reads_through_the_whole_store(console, world, monkeypatch):
     held, olga, asked = await world.refund(), await console.client("olga"), []
-    database = console.hub.sites["default"].store.database
+    database = console.tenants.runtimes["default"].store.database
     rows = database.rows
     monkeypatch.setattr(database, "rows", lambda *query: asked.append(query) or rows(*query))
     for path in ("/", f"/reviews/{held.id}", "/tasks", "/ledger?q=a&state=held", "/overview", "/team"):

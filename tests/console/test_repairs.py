@@ -4,7 +4,7 @@ from playwright.async_api import expect
 
 from tests.console.conftest import POLICY, Console
 from tests.console.test_pages import words
-from tests.server.running import Server
+from tests.http.running import Server
 
 WATCH = "    watch: {tool: get_order, args: {order_id: args.order_id}, value: result.payee}\n    secrets:"
 
@@ -60,7 +60,9 @@ async def test_a_held_call_shows_its_folder(console, world, tmp_path):
 
 async def test_an_undo_shows_what_has_changed_and_can_be_forced(world):
     console = await Console(world).open(POLICY.replace("    secrets:", WATCH))
-    console.hub.sites["default"] = world.gateway._site  # as under `serve`, where the console has the tools
+    console.tenants.runtimes["default"] = (
+        world.gateway._runtime
+    )  # as under `serve`, where the console has the tools
     done, page = await world.refund(7), await console.page("olga")
     world.shop.payee = "mallory"
     await page.goto(f"/reviews/{done.id}")

@@ -28,8 +28,8 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from pointsman.config.load import load_config
-from pointsman.core.plans import Plan, check_plan
-from pointsman.core.shapes import convert
+from pointsman.rules.plans import Plan, check_plan
+from pointsman.rules.validation import convert
 from tests.manual.transcript import Transcript
 from tests.support.outside import ROOT, free_port
 

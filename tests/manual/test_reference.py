@@ -8,14 +8,14 @@ import pytest
 import pointsman
 from pointsman.cli.commands.check.promises import after_lost_reply
 from pointsman.cli.commands.schema import json_schema
-from pointsman.core.actions import Call, Charge, Look, Passport
-from pointsman.core.changes import Change
-from pointsman.core.lifecycle import NEXT
-from pointsman.core.reviews import Review, Vote
-from pointsman.core.tasks import PlanSeal, Submission
-from pointsman.doors.http.app import OPERATIONS
+from pointsman.http.app import OPERATIONS
 from pointsman.ledger import entries
 from pointsman.ledger.proof import Trust
+from pointsman.rules.actions import Call, Charge, Look, Passport
+from pointsman.rules.governance import Change
+from pointsman.rules.lifecycle import NEXT
+from pointsman.rules.reviews import Review, Vote
+from pointsman.rules.tasks import PlanSeal, Submission
 from pointsman.verify.checks import CLAIMS
 from tests.manual.pages import PAGES, blocks, prose, read
 from tests.manual.reader import load_yaml

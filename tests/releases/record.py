@@ -12,9 +12,8 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from pointsman.core.changes import Enrol, Resolve
-from pointsman.identity.home import Home
-from pointsman.identity.keys import Key
+from pointsman.keys.keys import Home, Key
+from pointsman.rules.governance import Enrol, Resolve
 from tests.releases.fields import reported
 from tests.releases.keys import grow_keys, key_from
 from tests.support.plans import CLOSE, admitted, pay, plan, refunded
@@ -67,7 +66,7 @@ async def enrol(world, name, role):
     world.keys[name] = key
     plant(home.place_for(key.line), name)
     home.name_key(name, key.line)
-    home.set_default_person(world.desk.site.store.governance.origin, name)
+    home.set_default_person(world.desk.runtime.store.governance.origin, name)
 
 
 async def actions(world):

@@ -1,6 +1,6 @@
 """Moving every store's time of day forward, so that no test waits for a contract's durations."""
 
-from pointsman.core.text import millis
+from pointsman.rules.text import millis
 from pointsman.store.transaction import Transaction
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx2
 from ruamel.yaml import YAML
 
-from tests.server.running import eventually
+from tests.http.running import eventually
 from tests.support.outside import ROOT, conda_program, free_port
 from tests.support.tls import certificates, trusting
 

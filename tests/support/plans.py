@@ -1,8 +1,8 @@
 """Plans for the shop, and the moves that people make on tasks."""
 
-from pointsman.core.changes import TakeOver
-from pointsman.engine.proofs.live_store import verify_store
-from pointsman.engine.tasks.stages import mark
+from pointsman.audit.live_store import verify_store
+from pointsman.engine.tasks import mark
+from pointsman.rules.governance import TakeOver
 from tests.support.shop import CONTRACTS
 
 ALLOW, REVIEW = f"default: allow\n{CONTRACTS}", f"default: gentle\n{CONTRACTS}"
@@ -48,9 +48,9 @@ async def pass_stop(world, task, *people):
 async def let_time_pass(world, task, minutes):
     """The entry wakes every process."""
     world.clock.advance(f"{minutes}m")
-    await world.desk.site.store.write(lambda tx: mark(tx, tx.task(task), "later", minutes))
+    await world.desk.runtime.store.write(lambda tx: mark(tx, tx.task(task), "later", minutes))
 
 
 async def assert_verifies(world):
-    report = await verify_store(world.desk.site.store)
+    report = await verify_store(world.desk.runtime.store)
     assert report.ok, report.failures()

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
-from pointsman.core.errors import PointsmanError
-from pointsman.demos.live import OWNER, VISITOR, Traffic
-from pointsman.demos.scene import Scene
-from pointsman.doors.console.links import invitation
+from pointsman.console.links import invitation
+from pointsman.demo.live import OWNER, VISITOR, Traffic
+from pointsman.demo.scene import Scene
+from pointsman.rules.errors import PointsmanError
 from tests.support.browser import chromium, new_page
 from tests.support.outside import ROOT
 
@@ -45,7 +45,7 @@ async def photograph(folder):
         async with Scene.open() as scene, Traffic.open(scene) as traffic, chromium() as browser:
             await an_hour_of(traffic, behind)
             await traffic.opening()
-            change, link = invitation(traffic.hub.url, VISITOR, ["owner"], 3_600_000)
+            change, link = invitation(traffic.tenants.url, VISITOR, ["owner"], 3_600_000)
             invited = (await traffic.desk.propose(change, OWNER))["id"]
             await traffic.vote(invited, OWNER)
             page = await new_page(browser)
@@ -64,11 +64,11 @@ async def photograph(folder):
             looks |= {"desktop-dark": (DESKTOP, "dark", "zh"), "phone-light": (PHONE, "light", "en")}
             every = {f"{name}.{look}": (name, *how) for look, how in looks.items() for name in places}
             for file, (name, size, theme, language) in (every if folder else IN_DOCS).items():
-                cookie = {"name": "pointsman_language", "value": language, "url": traffic.hub.url}
+                cookie = {"name": "pointsman_language", "value": language, "url": traffic.tenants.url}
                 await page.context.add_cookies([cookie])
                 await page.set_viewport_size(size)
                 await page.emulate_media(color_scheme=theme)
-                await page.goto(traffic.hub.url + places[name])
+                await page.goto(traffic.tenants.url + places[name])
                 await page.screenshot(
                     path=(folder or ROOT / "docs/images") / f"{file}.png", full_page=bool(folder)
                 )

@@ -9,13 +9,13 @@ from pytest import MonkeyPatch
 
 from pointsman import Gateway
 from pointsman.config.load import load_config
-from pointsman.core.changes import Activate, Enrol, Resume
-from pointsman.core.reviews import Vote
-from pointsman.desk import Desk
-from pointsman.engine.views.journal import Filter
-from pointsman.identity.keys import Key
+from pointsman.keys.keys import Key
 from pointsman.ledger.entries import Halted
-from pointsman.site import Site
+from pointsman.rules.governance import Activate, Enrol, Resume
+from pointsman.rules.reviews import Vote
+from pointsman.service.journal import Filter
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 from tests.support.clock import Clock
 from tests.support.shop import Shop
 
@@ -49,7 +49,7 @@ class World:
 
     async def open(self, policy, team=TEAM):
         self.write(policy)
-        self.desk = Desk(await self.stack.enter_async_context(Site.open(load_config(self.path))))
+        self.desk = Desk(await self.stack.enter_async_context(Runtime.open(load_config(self.path))))
         self.stack.push_async_callback(self.stop)
         for name, roles in team.items():
             await self.enrol(name, roles)
@@ -74,10 +74,10 @@ class World:
         )
 
     def signed(self, review, person, verdict="pass", role=None, reason=""):
-        roles = self.desk.site.store.governance.people[person].roles
+        roles = self.desk.runtime.store.governance.people[person].roles
         role = role or next((each for each in review["waiting_for"] if each in roles), roles[0])
         vote = Vote(review["id"], review["digest"], person, role, verdict, reason)
-        return self.keys[person].signed(vote, self.desk.site.store.governance.origin)
+        return self.keys[person].signed(vote, self.desk.runtime.store.governance.origin)
 
     async def vote(self, subject, person="olga", verdict="pass", **options):
         return await self.desk.vote(
@@ -122,7 +122,7 @@ class World:
 
     async def reaches(self, subject, state):
         async def there():
-            self.last_seen = await self.desk.site.store.read(lambda tx: tx.subject(subject))
+            self.last_seen = await self.desk.runtime.store.read(lambda tx: tx.subject(subject))
             return self.last_seen.state == state
 
         try:

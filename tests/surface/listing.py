@@ -14,23 +14,23 @@ from unittest.mock import Mock, patch
 from starlette.routing import Route
 
 import pointsman
-from pointsman.case import Case
 from pointsman.config.load import load_config
-from pointsman.config.spec import FileSpec
-from pointsman.core.lifecycle import State
-from pointsman.core.plans import Plan
-from pointsman.core.tasks import Phase, TaskVerdict, Track
-from pointsman.doors import signer
-from pointsman.doors.admission.webhook import Webhook
-from pointsman.doors.http.app import OPERATIONS, application
-from pointsman.doors.http.openapi import openapi
-from pointsman.doors.http.problems import STATUS
-from pointsman.doors.mcp.case_tools import CASE_TOOLS
-from pointsman.doors.mcp.own_tools import OWN_TOOLS
-from pointsman.doors.witness import Witness
-from pointsman.hub import Hub
+from pointsman.config.settings import FileSpec
+from pointsman.extensions.cases.case import Case
+from pointsman.extensions.cases.tools import CASE_TOOLS
+from pointsman.extensions.kubernetes.webhook import Webhook
+from pointsman.extensions.signer import server
+from pointsman.extensions.team.skills import packaged_skills
+from pointsman.extensions.witness.server import Witness
+from pointsman.http.app import OPERATIONS, application
+from pointsman.http.perimeter import STATUS
+from pointsman.http.routing import openapi
 from pointsman.ledger import entries, proof
-from pointsman.team.skills import packaged_skills
+from pointsman.mcp.own_tools import OWN_TOOLS
+from pointsman.rules.lifecycle import State
+from pointsman.rules.plans import Plan
+from pointsman.rules.tasks import Phase, TaskVerdict, Track
+from pointsman.service.tenants import Tenants
 from pointsman.verify.checks import Check
 from tests.surface.commands import command_lines
 from tests.surface.shapes import schema_lines, type_lines
@@ -117,7 +117,7 @@ def other_routes():
             yield f"{path} GET"
     for name, build in {
         "admission": lambda: Webhook.application(Mock()),
-        "signer": lambda: signer.application({}),
+        "signer": lambda: server.application({}),
         "witness": lambda: Witness.application(Mock()),
     }.items():
         yield from (f"{name} {path} {method}" for path, method in _routes_made_by(build))
@@ -126,8 +126,8 @@ def other_routes():
 async def _pages():
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "pointsman.yaml")).write_text("version: 1")
-        async with Hub.open(load_config(path)) as hub:
-            return _routes_made_by(lambda: application(hub))
+        async with Tenants.open(load_config(path)) as tenants:
+            return _routes_made_by(lambda: application(tenants))
 
 
 def _routes_made_by(build):

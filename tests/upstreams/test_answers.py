@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 from examples.stand_ins.server import Answer
-from pointsman.upstreams.pages import next_link
+from pointsman.upstreams.api import next_link
 from tests.support.rest_shop import CONTRACT, TOKEN, RestShop
 from tests.support.vendors import hubspot_upstream, stripe_upstream
 
@@ -111,7 +111,7 @@ def in_pages(shop, link, wrap=lambda items, _: items):
     ],
 )
 async def test_a_lookup_reads_every_page_or_fails(opened, shop, monkeypatch, link, state, refunds):
-    monkeypatch.setattr("pointsman.upstreams.pages.MOST_PAGES", 4)
+    monkeypatch.setattr("pointsman.upstreams.api.MOST_PAGES", 4)
     in_pages(shop, link)
     text = shop.upstream("key_field: reference").replace('refunds"}', 'refunds", missing_ok: true}')
     gateway = await opened(

@@ -5,8 +5,8 @@ import pytest
 from pointsman.cli.commands.check.drill import run_drill
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
-from pointsman.core.errors import PointsmanError
-from pointsman.site import Site
+from pointsman.rules.errors import PointsmanError
+from pointsman.service.runtime import Runtime
 from tests.support.rest_shop import CONTRACT, RestShop
 from tests.support.vendors import hubspot_upstream, stripe_upstream
 
@@ -23,9 +23,9 @@ def shop():
 def drill(project, capsys):
     async def run(text, tool="refund", args=REFUND):
         project.write(text)
-        async with Site.open(load_config(project.config), "inspects") as site:
-            await site.connect()
-            status = await run_drill(Session(yes=True, as_json=True), site, tool, "agent", args, {})
+        async with Runtime.open(load_config(project.config), "inspects") as runtime:
+            await runtime.connect()
+            status = await run_drill(Session(yes=True, as_json=True), runtime, tool, "agent", args, {})
         told = json.loads(capsys.readouterr().out)
         return (
             status,

@@ -3,8 +3,8 @@ import sys
 import httpx2
 import pytest
 
-from pointsman.core.errors import BadInput, NotFound
-from pointsman.core.tools import ToolName
+from pointsman.rules.errors import BadInput, NotFound
+from pointsman.rules.tools import ToolName
 from pointsman.upstreams.python import PythonTool
 
 TOOLS = '''

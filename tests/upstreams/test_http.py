@@ -11,13 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from examples.stand_ins.server import Answer
-from pointsman.config.apis import HttpToolSpec
 from pointsman.config.load import load_config
-from pointsman.core.errors import BadInput
-from pointsman.core.tools import ToolName
-from pointsman.upstreams.http import url_of
-from pointsman.upstreams.pacing import Pace, retry_after
-from pointsman.upstreams.wire import Failure
+from pointsman.config.upstreams import HttpToolSpec
+from pointsman.rules.errors import BadInput
+from pointsman.rules.tools import ToolName
+from pointsman.upstreams.rest import url_of
+from pointsman.upstreams.wire import Failure, Pace, retry_after
 from tests.support.outside import ROOT
 from tests.support.rest_shop import CONTRACT, TOKEN, RestShop
 from tests.support.world import until

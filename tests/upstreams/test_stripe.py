@@ -1,7 +1,7 @@
 import pytest
 
 from examples.stand_ins.stripe import KEY, KEY_IN_USE, RATE_LIMITED, error
-from pointsman.core.errors import BadInput
+from pointsman.rules.errors import BadInput
 from tests.support.vendors import localstripe, stripe_upstream
 from tests.support.world import until
 

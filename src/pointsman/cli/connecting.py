@@ -8,11 +8,11 @@ from typing import TextIO, cast
 import msgspec
 
 from pointsman.cli.output import View
-from pointsman.core.actions import Place
-from pointsman.core.errors import BadInput
-from pointsman.core.text import shorten
-from pointsman.desk import Desk
-from pointsman.site import Site
+from pointsman.rules.actions import Place
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import shorten
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 
 
 @contextmanager
@@ -28,14 +28,14 @@ def quiet_upstreams() -> Iterator[TextIO]:
             raise
 
 
-async def connect(site: Site) -> None:
+async def connect(runtime: Runtime) -> None:
     with quiet_upstreams() as errors:
-        await site.connect(errors=errors)
+        await runtime.connect(errors=errors)
 
 
 async def reach_tools(desk: Desk, action: View | None = None) -> None:
     """In the place of that action, if one is given. A server has its upstreams running already."""
     if not desk.remote:
         if action is not None:
-            desk.site.move_to(action.get("place") and msgspec.convert(action["place"], Place))
-        await connect(desk.site)
+            desk.runtime.move_to(action.get("place") and msgspec.convert(action["place"], Place))
+        await connect(desk.runtime)

@@ -10,46 +10,46 @@ from typing import NoReturn
 import click
 
 from pointsman.cli.output import BAD_INPUT, REFUSED, say
-from pointsman.core.errors import BadInput, PointsmanError
-from pointsman.core.text import suggestion
+from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.rules.text import suggestion
 
 # As --help shows them, each with its module. Only the one that is run is imported, so that it starts quickly.
 SECTIONS = {
-    "Start": {"demo": "demo", "init": "init.command", "proxy": "proxy", "hook": "hook"},
-    "Review": {
-        **dict.fromkeys(("pending", "show", "approve", "reject"), "reviewing"),
-        "console": "console",
+    "Start here": {
+        "demo": "demo",
+        "init": "init.command",
+        **dict.fromkeys(("pending", "approve", "reject", "undo"), "reviewing"),
+        "halt": "halting",
         "log": "log",
     },
-    "Stop and repair": {"halt": "halting", "resume": "halting", "resolve": "settling", "undo": "settling"},
-    "Set the rules": {
+    "For reviewers": {"show": "reviewing", "resolve": "reviewing", "resume": "halting", "console": "console"},
+    "For whoever sets the rules": {
         "check": "check.command",
         "apply": "apply",
         "tools": "tools",
         "people": "people",
         "schema": "schema",
     },
-    "Work of several steps": {
-        "plan": "plan",
+    "For your agent's client, which starts them": {"proxy": "proxy", "hook": "hook"},
+    "For work of several steps": {
+        "plan": "tasks",
         "task": "tasks",
-        "evidence": "evidence",
-        "memory": "memory",
-        "skills": "skills",
-        "team": "team",
+        "evidence": "extensions.cases.commands",
+        "memory": "extensions.cases.commands",
+        "skills": "extensions.team.commands",
+        "team": "extensions.team.commands",
     },
-    "Prove and audit": {
+    "For auditors": {
         **dict.fromkeys(("proof", "trust", "checkpoint"), "proving"),
-        "verify": "verify",
-        "query": "query",
-        "attest": "attest",
+        **dict.fromkeys(("verify", "query", "attest"), "auditing"),
         "witness": "serving",
     },
-    "Run a server": {
+    "For platform engineers": {
         "serve": "serving",
         "agents": "agents",
         "tenants": "tenants",
         "store": "store",
-        **dict.fromkeys(("erase", "rotate-key", "jwks"), "custody"),
+        **dict.fromkeys(("erase", "rotate-key", "jwks"), "proving"),
         **dict.fromkeys(("signer", "admission"), "serving"),
     },
 }
@@ -65,7 +65,10 @@ class Pointsman(click.Group):
         if cmd_name not in COMMANDS:
             ctx.fail(f"There is no command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
         gc.disable()  # importing makes only what stays, so collecting meanwhile just slows the start
-        module = import_module(f"pointsman.cli.commands.{COMMANDS[cmd_name]}")
+        home = COMMANDS[cmd_name]
+        module = import_module(
+            f"pointsman.{home}" if "extensions" in home else f"pointsman.cli.commands.{home}"
+        )
         gc.freeze()
         gc.enable()
         found: click.Command = getattr(module, cmd_name.replace("-", "_"))

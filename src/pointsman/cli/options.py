@@ -10,8 +10,8 @@ from typing import Any
 import click
 from click import argument, option
 
+from pointsman.cli.output import path
 from pointsman.cli.session import Session
-from pointsman.cli.typed import path
 
 Function = Callable[..., Any]
 Option = Callable[[Function], Function]

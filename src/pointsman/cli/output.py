@@ -1,18 +1,28 @@
-"""Writing for a terminal, a program or a spreadsheet."""
+"""Writing for a terminal, a program or a spreadsheet, and reading values as people type them."""
 
 import csv
 import io
 import json
+import os
+import re
+import shlex
+import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import click
 
-from pointsman.core.text import spreadsheet_cell, visible, visible_json
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import DURATION, millis, spreadsheet_cell, visible, visible_json
+
+REFUSED, BAD_INPUT, WAITING = 1, 2, 3  # exit statuses
+
 
 View = dict[str, Any]
-REFUSED, BAD_INPUT, WAITING = 1, 2, 3  # exit statuses
 
 
 def at_terminal() -> bool:
@@ -54,3 +64,45 @@ def field(name: str, lines: str | Iterable[str] | None) -> Iterator[str]:
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def path(text: str) -> Path:
+    """No shell expands `~` in --config=~/x, or in an MCP client's list of arguments."""
+    return Path(os.path.expanduser(text))
+
+
+def moment(text: str) -> int:
+    """A length of time ago, or a date and time, which is UTC unless it says otherwise."""
+    if re.match(DURATION, text):
+        return time.time_ns() // 1_000_000 - millis(text)
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        forms = "2h, 2031-03-01 or 2031-03-01T14:00+08:00"
+        raise BadInput(f"`{text}` is not a time. Write it like {forms}.") from None
+    return round(given.replace(tzinfo=given.tzinfo or UTC).timestamp() * 1000)
+
+
+def json_value(text: str, name: str) -> Any:
+    from pointsman.rules.canonical import parse_json
+
+    try:
+        value = parse_json(text)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}. Text needs double quotes, which the shell must not take.") from None
+    if type(value) in (int, float) and (sent := json.dumps(value)) != text.strip():
+        raise BadInput(
+            f"{name}: {text.strip()} would be sent as {sent}. Write that, or give text double quotes, "
+            "which the shell must not take."
+        )
+    return value
+
+
+def items(given: Iterable[str]) -> tuple[str, ...]:
+    """Of an option that may be repeated, or hold several with commas."""
+    return tuple(dict.fromkeys(item.strip() for each in given for item in each.split(",")))
+
+
+def quoted(word: object) -> str:
+    """As it is typed in this system's shell."""
+    return subprocess.list2cmdline([str(word)]) if os.name == "nt" else shlex.quote(str(word))

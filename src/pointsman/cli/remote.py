@@ -10,19 +10,19 @@ from typing import Any
 import httpx2
 import msgspec
 
-from pointsman.cli.unlocking import unlocked
-from pointsman.connection import TIMEOUT, api_url, decoded, error_of, path_part, request_options, unreachable
-from pointsman.core.changes import Change
-from pointsman.core.errors import BadInput, Refused
-from pointsman.core.reviews import Vote
-from pointsman.core.spec import Grade
-from pointsman.desk import Desk
-from pointsman.engine.views import View
-from pointsman.engine.views.journal import Filter
-from pointsman.identity import tokens
-from pointsman.identity.home import Home
+from pointsman.cli.signing import unlocked
+from pointsman.client import TIMEOUT, api_url, decoded, error_of, path_part, request_options, unreachable
+from pointsman.keys import tokens
+from pointsman.keys.keys import Home
 from pointsman.ledger.entries import Halted
-from pointsman.site import Site
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import Change
+from pointsman.rules.reviews import Vote
+from pointsman.rules.spec import Grade
+from pointsman.service.journal import Filter
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
+from pointsman.service.views import View
 
 
 class RemoteDesk(Desk):
@@ -34,7 +34,7 @@ class RemoteDesk(Desk):
         self._keys = [Path(brought).expanduser()] if brought else Home().keys_of(name)
 
     @property
-    def site(self) -> Site:
+    def runtime(self) -> Runtime:
         raise BadInput("This needs the store itself. Run it where the configuration is, without --server.")
 
     def _token(self) -> str:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pointsman.cli.output import View, at_terminal, say, write_json
-from pointsman.cli.typed import quoted
-from pointsman.core.errors import BadInput, Refused
+from pointsman.cli.output import View, at_terminal, quoted, say, write_json
+from pointsman.rules.errors import BadInput, Refused
 
 if TYPE_CHECKING:
-    from pointsman.desk import Desk
-    from pointsman.site import Stance
+    from pointsman.service.people import Desk
+    from pointsman.service.runtime import Mode
 
 
 @dataclass(frozen=True)
@@ -30,10 +29,10 @@ class Session:
     as_json: bool = False
 
     @asynccontextmanager
-    async def desk(self, stance: "Stance" = "reports") -> AsyncIterator["Desk"]:
+    async def desk(self, mode: "Mode" = "reports") -> AsyncIterator["Desk"]:
         from pointsman.config.load import load_config
-        from pointsman.desk import Desk
-        from pointsman.site import Site, chosen_tenant
+        from pointsman.service.people import Desk
+        from pointsman.service.runtime import Runtime, chosen_tenant
 
         if self.server:
             from pointsman.cli.remote import remote_desk
@@ -41,8 +40,8 @@ class Session:
             async with remote_desk(self.server, chosen_tenant(), self.as_name) as remote:
                 yield remote
         else:
-            async with Site.open(load_config(self.config), stance) as site:
-                yield Desk(site)
+            async with Runtime.open(load_config(self.config), mode) as runtime:
+                yield Desk(runtime)
 
     def aimed(self, command: str) -> str:
         """A next command that acts where this one did, so that it can be pasted."""

@@ -1,5 +1,6 @@
-"""Reading the files that people write."""
+"""Reading the files that people write, so that every value arrives as it was typed."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,11 +13,75 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from pointsman.config.scalars import CUT_SHORT, cut_short, misread_expression, misread_value
-from pointsman.core.canonical import canonical
-from pointsman.core.errors import BadInput, Mistake
-from pointsman.core.errors import Path as Keys
-from pointsman.core.text import visible
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput, KeyPath, Mistake
+from pointsman.rules.text import visible
+
+CUT_SHORT = (
+    "` #` begins a comment, which cuts this value short. "
+    "Put the whole value in quotes, or a space after the # of a comment."
+)
+_NUMBER_SIGN = re.compile(r"[ \t]+#\d|[ \t]# \d+[ \t]*\r?$", re.MULTILINE)
+_TAG = re.compile(r"[ \t]#[^\s#]")
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?")
+# CEL reads 02134 as 2134, and works out 2031-03-01 as a sum.
+_LOOKS_LIKE_DATA = re.compile(r"[-+]?(0x[\da-fA-F]+|[\d.]+([eE][-+]?\d+)?|\d+([-/]\d+)+)")
+_MOST_VALUES = 1_000_000  # aliases can make a small file stand for a vast document
+_LOOK_ALIKE = re.compile(r"^[ -]*(\w*:?[\xa0\u3000]|\w+：)", re.ASCII | re.MULTILINE)
+_ESCAPED_DRIVE = re.compile(r"[A-Za-z]:[\x00-\x1f]")  # what is left of "C:\temp"
+_CUT_IN_BRACKETS = re.compile(r"[^\s,\[{] #[^\s#].*[\]}]")
+_BACKSLASH = "Put text that holds a backslash in single quotes."
+
+
+def _type(node: ScalarNode) -> str:
+    return str(node.tag).rpartition(":")[2]
+
+
+def _is_plain_number(text: str) -> bool:
+    """Whether JSON would write it back the same."""
+    return bool(_NUMBER.fullmatch(text)) and json.dumps(json.loads(text)) == text
+
+
+def _after(node: ScalarNode) -> tuple[str, int]:
+    """The file's text, and where in it this value ends."""
+    return node.end_mark.buffer, node.end_mark.pointer
+
+
+def cut_short(node: ScalarNode) -> str | None:
+    """`order #1042` and `post to #general` are not taken for a value and a comment. `5 #cents` is."""
+    text, end = _after(node)
+    is_prose = _type(node) not in ("int", "float", "bool") and not node.value.endswith("}")
+    if not node.style and (_NUMBER_SIGN.match(text, end) or (is_prose and _TAG.match(text, end))):
+        return CUT_SHORT
+    return None
+
+
+def misread_value(node: ScalarNode) -> str | None:
+    kind = _type(node)
+    if not node.style and node.anchor and f"*{node.anchor}" not in node.end_mark.buffer:
+        return "YAML drops a first word that begins with &. Put the whole value in quotes."
+    if kind in ("int", "float") and not _is_plain_number(node.value):
+        return (
+            "YAML reads this as a number, and would not send it as it is typed. "
+            "Put it in quotes if it is text, or write the number plainly: 7 for 007, 1.1 for 1.10."
+        )
+    if kind == "null" and not node.value:
+        return "this has no value. Write null or '', and quote text that holds a comma or a #."
+    if kind in ("null", "bool") and node.value not in ("null", "true", "false"):
+        wanted = "null" if kind == "null" else "true or false"
+        return f"YAML reads this as {wanted}. Put it in quotes if it is text, or write {wanted}."
+    return cut_short(node)
+
+
+def misread_expression(node: ScalarNode) -> str | None:
+    text, is_number = node.value.strip(), _type(node) in ("int", "float")
+    if (is_number or _LOOKS_LIKE_DATA.fullmatch(text)) and not _is_plain_number(text):
+        return (
+            "this is an expression, so it would be sent as a number, and not as it is typed. "
+            """Give text two pairs of quotes, like '"007"', or write the number plainly: 1.1 for 1.10."""
+        )
+    return CUT_SHORT if not node.style and _NUMBER_SIGN.match(*_after(node)) else None
+
 
 # Places, such as `a.*.b`, and what finds fault with each value at or under one.
 Checks = Mapping[str, Callable[[ScalarNode], str | None]]
@@ -26,11 +91,6 @@ _IN_A_PLAN: Checks = {
     **dict.fromkeys(("title", "scope", "protected"), cut_short),
     "*.*.bind": misread_expression,
 }
-_MOST_VALUES = 1_000_000  # aliases can make a small file stand for a vast document
-_LOOK_ALIKE = re.compile(r"^[ -]*(\w*:?[\xa0\u3000]|\w+：)", re.ASCII | re.MULTILINE)
-_ESCAPED_DRIVE = re.compile(r"[A-Za-z]:[\x00-\x1f]")  # what is left of "C:\temp"
-_CUT_IN_BRACKETS = re.compile(r"[^\s,\[{] #[^\s#].*[\]}]")
-_BACKSLASH = "Put text that holds a backslash in single quotes."
 _ADVICE = {
     "'\\t'": "Indent with spaces, not tabs.",
     "'`'": "Remove the ``` lines.",
@@ -150,7 +210,7 @@ class YamlFile:
                 cause = next(self.misread({".".join(map(str, mistake.path)): cut_short}), mistake)
             raise BadInput(f"{where}: {visible(str(cause))}", mistake.code) from None
 
-    def line(self, path: Keys) -> int:
+    def line(self, path: KeyPath) -> int:
         node, line = self._root, 0
         for part in path:
             if (found := _children(node).get(str(part))) is None:
@@ -168,7 +228,7 @@ def _children(node: Node | None) -> dict[str, tuple[Node, Node]]:
     return {}
 
 
-def _scalars(node: Node | None, place: list[str], path: Keys = ()) -> Iterator[tuple[Keys, ScalarNode]]:
+def _scalars(node: Node | None, place: list[str], path: KeyPath = ()) -> Iterator[tuple[KeyPath, ScalarNode]]:
     """Those at the place, or under it."""
     if isinstance(node, ScalarNode) and not place:
         yield path, node
@@ -188,7 +248,7 @@ def _keep_text(node: Node | None, place: list[str]) -> None:
 
 
 def _check_json(document: Any) -> None:
-    stack: list[tuple[Keys, Any]] = [((), document)]
+    stack: list[tuple[KeyPath, Any]] = [((), document)]
     for _ in range(_MOST_VALUES):
         if not stack:
             return

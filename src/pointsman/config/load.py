@@ -1,4 +1,4 @@
-"""Loading pointsman.yaml."""
+"""Loading pointsman.yaml, and finding the mistakes in its settings."""
 
 import os
 import re
@@ -9,19 +9,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import fields, replace
 
-from pointsman.config.checks import check_document, check_settings
-from pointsman.config.files import Checks, YamlFile, read_text
+from pointsman.config.files import Checks, YamlFile, cut_short, misread_expression, misread_value, read_text
 from pointsman.config.ready_contracts import with_ready_contracts
-from pointsman.config.scalars import cut_short, misread_expression, misread_value
-from pointsman.config.spec import FileSpec
-from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.errors import BadInput, Mistake
-from pointsman.core.errors import Path as Keys
-from pointsman.core.policy import Policy
-from pointsman.core.shapes import convert
-from pointsman.core.spec import PolicySpec
-from pointsman.core.validation import check_policy
+from pointsman.config.settings import FileSpec, check_notify
+from pointsman.config.upstreams import UpstreamSpec, check_upstream
+from pointsman.rules.errors import BadInput, KeyPath, Mistake
+from pointsman.rules.policy import Policy
+from pointsman.rules.spec import PolicySpec
+from pointsman.rules.text import millis
+from pointsman.rules.validation import check_policy, convert
 
+_BLANK = "this has no value. Give one, or remove the line."
+_SPLIT = "this has no value. Put a space after a key's colon, and quote text that holds a comma."
 FILE_NAME = "pointsman.yaml"
 PRIVATE_FOLDER = ".pointsman"
 SECRETS_FILE = "secrets.json"
@@ -32,13 +31,44 @@ _AS_TYPED = (
     *(f"upstreams.*.sandbox.{key}.*" for key in ("commands.*", "score", "ready")),
     *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
 )
+_MAY_BE_EMPTY = {"command", "env", "headers", "settings"}
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
+
+
+def check_document(document: dict[str, Any]) -> None:
+    """Before it is typed. The version comes first, since a later one's keys would all look misspelt."""
+    if (version := document.get("version", 1)) != 1:
+        newer = isinstance(version, int) and version > 1
+        raise Mistake(("version",), "upgrade Pointsman to read it." if newer else "write 1, with no quotes.")
+    _refuse_blanks(document, ())
+    for name in ("evidence", "team"):
+        if isinstance(section := document.get(name), dict) and {"folder", "s3"} <= section.keys():
+            raise Mistake((name, "s3"), "give `folder` or `s3`, not both.")
+
+
+def _refuse_blanks(value: Any, path: KeyPath) -> None:
+    """A blank `once_per:` would otherwise read as "no guard"."""
+    if value is None:
+        raise Mistake(path, _SPLIT if re.search("[ :]", str(path[-1])) else _BLANK)
+    if isinstance(value, dict | list) and path[:1] != ("tests",):
+        for part, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if part not in ("args", "schema", "settings"):  # where null is a value
+                _refuse_blanks(item, (*path, part))
+
+
+def check_settings(spec: FileSpec) -> None:
+    if millis(spec.lease) < 100:
+        raise Mistake(("lease",), "it must be at least 100ms.")
+    for name, upstream in spec.upstreams.items():
+        check_upstream(name, upstream)
+    check_notify(spec.notify)
+
+
 _SENT: Checks = {
     **dict.fromkeys(_AS_TYPED, cut_short),
     **dict.fromkeys(("tools.*.*.args", "tools.*.plan.*.args"), misread_expression),
     "upstreams.*.settings": misread_value,
 }
-_MAY_BE_EMPTY = {"command", "env", "headers", "settings"}
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -127,7 +157,7 @@ def _is_section(key: str) -> bool:
     return isinstance(getattr(FileSpec(), key, None), list | dict)
 
 
-def expand(value: Any, path: Keys, known: dict[str, str]) -> Any:
+def expand(value: Any, path: KeyPath, known: dict[str, str]) -> Any:
     def read(match: re.Match[str]) -> str:
         if match[1] is None:
             return "${"

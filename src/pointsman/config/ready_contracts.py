@@ -6,11 +6,10 @@ They are merged into the file's policy as it is loaded, so the ledger names them
 
 from typing import Any
 
-from pointsman.config.apis import KEY_ARG, HttpToolSpec
-from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.shapes import convert
-from pointsman.core.spec import Name, Section
-from pointsman.core.tools import ToolName
+from pointsman.config.upstreams import KEY_ARG, HttpToolSpec, UpstreamSpec
+from pointsman.rules.spec import Name, Section
+from pointsman.rules.tools import ToolName
+from pointsman.rules.validation import convert
 
 Contracts = dict[str, dict[str, Any]]
 _READ = {"effect": "read"}

@@ -1,18 +1,98 @@
-"""`upstreams:` as it is written."""
+"""`upstreams:` as it is written, and finding the program that a `command:` names."""
 
-from typing import Annotated, Any
+import os
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from pointsman.config.apis import HttpSpec, HubSpotSpec, StripeSpec, Text, check_http, check_hubspot
-from pointsman.config.sandbox import Command, SandboxSpec
-from pointsman.core.errors import Mistake
-from pointsman.core.spec import Section, about
+from pointsman.extensions.sandbox.settings import SandboxSpec
+from pointsman.rules.errors import KeyPath, Mistake
+from pointsman.rules.settings import Command, Text
+from pointsman.rules.spec import Name, Section, about
 
-Filled = Annotated[str, Meta(min_length=1)]
-
+KEY_ARG = "idempotency_key"
+PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_OBJECT = {"type", "properties", "additionalProperties"}  # the schema of one has some of these keys
 _KINDS = ("command", "url", "http", "stripe", "hubspot", "python", "plugin", "sandbox")
 _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings": "plugin"}
+Property = Annotated[str, Meta(pattern=r"^[\w-]+$")]
+
+
+class HttpToolSpec(Section, frozen=True, kw_only=True):
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+    path: Annotated[str, about("After `url`. Each {NAME} takes that argument.")]
+    description: str = ""
+    schema: Annotated[dict[str, Any], about("JSON Schema of the arguments.")] = {}
+    body: Annotated[Literal["json", "form"], about("How POST, PUT and PATCH carry arguments.")] = "json"
+    idempotency_header: Annotated[str, about("The header on which the API deduplicates.")] = ""
+    key_field: Annotated[str, about("A field that carries the action's key, for a lookup to find.")] = ""
+    missing_ok: Annotated[bool, about("404 is a success whose result is null.")] = False
+    done_on: Annotated[list[Literal[202, 206, 207]], about("Statuses that, here, mean all is done.")] = []
+
+    @property
+    def key_arg(self) -> str:
+        return self.key_field or (KEY_ARG if self.idempotency_header else "")
+
+
+class HttpSpec(Section, frozen=True, kw_only=True):
+    url: Annotated[str, about("What every tool's path is added to.")]
+    headers: Annotated[dict[str, Text], about("Sent with every request. Write ${NAME} for a secret.")] = {}
+    tools: dict[Name, HttpToolSpec]
+
+
+class StripeSpec(Section, frozen=True, kw_only=True):
+    api_key: Annotated[str, about("A secret or restricted key. Write ${NAME}.")]
+    live: Annotated[bool, about("Allow a key that moves real money.")] = False
+    url: str = "https://api.stripe.com"
+
+
+class HubSpotSpec(Section, frozen=True, kw_only=True):
+    token: Annotated[str, about("An access token with the `tickets` scope. Write ${NAME}.")]
+    properties: Annotated[list[Property], Meta(min_length=1), about("All that agents may read or write.")]
+    marker: Annotated[Property, about("A ticket property that requires unique values.")] = "pointsman_key"
+    requests_per_10s: Annotated[int, Meta(ge=1, description="This process's share of the limit.")] = 100
+    url: str = "https://api.hubapi.com"
+
+
+def check_http(path: KeyPath, spec: HttpSpec) -> None:
+    if not spec.tools:
+        raise Mistake((*path, "tools"), "declare at least one tool, with its `method` and `path`.")
+    for header in spec.headers:
+        _check_header((*path, "headers", header), header)
+    for name, tool in spec.tools.items():
+        _check_tool((*path, "tools", name), tool)
+
+
+def _check_tool(path: KeyPath, tool: HttpToolSpec) -> None:
+    if not tool.path.startswith("/"):
+        raise Mistake((*path, "path"), "it must begin with /. The host belongs in `url`.")
+    if re.search(r"[{}#\s]", re.sub(r"\$\{\w+\}", "", PLACEHOLDER.sub("", tool.path))):
+        raise Mistake((*path, "path"), "it has a space, a # or a stray brace. Write an argument as {NAME}.")
+    if tool.schema.get("type", "object") != "object" or (tool.schema and not tool.schema.keys() & _OBJECT):
+        raise Mistake((*path, "schema"), "it must describe an object. List the arguments under `properties`.")
+    for key, kind, words in (("properties", dict, "a mapping"), ("required", list, "a list")):
+        if not isinstance(tool.schema.get(key, kind()), kind):
+            raise Mistake((*path, "schema", key), f"expected {words}.")
+    if tool.idempotency_header:
+        _check_header((*path, "idempotency_header"), tool.idempotency_header)
+
+
+def _check_header(path: KeyPath, name: str) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        raise Mistake(path, "a header's name has only letters, digits, - and _.")
+
+
+def check_hubspot(path: KeyPath, spec: HubSpotSpec) -> None:
+    if spec.marker in spec.properties:
+        raise Mistake((*path, "properties"), f"agents must not write the marker, `{spec.marker}`. Remove it.")
+
+
+Filled = Annotated[str, Meta(min_length=1)]
 
 
 class UpstreamSpec(Section, frozen=True, kw_only=True):
@@ -47,3 +127,19 @@ def check_upstream(name: str, upstream: UpstreamSpec) -> None:
         check_http((*path, "http"), upstream.http)
     if upstream.hubspot:
         check_hubspot((*path, "hubspot"), upstream.hubspot)
+
+
+def search_path() -> str:
+    """A program installed beside Pointsman is found even when the client's PATH lacks that folder."""
+    folders = (os.environ.get("PATH"), os.path.dirname(sys.executable), sysconfig.get_path("scripts"))
+    return os.pathsep.join(dict.fromkeys(filter(None, folders)))
+
+
+def find_program(name: str, folder: Path, path: str) -> str:
+    """Windows starts one from this process's folder and PATH, and knows no `npx` for `npx.cmd`."""
+    if sys.platform != "win32":
+        return name
+    places = [folder] if os.path.dirname(name) else [folder / each for each in path.split(";") if each]
+    endings = os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
+    names = [name] if Path(name).suffix.lower() in endings else [name + ending for ending in endings]
+    return next((str(place / each) for place in places for each in names if (place / each).is_file()), name)

@@ -5,13 +5,12 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
-from pointsman.core.canonical import canonical, digest
-from pointsman.core.errors import BadInput, NotFound
-from pointsman.core.governance import Governance
-from pointsman.core.names import Names
-from pointsman.core.policy import matches
-from pointsman.core.text import shorten, suggestion, visible
-from pointsman.core.tools import Tool, ToolName
+from pointsman.rules.canonical import canonical, digest
+from pointsman.rules.errors import BadInput, NotFound
+from pointsman.rules.governance import Governance
+from pointsman.rules.policy import matches
+from pointsman.rules.text import shorten, suggestion, visible
+from pointsman.rules.tools import Names, Tool, ToolName
 
 
 class Schema:

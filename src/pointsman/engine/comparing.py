@@ -3,26 +3,25 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pointsman.core.actions import ActionRecord, Call
-from pointsman.core.business_keys import as_read
-from pointsman.core.canonical import canonical
-from pointsman.core.differences import difference
-from pointsman.core.errors import PointsmanError
-from pointsman.core.expressions import ExpressionError, Variables, expression, sources_in
-from pointsman.core.sealed import Sealed, credentials_in, scrub
-from pointsman.core.spec import Contract, ToolUse
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.reading import ReadRefused, read_watch
-from pointsman.engine.results import same_json
-from pointsman.engine.settling import contract_of, record, undo_of
+from pointsman.engine.records import contract_of, record, same_json, undo_of
 from pointsman.ledger import entries as e
+from pointsman.rules.actions import ActionRecord, Call
+from pointsman.rules.canonical import canonical
+from pointsman.rules.duplicates import as_read
+from pointsman.rules.errors import PointsmanError
+from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
+from pointsman.rules.sealed import Sealed, credentials_in, scrub
+from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.text import difference
 from pointsman.store.transaction import Transaction
 
 State = dict[str, Any]  # the watched value under `value`; empty if its read answers with an error
 
 
-class Change(NamedTuple):
+class Drift(NamedTuple):
     reason: str  # holds no value, so that it can be recorded in clear
     left: State | None = None  # these two have their secrets masked
     now: State | None = None
@@ -83,13 +82,13 @@ def how_to_force(action_id: str) -> str:
     return f"Nothing was undone. To overwrite it all the same: pointsman undo {action_id} --force"
 
 
-async def change_under_undo(ctx: Context, undo: Call) -> Change | None:
+async def change_under_undo(ctx: Context, undo: Call) -> Drift | None:
     if not undo.undoes or undo.forced:
         return None
     return await change_since(ctx, await ctx.store.read(lambda tx: tx.action(undo.undoes)))
 
 
-async def change_since(ctx: Context, action: ActionRecord) -> Change | None:
+async def change_since(ctx: Context, action: ActionRecord) -> Drift | None:
     """Raises ExpressionError while the watched value cannot be read."""
 
     def load(tx: Transaction) -> tuple[Contract, Draft, Sealed | None, ActionRecord | None]:
@@ -103,17 +102,17 @@ async def change_since(ctx: Context, action: ActionRecord) -> Change | None:
 
     contract, draft, left, later = await ctx.store.read(load)
     if later:
-        return Change(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
+        return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
     if contract.watch is None:
         return None
     now = await _state(ctx, action, contract, draft)
     if left is None:
-        return Change(
+        return Drift(
             f"What {action.id} left was not recorded, so a change cannot be seen.", None, _masked(now, draft)
         )
     if same_json(left.private, now):
         return None
-    return Change(f"What {action.id} left has changed since.", left.value, _masked(now, draft))
+    return Drift(f"What {action.id} left has changed since.", left.value, _masked(now, draft))
 
 
 def _overwriter(tx: Transaction, action: ActionRecord) -> ActionRecord | None:

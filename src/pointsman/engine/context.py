@@ -1,4 +1,4 @@
-"""What every part of the engine shares in one process."""
+"""What the engine shares in one process: its store, tools, place, timers and attempts under way."""
 
 import asyncio
 import contextvars
@@ -6,20 +6,106 @@ import logging
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
-from pointsman.core.actions import ActionRecord, Passport, Place
-from pointsman.core.errors import PointsmanError, StoreUnavailable
-from pointsman.core.tools import ToolName
-from pointsman.engine.alarms import Alarms
 from pointsman.engine.catalog import Catalog
-from pointsman.engine.places import Places
-from pointsman.engine.sending import Sending
-from pointsman.evidence.locker import Locker
+from pointsman.rules.actions import ActionRecord, Passport, Place
+from pointsman.rules.errors import PointsmanError, StoreUnavailable
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.store.store import Store
 
+_TICK_S = 0.01
+_LONGEST_S = 1e9
 log = logging.getLogger("pointsman")
 _UNTRACED = nullcontext()
+Ring = Callable[[], None]
+
+
+class Alarms:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._by_tick: dict[int, dict[Ring, None]] = {}
+        self._nobody = contextvars.Context()  # or a timer would keep its first caller's context alive
+
+    def set(self, seconds: float, ring: Ring) -> dict[Ring, None]:
+        """It rings up to a tick or 1% late, never early. To cancel it, delete `ring` from the result."""
+        seconds = min(seconds, _LONGEST_S)
+        step = 1 << int(seconds / 2).bit_length()  # a timer stays until it is due, so long waits share few
+        tick = (int((self._loop.time() + seconds) / _TICK_S) // step + 1) * step
+        if (due := self._by_tick.get(tick)) is None:
+            due = self._by_tick[tick] = {}
+            self._loop.call_at(tick * _TICK_S, self._ring, tick, context=self._nobody)
+        due[ring] = None
+        return due
+
+    def _ring(self, tick: int) -> None:
+        for ring in list(self._by_tick.pop(tick)):
+            ring()
+
+
+Word = tuple[ActionRecord, Reply]  # a reply or a timeout, once it is recorded
+
+
+class Sending:
+    __slots__ = ("_waiting", "answered", "began", "job", "timeout_s", "word")
+
+    def __init__(self, job: asyncio.Task[None], began: float, timeout_s: float) -> None:
+        self.job, self.began, self.timeout_s = job, began, timeout_s  # times are the event loop's
+        self.answered = False
+        self.word: Word | None = None
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def tell(self, word: Word | None) -> None:
+        """None if the attempt was abandoned. Only the first word counts."""
+        if not self.answered:
+            self.answered, self.word = True, word
+            for waiter in self._waiting:
+                _wake(waiter)
+
+    async def first_word(self, alarms: Alarms, wait_s: float) -> Word | None:
+        """A caller that gives up does not cancel the attempt."""
+        if not self.answered and wait_s > 0:
+            self._waiting.append(waiter := self.job.get_loop().create_future())
+            alarm = alarms.set(wait_s, wake := partial(_wake, waiter))
+            try:
+                await waiter
+            finally:
+                del alarm[wake]
+        return self.word
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+@dataclass
+class Places:
+    home: str = ""  # the configuration's folder
+    here: Place | None = None  # None while the client's roots are being asked for
+    recorded: bool = True  # False in a server, whose callers are somewhere else
+    programs: frozenset[str] = frozenset()  # the upstreams that are started here, and given the roots
+    modules: frozenset[str] = frozenset()  # those that run inside this process, and so in its folder
+
+    def of(self, upstream: str) -> Place | None:
+        """To record with a call."""
+        return self.here if self.recorded and upstream in self.programs | self.modules else None
+
+    def can_run(self, upstream: str, place: Place | None) -> bool:
+        """A call with no place belongs to the configuration's folder."""
+        if upstream not in self.programs and upstream not in self.modules:
+            return True
+        if self.here is None:
+            return False
+        if place is None and upstream in self.programs:
+            return self.here.roots in ((), (self.home,))
+        return self.here.same_as(place or Place(folder=self.home))
+
+
+class EvidenceSource(Protocol):
+    def get(self, digest: str) -> bytes | None:
+        """None if it is missing or altered."""
 
 
 @dataclass
@@ -35,7 +121,7 @@ class Context:
     sign_passport: Callable[[ActionRecord, Passport, dict[str, Any]], str] | None = None
     # Wraps the call of a tool, given its action, the attempt's number and the caller's trace.
     trace: Callable[[ActionRecord, int, Any], AbstractContextManager[Any]] = lambda *_: _UNTRACED
-    locker: Locker | None = None  # where evidence is kept
+    evidence_store: EvidenceSource | None = None  # where evidence is kept
     upstreams: frozenset[str] = frozenset()  # all that the file declares, whether or not they are started
     places: Places = field(default_factory=Places)
     catalog: Catalog = field(default_factory=Catalog)

@@ -1,4 +1,4 @@
-"""Sending an attempt: record the intent, call the tool outside any transaction, record the outcome."""
+"""Sending an attempt: ask for admission, record the intent, call the tool, and record the outcome."""
 
 import asyncio
 import contextvars
@@ -7,26 +7,121 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from pointsman.core.actions import ActionRecord, Outcome
-from pointsman.core.doubt import outcome_of, state_after
-from pointsman.core.errors import NotFound, PointsmanError, Refused, StoreUnavailable
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.text import millis
-from pointsman.core.tools import Reply
-from pointsman.engine.authorising import Authorised, authorise, passport_for
-from pointsman.engine.catalog import Listed
+from pointsman.engine import drafts, recognition
+from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.comparing import change_under_undo, how_to_force, note_what_it_left, record_watched
-from pointsman.engine.context import Context, complain
-from pointsman.engine.drafts import recorded_draft
+from pointsman.engine.context import Context, Sending, complain
+from pointsman.engine.drafts import Draft, decide, recorded_draft
+from pointsman.engine.plans.steps import frozen_plan, step_action
 from pointsman.engine.reading import read_watch
-from pointsman.engine.results import seal_reply
-from pointsman.engine.sending import Sending
-from pointsman.engine.settling import attend_at, contract_of, move, record
+from pointsman.engine.records import attend_at, contract_of, move, record, seal_reply, stored_reply
+from pointsman.engine.revision import reconsider
 from pointsman.ledger import entries as e
+from pointsman.rules.actions import ActionRecord, Charge, Outcome, Passport
+from pointsman.rules.admission import Objection, objections
+from pointsman.rules.doubt import outcome_of, state_after
+from pointsman.rules.errors import NotFound, PointsmanError, Refused, StoreUnavailable
+from pointsman.rules.expressions import ExpressionError, Seen, Withheld
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.plans import FrozenPlan
+from pointsman.rules.policy import Decision
+from pointsman.rules.spec import Ruling
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.text import millis
+from pointsman.rules.tools import Reply
 from pointsman.store.transaction import Needs, Transaction
 
 _WATCH_RETRY_S = 1.0
 _LISTENS_ON_S = 3600  # for a late reply, after a person has been asked
+
+
+class StoreFacts:
+    masked, whole = False, True
+
+    def __init__(self, tx: Transaction, draft: Draft) -> None:
+        """`draft` is of the action in question, whose values then need not be read again."""
+        self._tx, self._draft, self.governance = tx, draft, tx.governance
+
+    def task(self, task_id: str) -> TaskRecord | None:
+        return self._tx.task_named(task_id)
+
+    def original(self, undo: ActionRecord) -> ActionRecord:
+        return self._tx.action(undo.call.undoes)
+
+    def seen(self, action: ActionRecord) -> Seen:
+        own = action.call.args == self._draft.call.args
+        return Seen((self._draft if own else recorded_draft(self._tx, action)).variables)
+
+    def result(self, action: ActionRecord) -> Any:
+        if (reply := stored_reply(self._tx, action)) is None:
+            raise Withheld
+        return reply.value
+
+    def plan(self, task: TaskRecord) -> FrozenPlan:
+        return frozen_plan(self._tx, task)
+
+    def step(self, task: TaskRecord, step_id: str) -> ActionRecord | None:
+        return step_action(self._tx, task, step_id)
+
+    def twins(self, action: ActionRecord, now: int) -> dict[str, str]:
+        return recognition.twins(self._tx, action.call, action.id)
+
+
+class Authorised(Struct, frozen=True, gc=False):
+    action: ActionRecord
+    draft: Draft
+    ruling: Ruling
+    charges: tuple[Charge, ...]
+
+
+def obstacle(
+    tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision, listed: Listed
+) -> Objection | None:
+    if listed.digest != action.call.definition:
+        return Objection("authority", changed_words(listed.name), "tool_changed")
+    found = next(objections(action, decision, StoreFacts(tx, draft), tx.now), None)
+    return found and found._replace(reason=draft.masked(found.reason))
+
+
+def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any) -> Authorised | None:
+    """Check again all that a ready action's authority rests on. None once it is recorded why it has none."""
+    if (action := reconsider(tx, action, watch)).state != "ready":
+        return None
+    draft = recorded_draft(tx, action)
+    decision = decide(tx, draft)
+    charges, overspent = drafts.charges_for(tx, draft)
+    if lack := obstacle(tx, action, draft, decision, listed):
+        move(tx, action, "denied", lack.reason, lack.code)
+    elif overspent and drafts.enforced(tx):
+        move(tx, action, "denied", overspent, "budget")
+    else:
+        return Authorised(action, draft, decision.ruling, charges)
+    return None
+
+
+def passport_for(
+    tx: Transaction, action: ActionRecord, ruling: Ruling, charges: tuple[Charge, ...]
+) -> Passport:
+    call = action.call
+    return Passport(
+        tenant=tx.tenant,
+        agent=call.agent,
+        tool=str(call.tool),
+        resource=call.resource,
+        args=call.args,
+        context=call.context,
+        policy=tx.governance.policy.digest,
+        ruling=ruling,
+        plan=call.plan,
+        approval=action.review.digest if action.review else "",
+        governed=tx.governance.at,
+        budget=charges,
+        uses=1,
+        expires=tx.now + LIMITS.passport_ms,
+        nonce=tx.random(12).hex(),
+    )
+
+
 _REASONS: dict[Outcome, str] = {
     "accepted": "The tool accepted it, and has not finished.",
     "errored": "The tool answered with an error, which does not rule out an effect.",
@@ -37,7 +132,7 @@ _REASONS: dict[Outcome, str] = {
 }
 
 
-class Caller(Struct, frozen=True):
+class CallerContext(Struct, frozen=True):
     """What an attempt carries on from a caller that is still there."""
 
     relay: Any = None  # for progress and the like
@@ -45,16 +140,21 @@ class Caller(Struct, frozen=True):
     variables: contextvars.Context | None = None
 
 
-_NOBODY = Caller()
+_NOBODY = CallerContext()
 
 
-class Flight:
+class Dispatch:
     """One attempt. Making it records the intent; it is sent once that is durable."""
 
     _overdue = _was_cut = False
 
     def __init__(
-        self, ctx: Context, tx: Transaction, authorised: Authorised, listed: Listed, caller: Caller = _NOBODY
+        self,
+        ctx: Context,
+        tx: Transaction,
+        authorised: Authorised,
+        listed: Listed,
+        caller: CallerContext = _NOBODY,
     ) -> None:
         action, self._draft = authorised.action, authorised.draft
         self._ctx, self._tool, self._caller = ctx, listed.tool, caller
@@ -275,6 +375,6 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
                 current = record_watched(tx, current, change.now)
             move(tx, current, "denied", f"{change.reason} {how_to_force(current.call.undoes)}", "changed")
         elif authorised := authorise(tx, current, listed, watch):
-            Flight(ctx, tx, authorised, listed)
+            Dispatch(ctx, tx, authorised, listed)
 
     await ctx.store.write(begin)

@@ -1,22 +1,23 @@
-"""A call as the active policy describes it: its keys, its resource and the digests of its values."""
+"""A call as the active policy describes it: its keys, its resource, its digests and what it would spend."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from pointsman.core.actions import ActionRecord, Call, call_variables
-from pointsman.core.admission import resource_in_clear, resource_of
-from pointsman.core.business_keys import as_read, business_keys
-from pointsman.core.expressions import ExpressionError, Variables
-from pointsman.core.limits import LIMITS
-from pointsman.core.names import Names
-from pointsman.core.policy import Decision, strictest
-from pointsman.core.reviews import Review
-from pointsman.core.sealed import Sealed, credentials_in, scrub
-from pointsman.core.spec import Ruling
-from pointsman.core.text import shorten
-from pointsman.engine.results import plain
+from pointsman.engine.records import plain
+from pointsman.rules.actions import ActionRecord, Call, Charge, call_variables
+from pointsman.rules.admission import resource_in_clear, resource_of
+from pointsman.rules.budgets import amount_of, exact_sum, limit_of
+from pointsman.rules.duplicates import as_first_stored, as_read, business_keys, for_keys
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.policy import Decision, strictest
+from pointsman.rules.reviews import Review
+from pointsman.rules.sealed import Sealed, credentials_in, scrub
+from pointsman.rules.spec import Ruling
+from pointsman.rules.text import millis, shorten
+from pointsman.rules.tools import Names
 from pointsman.store.transaction import Transaction, Values
 
 
@@ -109,3 +110,30 @@ def new_review(
 ) -> Review:
     roles = tuple(tx.governance.policy.roles(*grades))
     return Review(review_id, digest, strictest(grades), roles, tx.now + deadline_ms, requester)
+
+
+def charges_for(tx: Transaction, draft: Draft, remember: bool = True) -> tuple[tuple[Charge, ...], str]:
+    """The charges, and why they do not fit, if they do not. Reads and undos spend nothing."""
+    call, charges, problem = draft.call, [], ""
+    for budget in () if call.read or call.undoes else tx.governance.policy.about(call.tool).budgets:
+        try:
+            amount = amount_of(budget, draft.variables)
+            per = for_keys(draft.variables, call.tool, tx.governance.names).value(budget.per)
+        except ExpressionError as error:
+            problem = problem or draft.masked(f"The budget `{budget.name}`: {error}.")
+            continue
+        bucket, since = tx.keyed("budget", budget.name, as_read(per)), tx.now - millis(budget.window)
+        forms = as_first_stored(per) if tx.governance.first_version == 1 and per is not None else ()
+        buckets = {bucket, *(tx.keyed("budget", budget.name, form) for form in forms)}
+        spent = exact_sum(tx.tallies.total(each, since, remember=remember) for each in sorted(buckets))
+        if exact_sum((spent, amount)) > limit_of(budget):
+            problem = problem or (
+                f"The budget `{budget.name}` allows {budget.limit} in {budget.window}, and {spent} is spent. "
+                "Ask for less, or try later."
+            )
+        charges.append(Charge(budget=budget.name, bucket=bucket, amount=str(amount)))
+    return tuple(charges), problem
+
+
+def enforced(tx: Transaction) -> bool:
+    return tx.governance.policy.spec.mode == "enforce"

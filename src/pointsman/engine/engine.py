@@ -5,27 +5,23 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pointsman.core.changes import Accept, Activate
-from pointsman.core.errors import LedgerFault, PointsmanError, Refused
-from pointsman.core.governance import Governance
-from pointsman.core.names import former_name
-from pointsman.core.policy import Policy
-from pointsman.core.reviews import Vote
-from pointsman.core.tasks import TaskRecord
-from pointsman.core.tools import Tool
-from pointsman.engine import halts
+from pointsman.audit.checkpoints import Checkpoints
+from pointsman.engine import halts, voting
 from pointsman.engine.context import Context, log
-from pointsman.engine.keeper import Keeper
 from pointsman.engine.plans.driver import is_under_way
-from pointsman.engine.plans.presence import note_alive
-from pointsman.engine.proofs.checkpoints import Checkpoints
-from pointsman.engine.reviews import voting
-from pointsman.engine.reviews.proposals import enact_unreviewed
+from pointsman.engine.proposals import enact_unreviewed
+from pointsman.engine.scheduler import Scheduler
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import Signer
+from pointsman.rules.errors import LedgerFault, PointsmanError, Refused
+from pointsman.rules.governance import Accept, Activate, Governance
+from pointsman.rules.policy import Policy
+from pointsman.rules.reviews import Vote
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.tools import Tool, former_name
 from pointsman.store.transaction import Transaction
-from pointsman.store.upgrade import rekey
+from pointsman.store.upkeep import rekey
 
 _TO_RECORD_S = 30  # a store that stays away must not keep a process from ending: others recover its work
 
@@ -33,7 +29,7 @@ _TO_RECORD_S = 30  # a store that stays away must not keep a process from ending
 class Engine:
     def __init__(self, ctx: Context, signer: Callable[[], Signer | None] = lambda: None) -> None:
         self.ctx, self.store, self.checkpoints = ctx, ctx.store, Checkpoints(ctx.store, signer)
-        self.keeper = Keeper(ctx, self.checkpoints)
+        self.scheduler = Scheduler(ctx, self.checkpoints)
         self.started = False
         self._size_at_open = ctx.store.size
         self._seen_alive: dict[str, float] = {}
@@ -107,7 +103,7 @@ class Engine:
         """From now on, attend to whatever falls due."""
         if not self.started:
             self.started = True
-            self.keeper.start()
+            self.scheduler.start()
 
     async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> Subject:
         """Raises Refused, once the refusal is recorded."""
@@ -118,12 +114,12 @@ class Engine:
         if ballot.refusal:
             raise Refused(ballot.refusal)
         if self.governance.at != before:
-            await self.keeper.reconsider_open_work()
+            await self.scheduler.reconsider_open_work()
         return ballot.subject
 
     async def halt(self, entry: e.Halted) -> int:
         index = await self.store.write(lambda tx: halts.halt(tx, entry))
-        await self.keeper.reconsider_open_work()
+        await self.scheduler.reconsider_open_work()
         return index
 
     async def alive(self, agent: str) -> None:
@@ -131,7 +127,7 @@ class Engine:
         has_role = any(agent in agents for agents in self.governance.policy.spec.agent_roles.values())
         if has_role and self.ctx.clock() - self._seen_alive.get(agent, -1e9) >= self.ctx.lease_ms / 3000:
             self._seen_alive[agent] = self.ctx.clock()
-            await self.store.write(lambda tx: note_alive(tx, agent))
+            await self.store.write(lambda tx: tx.note_alive(agent))
 
     async def follow_task(self, task_id: str, wait_s: float, through_review: bool = False) -> TaskRecord:
         """Wait until the task is closed, or waits for people or for its agent."""

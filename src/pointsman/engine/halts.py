@@ -3,15 +3,15 @@
 from decimal import Decimal
 from typing import Literal
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.expressions import ExpressionError, Variables
-from pointsman.core.governance import EVERYTHING
-from pointsman.core.tasks import TaskRecord
-from pointsman.core.text import millis
 from pointsman.engine.revision import reconsider
-from pointsman.engine.tasks.stages import reconsider_task
+from pointsman.engine.tasks import reconsider_task
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.governance import EVERYTHING
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.text import millis
 from pointsman.store.tallies import Share
 from pointsman.store.transaction import Transaction
 

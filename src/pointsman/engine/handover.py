@@ -6,21 +6,19 @@ from typing import Any
 
 from msgspec import structs
 
-from pointsman.core.actions import ActionRecord, Outcome, Passport
-from pointsman.core.doubt import outcome_of
-from pointsman.core.errors import Refused
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.tools import Reply, ToolName
-from pointsman.engine import calls
-from pointsman.engine.authorising import Authorised, authorise, passport_for
+from pointsman.engine import waiting
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import record_answer
+from pointsman.engine.dispatch import Authorised, authorise, passport_for, record_answer
 from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.reading import read_watch
+from pointsman.engine.records import contract_of, owe, record, seal_reply
 from pointsman.engine.requests import Answer, check_name
-from pointsman.engine.results import seal_reply
-from pointsman.engine.settling import contract_of, owe, record
 from pointsman.ledger import entries as e
+from pointsman.rules.actions import ActionRecord, Outcome, Passport
+from pointsman.rules.doubt import outcome_of
+from pointsman.rules.errors import Refused
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.store.transaction import Transaction
 
 ELSEWHERE = "elsewhere"  # the upstream of a tool that the gateway does not have
@@ -74,7 +72,7 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
 
     # Signed between two transactions: a signer that is slow or away then holds no lock and spends nothing.
     if (offered := await ctx.store.write(lambda tx: offer(tx, action))) is None:
-        return await ctx.store.read(lambda tx: calls.told(tx, tx.action(action.id))), None
+        return await ctx.store.read(lambda tx: waiting.told(tx, tx.action(action.id))), None
     authorised, passport = offered
     args = authorised.draft.values["args"].value
     signed = await asyncio.to_thread(sign, authorised.action, passport, args)
@@ -84,7 +82,7 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
         if again and structs.replace(again[1], expires=passport.expires, nonce=passport.nonce) == passport:
             handed = owe(tx, record(tx, _dispatched(action, passport)), False)
             return Answer(action=handed, edited_args=args if handed.edited_by else None), signed
-        return calls.told(tx, tx.action(action.id)), None
+        return waiting.told(tx, tx.action(action.id)), None
 
     return await ctx.store.write(hand_over)
 
@@ -115,6 +113,6 @@ async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answ
             action = record_answer(tx, action, 1, outcome, True, sealed, "Its agent reported this.")
         if action.state != state and not (action.state == "handed_over" and reply.kind != "ok"):
             raise Refused(f"{action.id} is {action.state}, so that cannot be reported.", "denied")
-        return calls.told(tx, action)
+        return waiting.told(tx, action)
 
     return await ctx.store.write(run)

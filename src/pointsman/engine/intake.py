@@ -1,31 +1,40 @@
-"""A request's first transaction: a repeat? Then policy, halts and budget; then hold it, or send it."""
+"""A call's way in: is it a repeat? Then policy, halts and budget. Then hold or send it."""
 
+import asyncio
+import contextvars
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.core.actions import ActionRecord, Call
-from pointsman.core.admission import wrong_caller
-from pointsman.core.authority import halt_on, halt_words, plan_covers
-from pointsman.core.limits import LIMITS
-from pointsman.core.policy import Decision, strictest
-from pointsman.core.sealed import seal
-from pointsman.core.spec import Contract, Ruling
-from pointsman.core.twins import MOST_TWINS
-from pointsman.engine import budgets, recognition
-from pointsman.engine.authorising import Authorised, obstacle
+from pointsman.engine import drafts, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Caller, Flight
-from pointsman.engine.drafts import Draft, decide, describe, new_review
+from pointsman.engine.dispatch import Authorised, CallerContext, Dispatch, obstacle
+from pointsman.engine.drafts import Draft, decide, describe, new_review, request_key
 from pointsman.engine.halts import count_towards_halt
-from pointsman.engine.plans.coverage import Cover, find_cover
+from pointsman.engine.plans.steps import Cover, find_cover
 from pointsman.engine.plans.terms import block_early_start
+from pointsman.engine.reading import read_watch
 from pointsman.engine.recognition import Match
-from pointsman.engine.settling import move, record
+from pointsman.engine.records import move, record
+from pointsman.engine.requests import Answer, Request, check_caller, snapshot
+from pointsman.engine.waiting import follow, owe_again, own_action, told, write_unawaited
 from pointsman.ledger import entries as e
-from pointsman.store.transaction import Transaction, Values
+from pointsman.rules.actions import ActionRecord, Call, call_variables
+from pointsman.rules.admission import wrong_caller
+from pointsman.rules.authority import halt_on, halt_words, plan_covers
+from pointsman.rules.duplicates import MOST_TWINS
+from pointsman.rules.errors import BadInput, NotFound, Refused
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.policy import Decision, Policy, judged_fields, lookalike, strictest
+from pointsman.rules.sealed import seal
+from pointsman.rules.spec import Contract, Ruling
+from pointsman.rules.text import millis, shorten
+from pointsman.rules.tools import Reply
+from pointsman.store.transaction import Needs, Transaction, Values
 
 NOT_APPLIED = "This process's configuration was never applied. Run `pointsman apply`, or change it back."
 
@@ -40,7 +49,7 @@ class Arrival(NamedTuple):
     watch: Any = UNSET
     refusal: tuple[str, str] | None = None  # a code and a reason, unless it turns out to be a repeat
     cover: Cover | None = None  # given for the steps of a plan that the gateway drives
-    caller: Caller = Caller()
+    caller: CallerContext = CallerContext()
     unread: str = ""  # why the rules cannot judge it alone
     secrets: tuple[str, ...] = ()  # arguments that carry a secret of the action from which they were made
 
@@ -48,7 +57,115 @@ class Arrival(NamedTuple):
 class Admission(NamedTuple):
     action: ActionRecord
     match: Match | None = None
-    flight: Flight | None = None
+    dispatch: Dispatch | None = None
+
+
+async def call(ctx: Context, request: Request, wait_s: float | None = None) -> Answer:
+    """A held call is answered at once; one that is under way keeps its caller up to `wait_s`."""
+    check_caller(request.agent, request.person, request.key, request.task)
+    while True:
+        policy = ctx.store.governance.policy
+        arrival = await prepare(ctx, request, policy)
+        if arrival.listed and not request.elsewhere and _passes_through(ctx, arrival, policy):
+            return Answer(action=None, reply=await _pass_through(arrival.listed, arrival, policy))
+        key = arrival.base.caller_key or request_key(
+            ctx.store.keyed, policy.names, arrival.base, arrival.args
+        )
+        admitted: list[Admission | None] = [None]
+        try:
+            admitting = partial(_admit_under, policy, ctx, arrival, admitted)
+            if admission := await ctx.store.write(admitting, Needs(key=key)):
+                return await _answer(ctx, admission, request.agent, ctx.wait_s if wait_s is None else wait_s)
+        except asyncio.CancelledError:
+            write_unawaited(ctx, partial(_owe_admitted, admitted))
+            raise
+
+
+def _admit_under(
+    policy: Policy, ctx: Context, arrival: Arrival, admitted: list[Admission | None], tx: Transaction
+) -> Admission | None:
+    """What was read for one policy is no use under another. `admitted` outlasts a caller that has gone."""
+    admitted[0] = admit(ctx, tx, arrival) if tx.governance.policy is policy else None
+    return admitted[0]
+
+
+def _owe_admitted(admitted: list[Admission | None], tx: Transaction) -> None:
+    if (admission := admitted[0]) and not (admission.match and admission.match.conflict):
+        owe_again(admission.action.id, tx)
+
+
+async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
+    await ctx.catalog.find(request.tool).tool.reachable()
+    listed = ctx.catalog.find(request.tool)  # a restart may have changed it
+    contract = policy.contract(listed.name)
+    base = Call(
+        agent=request.agent,
+        person=request.person or ctx.store.governance.person_of(request.agent),
+        tool=listed.name,
+        definition=listed.digest,
+        place=request.place if request.elsewhere else ctx.places.of(listed.name.upstream),
+        caller_key="" if request.key is None else ctx.store.keyed("key", request.agent, request.key),
+        task=request.task,
+        repeats=request.repeats,
+        elsewhere=request.elsewhere,
+    )
+    try:
+        if request.problem:
+            raise request.problem
+        args = snapshot(request.args, "arguments")
+        context = {} if request.context is None else snapshot(request.context, "context")
+    except BadInput as error:
+        return Arrival(base, None, {}, listed, refusal=(error.code, str(error)))
+    for name in (filled := contract.filled):
+        args.pop(name, None)
+    caller = CallerContext(request.relay, request.trace, contextvars.copy_context())
+    arrival = Arrival(base, args, context, listed, caller=caller, secrets=request.secrets)
+    if problem := listed.schema.problem(args, filled) or _lookalike_words(policy, listed, args):
+        return arrival._replace(refusal=("invalid_arguments", problem))
+    judged = judged_fields(policy, listed.name) if policy.spec.mode == "enforce" else None
+    if judged and (unread := [name for name in listed.schema.undeclared(args) if name not in judged]):
+        words = f"It has `{shorten(unread[0], 60)}`, which the tool does not declare and no rule reads."
+        arrival = arrival._replace(unread=words)
+    if contract.watch is None:
+        return arrival
+    try:
+        variables = call_variables(base, "", "", {"args": args, "context": context})
+        return arrival._replace(watch=await read_watch(ctx, listed.name, contract, variables))
+    except ExpressionError as error:
+        return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
+
+
+def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> str | None:
+    if found := lookalike(policy, listed.name, args, listed.schema.declared):
+        return (
+            f"The tool might take `{found[0]}` for `{found[1]}`, and the policy would not. Use `{found[1]}`."
+        )
+    return None
+
+
+def _passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
+    tool = arrival.base.tool
+    if policy.contract(tool).effect != "read" or arrival.refusal or arrival.unread or arrival.listed is None:
+        return False
+    watch = None if arrival.watch is UNSET else arrival.watch
+    values = {"args": arrival.args, "context": arrival.context, "watch": watch}
+    decision = policy.decide(tool, call_variables(arrival.base, "", "", values))
+    return (
+        decision.ruling == "allow"
+        and not decision.observed
+        and not arrival.listed.changed(ctx.store.governance)
+        and not wrong_caller(arrival.base, ctx.store.governance)
+    )
+
+
+async def _pass_through(listed: Listed, arrival: Arrival, policy: Policy) -> Reply:
+    """A slow read is its caller's affair, unless its contract sets a timeout of its own."""
+    timeout = policy.contract(listed.name).own_timeout
+    try:
+        async with asyncio.timeout(millis(timeout) / 1000 if timeout else None):
+            return await listed.tool.call(arrival.args or {}, arrival.caller.relay)
+    except TimeoutError:
+        return Reply("lost", error=f"No reply came in {timeout}.")
 
 
 def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
@@ -66,8 +183,8 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     if cover:
         draft = cover.applied_to(draft)
     decision = decide(tx, draft)
-    charges, overspent = budgets.charges_for(tx, draft)
-    if overspent and not budgets.enforced(tx):
+    charges, overspent = drafts.charges_for(tx, draft)
+    if overspent and not drafts.enforced(tx):
         decision, overspent = decision._replace(observed="deny", reason=overspent), ""
     if twins := recognition.twins(tx, draft.call, action_id):
         draft = draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS]))
@@ -80,8 +197,8 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     if lack := obstacle(tx, action, draft, decision, arrival.listed):
         return Admission(move(tx, action, "denied", lack.reason, lack.code))
     authorised = Authorised(action, draft, decision.ruling, charges)
-    flight = Flight(ctx, tx, authorised, arrival.listed, arrival.caller)
-    return Admission(flight.action, None, flight)
+    dispatch = Dispatch(ctx, tx, authorised, arrival.listed, arrival.caller)
+    return Admission(dispatch.action, None, dispatch)
 
 
 def _sealed(tx: Transaction, arrival: Arrival, contract: Contract) -> Values:
@@ -231,3 +348,59 @@ def _request(
         observed=decision.observed,
     )
     return record(tx, entry, values)
+
+
+async def _answer(ctx: Context, admission: Admission, agent: str, wait_s: float) -> Answer:
+    action, match, dispatch = admission
+    if match and match.conflict:
+        own = action.call.agent == agent
+        answer = (
+            await ctx.store.read(lambda tx: told(tx, action)) if own else Answer(action=action, own=False)
+        )
+        answer.conflict, answer.reason, answer.replayed = match.conflict, match.reason, True
+        return answer
+    if action.state == "denied" and not match:
+        return Answer(action=action)
+    until = ctx.clock() + wait_s
+    if dispatch and (first := await dispatch.sending.first_word(ctx.alarms, wait_s)):
+        action, reply = first
+        # A timeout settles nothing, although it may be recorded just after the reply that did.
+        settled_by_it = not action.unfinished and action.doubted is None and reply.kind != "lost"
+        if settled_by_it and not action.owed:
+            return Answer(action=action, reply=reply)
+    answer = await follow(ctx, action, until - ctx.clock(), through_review=False)
+    answer.replayed = match is not None
+    return answer
+
+
+async def repeat(
+    ctx: Context, action_id: str, agent: str, wait_s: float | None = None, relay: Any = None
+) -> Answer:
+    """Do on purpose what an action did. Asking twice gives the same second action."""
+
+    def request(tx: Transaction) -> Request:
+        action = own_action(tx, action_id, agent)
+        if action.call.elsewhere:
+            raise Refused(f"{action.id} ran elsewhere. Ask for a passport with a new key.", "denied")
+        if not ctx.places.can_run(action.call.tool.upstream, action.call.place):
+            raise Refused(f"{action.id} ran in another folder. Repeat it from there.", "denied")
+        if action.state != "succeeded":
+            advice = "Wait for it." if action.unfinished else "Make the call again instead."
+            raise Refused(
+                f"{action.id} is {action.state}; only a success can be repeated. {advice}", "denied"
+            )
+        if not (values := tx.values(action.values_at)):
+            raise NotFound(f"The arguments of {action.id} are not kept, so it cannot be repeated.")
+        call = action.call
+        return Request(
+            tool=str(call.tool),
+            args=values["args"].value,
+            context=values["context"].value if "context" in values else None,
+            agent=agent,
+            person=call.person,
+            task=call.task,
+            repeats=action.id,
+            relay=relay,
+        )
+
+    return await call(ctx, await ctx.store.read(request), wait_s)

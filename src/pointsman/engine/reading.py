@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import UNSET
 
-from pointsman.core.canonical import canonical
-from pointsman.core.errors import BadInput
-from pointsman.core.expressions import ExpressionError, Variables
-from pointsman.core.spec import Contract, ToolUse
-from pointsman.core.text import millis
-from pointsman.core.tools import ToolName, read_whole
 from pointsman.engine.catalog import changed_words
 from pointsman.engine.context import Context
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.text import millis
+from pointsman.rules.tools import ToolName, read_whole
 
 
 class ReadFailed(ExpressionError):

@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pointsman.core.actions import ActionRecord, Call
-from pointsman.core.business_keys import as_first_stored, as_read, for_keys
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.limits import LIMITS
-from pointsman.core.spec import Contract
-from pointsman.core.text import millis, shorten, span
-from pointsman.core.twins import twins_of
 from pointsman.engine.drafts import Draft
-from pointsman.engine.results import same_json
+from pointsman.engine.records import same_json
 from pointsman.ledger.entries import Dispatched
 from pointsman.ledger.fold import position_of
+from pointsman.rules.actions import ActionRecord, Call
+from pointsman.rules.duplicates import as_first_stored, as_read, for_keys, twins_of
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.spec import Contract
+from pointsman.rules.text import millis, shorten, span
 from pointsman.store.transaction import Transaction
 
 _RECENT = 16  # identical requests looked through; only callers' own keys can make several live at once

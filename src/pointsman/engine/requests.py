@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pointsman.core.actions import ActionRecord, Place
-from pointsman.core.canonical import canonical
-from pointsman.core.errors import BadInput
-from pointsman.core.limits import LIMITS
-from pointsman.core.spec import NAME
-from pointsman.core.text import shorten
-from pointsman.core.tools import Reply
+from pointsman.rules.actions import ActionRecord, Place
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.spec import NAME
+from pointsman.rules.text import shorten
+from pointsman.rules.tools import Reply
 
 _NAME = re.compile(NAME)
 

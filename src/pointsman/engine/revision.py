@@ -5,20 +5,19 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.core import authority
-from pointsman.core.actions import ActionRecord
-from pointsman.core.admission import wrong_caller
-from pointsman.core.governance import scopes_of
-from pointsman.core.policy import Decision, strictest
-from pointsman.core.reviews import has_passed
-from pointsman.core.spec import Ruling
-from pointsman.core.text import timestamp
-from pointsman.core.twins import MOST_TWINS
 from pointsman.engine import recognition
 from pointsman.engine.drafts import Draft, decide, describe, new_review, recorded_draft, resealed
-from pointsman.engine.results import same_json
-from pointsman.engine.settling import move, record
+from pointsman.engine.records import move, record, same_json
 from pointsman.ledger import entries as e
+from pointsman.rules import authority
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.admission import wrong_caller
+from pointsman.rules.duplicates import MOST_TWINS
+from pointsman.rules.governance import scopes_of
+from pointsman.rules.policy import Decision, strictest
+from pointsman.rules.reviews import has_passed
+from pointsman.rules.spec import Ruling
+from pointsman.rules.text import timestamp
 from pointsman.store.transaction import Transaction
 
 

@@ -4,21 +4,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.core.actions import ActionRecord, Call
-from pointsman.core.differences import difference
-from pointsman.core.errors import Changed, Refused
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.sealed import carrying
-from pointsman.core.spec import ToolUse
-from pointsman.core.tools import ToolName
-from pointsman.engine.calls import prepare
-from pointsman.engine.comparing import Change, change_since, how_to_force
+from pointsman.engine.comparing import Drift, change_since, how_to_force
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import recorded_draft
-from pointsman.engine.intake import Arrival, admit
+from pointsman.engine.intake import Arrival, admit, prepare
+from pointsman.engine.records import move, plain, stored_reply, undo_of
 from pointsman.engine.requests import Request
-from pointsman.engine.results import plain, stored_reply
-from pointsman.engine.settling import move, undo_of
+from pointsman.rules.actions import ActionRecord, Call
+from pointsman.rules.errors import Changed, Refused
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.sealed import carrying
+from pointsman.rules.spec import ToolUse
+from pointsman.rules.text import difference
+from pointsman.rules.tools import ToolName
 from pointsman.store.transaction import Transaction
 
 
@@ -103,7 +101,7 @@ async def _refuse_if_changed(ctx: Context, original: ActionRecord) -> None:
     try:
         change = await change_since(ctx, original)
     except ExpressionError as error:
-        change = Change(f"What {original.id} left cannot be compared: {error}.")
+        change = Drift(f"What {original.id} left cannot be compared: {error}.")
     if change:
         lines = difference(change.left or {}, change.now or {}) if change.now is not None else []
         raise Changed(f"{change.reason} {how_to_force(original.id)}", lines)

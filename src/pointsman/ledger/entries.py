@@ -9,16 +9,16 @@ from typing import ClassVar, Literal
 import msgspec
 from msgspec import Struct
 
-from pointsman.core.actions import Call, Look, Outcome, Passport
-from pointsman.core.canonical import canonical
-from pointsman.core.changes import Change, change_digest
-from pointsman.core.errors import LedgerFault
-from pointsman.core.lifecycle import State
-from pointsman.core.reviews import Review, Vote
-from pointsman.core.spec import Ruling
-from pointsman.core.tasks import Failure, Phase, Submission, TaskVerdict
-from pointsman.core.text import shorten, visible
-from pointsman.core.versions import VERSION, NewerVersion
+from pointsman.rules.actions import Call, Look, Outcome, Passport
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.governance import Change, change_digest
+from pointsman.rules.lifecycle import State
+from pointsman.rules.reviews import Review, Vote
+from pointsman.rules.spec import Ruling
+from pointsman.rules.tasks import Failure, Phase, Submission, TaskVerdict
+from pointsman.rules.text import shorten, visible
+from pointsman.rules.versions import VERSION, NewerVersion
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="type", gc=False):

@@ -4,14 +4,14 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from pointsman.core.actions import WITHOUT_EFFECT, ActionRecord, Attempt
-from pointsman.core.changes import Proposal
-from pointsman.core.doubt import none_had_effect, state_after, was_accepted
-from pointsman.core.errors import LedgerFault
-from pointsman.core.lifecycle import UNFINISHED, step
-from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold_tasks import advance_task, begin_task
+from pointsman.rules.actions import WITHOUT_EFFECT, ActionRecord, Attempt
+from pointsman.rules.doubt import none_had_effect, state_after, was_accepted
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.governance import Proposal
+from pointsman.rules.lifecycle import UNFINISHED, step
+from pointsman.rules.tasks import TaskRecord
 
 Subject = ActionRecord | Proposal | TaskRecord
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.core.errors import LedgerFault
-from pointsman.core.spec import STRICTNESS
-from pointsman.core.tasks import HIGH_RISK, WORKING, Phase, TaskRecord, TaskVerdict, step_phase
 from pointsman.ledger import entries as e
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.spec import STRICTNESS
+from pointsman.rules.tasks import HIGH_RISK, WORKING, Phase, TaskRecord, TaskVerdict, step_phase
 
 # Each audit: the phase that it is made in, and the phases and verdicts that it may lead to.
 _AUDITS: dict[str, tuple[frozenset[Phase], set[tuple[Phase, TaskVerdict | None]]]] = {

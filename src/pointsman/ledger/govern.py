@@ -4,12 +4,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.core.changes import (
+from pointsman.ledger import entries as e
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.governance import (
+    RESTORE,
     Accept,
     Activate,
     Change,
     Enrol,
     EnrolAgent,
+    Governance,
+    Halt,
     Invite,
     Redeem,
     Resume,
@@ -17,11 +22,8 @@ from pointsman.core.changes import (
     RevokeAgent,
     RotateKey,
 )
-from pointsman.core.errors import LedgerFault
-from pointsman.core.governance import RESTORE, Governance, Halt
-from pointsman.core.policy import Policy
-from pointsman.core.reviews import Person
-from pointsman.ledger import entries as e
+from pointsman.rules.policy import Policy
+from pointsman.rules.reviews import Person
 
 
 def govern(before: Governance, entry: e.Governing, index: int) -> Governance:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
-from pointsman.core.errors import BadInput
-from pointsman.core.signatures import ed25519_valid
+from pointsman.rules.errors import BadInput
+from pointsman.rules.signatures import ed25519_valid
 
 ED25519, COSIGNATURE = b"\1", b"\4"
 KEY_NAME = re.compile(r"[^\s+]+")

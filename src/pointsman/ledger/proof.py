@@ -6,11 +6,11 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct
 
-from pointsman.core.canonical import canonical
-from pointsman.core.errors import BadInput
-from pointsman.core.limits import LIMITS
-from pointsman.core.text import shorten
 from pointsman.ledger.note import COSIGNATURE, VerifierKey
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.text import shorten
 
 Index = Annotated[int, Meta(ge=0, lt=2**53)]
 Path = Annotated[list[str], Meta(max_length=64)]

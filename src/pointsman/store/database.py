@@ -1,7 +1,12 @@
-"""What the store needs from a database. Statements are written once, with `?` for each parameter."""
+"""What the store needs: a database, random bytes and keyed digests. Parameters are written `?`."""
 
+import io
+import os
 from collections.abc import Callable, Sequence
+from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
+
+from pointsman.rules.canonical import canonical
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -42,3 +47,32 @@ class Database(Protocol):
         """Whether the error is the database's own, and so ends the whole transaction."""
 
     async def close(self) -> None: ...
+
+
+Random = Callable[[int], bytes]
+
+
+class Keyed:
+    """A digest that only one tenant's store can compute, so that guessing a key's value is no use."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._keyed = blake2b(key=secret, digest_size=16)
+
+    def digest(self, *parts: Any) -> str:
+        hashed = self._keyed.copy()
+        hashed.update(canonical(list(parts)))
+        return hashed.hexdigest()
+
+
+def random_in_blocks() -> Random:
+    """One system call serves many small draws. Make one for each transaction, so that no fork shares it."""
+    block = io.BytesIO()
+
+    def draw(count: int) -> bytes:
+        nonlocal block
+        if len(drawn := block.read(count)) < count:
+            block = io.BytesIO(os.urandom(max(count, 512)))
+            drawn = block.read(count)
+        return drawn
+
+    return draw

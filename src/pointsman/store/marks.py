@@ -6,7 +6,7 @@ A mark follows each commit, before anything is sent. It need not be synced: losi
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from pointsman.core.errors import LedgerFault, StoreUnavailable
+from pointsman.rules.errors import LedgerFault, StoreUnavailable
 from pointsman.store.database import Connection
 from pointsman.store.transaction import Leftover, Transaction
 

@@ -1,6 +1,6 @@
 """The tables, as a list of migrations. A released step never changes: add another."""
 
-from pointsman.core.versions import NewerVersion
+from pointsman.rules.versions import NewerVersion
 from pointsman.store.database import Connection, Database
 
 _FIRST = [

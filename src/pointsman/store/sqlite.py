@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from pointsman.core.errors import BadInput, StoreUnavailable
+from pointsman.rules.errors import BadInput, StoreUnavailable
 from pointsman.store.database import Connection, Row, T
 from pointsman.store.marks import StoreLost
 

@@ -1,27 +1,88 @@
-"""A tenant's store. Writes that arrive together share one commit."""
+"""A tenant's store. Writes that arrive together share a commit; one that fails spoils no other."""
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from pointsman.core.errors import NotFound, PointsmanError, StoreUnavailable
-from pointsman.core.governance import Governance
-from pointsman.core.versions import VERSION
+from msgspec import Struct
+
 from pointsman.ledger.entries import Opened
 from pointsman.ledger.note import Signer, VerifierKey
-from pointsman.store import clock
-from pointsman.store.batch import Batch, Begun, Spoiled, Write
-from pointsman.store.database import Connection, Database, T
+from pointsman.rules.errors import NotFound, PointsmanError, StoreUnavailable
+from pointsman.rules.governance import Governance
+from pointsman.rules.versions import VERSION
+from pointsman.store import upkeep
+from pointsman.store.database import Connection, Database, Keyed, Random, T, random_in_blocks
 from pointsman.store.marks import Mark, Progress, StoreLost, Tracker
 from pointsman.store.schema import migrate
-from pointsman.store.secrets import Keyed, Random, random_in_blocks
 from pointsman.store.transaction import Leftover, Needs, Transaction
-from pointsman.store.upgrade import upgrade
+from pointsman.store.upkeep import upgrade
 
 DEFAULT_TENANT = "default"
 _LARGEST_BATCH = 256
+
+
+Begun = tuple[Transaction, Callable[[], Progress | None]]  # and how far it has come, at its end
+
+
+class Write(Struct):
+    work: Callable[[Transaction], Any]
+    done: asyncio.Future[Any]
+    needs: Needs | None
+    result: Any = None
+    error: Exception | None = None
+
+
+class Spoiled(Exception):
+    """A write failed after it had changed something, so its batch must run again without it."""
+
+
+class Batch:
+    def __init__(
+        self, writes: list[Write], database: Database, begin: Callable[[Connection, int], Begun]
+    ) -> None:
+        self._all = self._left = writes
+        self._database, self._begin = database, begin
+        self._after_doubt: Sequence[Callable[[], None]] = ()
+        self.leftover: Leftover | None = None
+        self.progress: Progress | None = None
+
+    def run(self, connection: Connection, now: int) -> Transaction:
+        (tx, progress), writes = self._begin(connection, now), self._left
+        if len(writes) > 1:
+            tx.fetch_ahead([write.needs for write in writes if write.needs])
+        for write in writes:
+            mark = tx.writes + len(tx.after_commit)
+            try:
+                write.result, write.error = write.work(tx), None
+            except Exception as error:
+                if self._database.is_fault(error):
+                    raise
+                write.error = error
+                if tx.writes + len(tx.after_commit) != mark or not isinstance(error, PointsmanError):
+                    self._left = [other for other in writes if other is not write]
+                    raise Spoiled from None
+        tx.flush()
+        self._after_doubt, self.progress, self.leftover = tx.after_doubt, progress(), tx.leftover()
+        return tx
+
+    def fail(self, error: Exception) -> None:
+        for hook in self._after_doubt if isinstance(error, StoreUnavailable) else ():
+            hook()
+        for write in self._all:
+            write.error = error
+
+    def answer(self) -> None:
+        for write in self._all:
+            if write.done.done():
+                continue
+            if write.error:
+                write.done.set_exception(write.error)
+            else:
+                write.done.set_result(write.result)
 
 
 class Store:
@@ -106,9 +167,9 @@ class Store:
             )
         if writes and tx.governance.version < VERSION:
             upgrade(tx)
-        if writes and clock.went_back(tx):
-            clock.set_back(tx)
-        elif clock.went_back(tx):
+        if writes and upkeep.went_back(tx):
+            upkeep.set_back(tx)
+        elif upkeep.went_back(tx):
             tx.now -= tx.ahead
         return tx, lambda: tracker.progress(tx, leftover) if tracker and seen and leftover else None
 

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from pointsman.core.spending import exact_sum
+from pointsman.rules.budgets import exact_sum
 from pointsman.store.database import Connection
 
 _ONE_CHARGE = "charges WHERE tenant = ? AND bucket = ? AND subject = ?"

@@ -9,20 +9,19 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.canonical import canonical, sha256
-from pointsman.core.errors import LedgerFault, NotFound
-from pointsman.core.governance import Governance
-from pointsman.core.sealed import Sealed
-from pointsman.core.spending import spent_by
-from pointsman.core.tasks import TaskRecord
-from pointsman.core.text import shorten, visible
-from pointsman.core.versions import VERSION
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
-from pointsman.store.database import Connection, Row
-from pointsman.store.secrets import Random
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.budgets import spent_by
+from pointsman.rules.canonical import canonical, sha256
+from pointsman.rules.errors import LedgerFault, NotFound
+from pointsman.rules.governance import Governance
+from pointsman.rules.sealed import Sealed
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.text import shorten, visible
+from pointsman.rules.versions import VERSION
+from pointsman.store.database import Connection, Random, Row
 from pointsman.store.tallies import Share, Tallies
 
 Values = dict[str, Sealed]
@@ -336,6 +335,26 @@ class Transaction:
 
     def waiting(self) -> list[Subject]:
         return sorted(self.select("waiting = 1"), key=lambda subject: position_of(subject.id) or 0)
+
+    def due_after(self, time: int) -> list[Subject]:
+        """But for what is held, whose deadline is its due time."""
+        return self.select("due > ? AND state <> 'held'", time)
+
+    def live_tasks(self, agent: str) -> list[TaskRecord]:
+        live = "kind = 't' AND (due IS NOT NULL OR waiting = 1) AND agent = ?"
+        return cast(list[TaskRecord], self.select(live, agent))
+
+    def note_alive(self, agent: str) -> None:
+        self.query(
+            """INSERT INTO presence VALUES (?, ?, ?)
+            ON CONFLICT (tenant, agent) DO UPDATE SET seen = excluded.seen""",
+            *(agent, self.now),
+        )
+
+    def alive_since(self, time: int) -> list[str]:
+        """The agents that were heard from, the latest first."""
+        heard = "SELECT agent FROM presence WHERE tenant = ? AND seen >= ? ORDER BY seen DESC, agent"
+        return [agent for (agent,) in self.query(heard, time)]
 
     def held_count(self, agent: str) -> int:
         counted = (

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from pointsman.core.errors import BadInput, PointsmanError, Refused
-from pointsman.core.governance import Governance
 from pointsman.ledger.entries import Opened, decode
-from pointsman.store.database import Connection, Database
+from pointsman.rules.errors import BadInput, PointsmanError, Refused
+from pointsman.rules.governance import Governance
+from pointsman.store.database import Connection, Database, Keyed
 from pointsman.store.marks import Governing, Mark
 from pointsman.store.schema import MIGRATIONS, migrate
-from pointsman.store.secrets import Keyed
 from pointsman.store.sqlite import NO_OWN_CHECKPOINTS, Sqlite
 from pointsman.store.transaction import Transaction
 

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pointsman.core.errors import BadInput, LedgerFault
 from pointsman.ledger import merkle
 from pointsman.ledger.note import Checkpoint, VerifierKey
+from pointsman.rules.errors import BadInput, LedgerFault
 from pointsman.store.database import Row
 from pointsman.store.transaction import Transaction
 

@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TextIO
 
-from pointsman.core.sealed import echoes, mask
-from pointsman.core.tools import ToolName
+from pointsman.rules.sealed import echoes, mask
+from pointsman.rules.tools import ToolName
 
 SecretsOf = Callable[[ToolName], Collection[str]]  # the names that a tool's contract declares secret
 
@@ -22,11 +22,11 @@ _SHORTEST_LINE = 3
 _CHUNK = 1 << 16
 _LAST_WORDS_S = 1
 
-_all: tuple["weakref.ref[Secrets]", ...] = ()
+_all: tuple["weakref.ref[SentSecrets]", ...] = ()
 _in_function = ContextVar("in_function", default=False)
 
 
-class Secrets:
+class SentSecrets:
     """One upstream's. They are remembered after their call, because it may print them at any time."""
 
     def __init__(self, declared: SecretsOf = lambda _: ()) -> None:
@@ -124,7 +124,7 @@ class _MaskedStream:
         return getattr(self._stream, name)
 
 
-def _keep_out_of_logs(secrets: Secrets) -> None:
+def _keep_out_of_logs(secrets: SentSecrets) -> None:
     global _all
     _all = (*(ref for ref in _all if ref()), weakref.ref(secrets))
     _mask_records()

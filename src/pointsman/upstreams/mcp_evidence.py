@@ -11,7 +11,7 @@ from typing import Literal
 import httpx2
 import mcp_types as types
 
-from pointsman.upstreams.statuses import is_refusal
+from pointsman.upstreams.wire import is_refusal
 
 Verdict = Literal["refused", "errored", "unanswered"]
 
@@ -28,7 +28,7 @@ _MESSAGES = ("application/json", "text/event-stream")
 
 
 @dataclass
-class Evidence:
+class Exchange:
     checks_output: bool = False  # the tool has an output schema
     began: bool = False  # the tool was heard from, so no later error is a refusal of the call
     status: int | None = None  # of the latest HTTP response; None on stdio
@@ -47,7 +47,7 @@ class Evidence:
         return "refused" if code in _REFUSALS and not self.began and not ambiguous else "errored"
 
 
-current_call: ContextVar[Evidence | None] = ContextVar("current_call", default=None)
+current_call: ContextVar[Exchange | None] = ContextVar("current_call", default=None)
 
 
 async def note_response(response: httpx2.Response) -> None:

@@ -9,13 +9,13 @@ import mcp_types as types
 from mcp import Client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
-from pointsman.core.canonical import parse_json
-from pointsman.core.errors import BadInput
-from pointsman.core.tools import Reply, ToolName
-from pointsman.upstreams.mcp_evidence import Evidence, current_call
+from pointsman.rules.canonical import parse_json
+from pointsman.rules.errors import BadInput
+from pointsman.rules.tools import Reply, ToolName
+from pointsman.upstreams.mcp_evidence import Exchange, current_call
 
 if TYPE_CHECKING:
-    from pointsman.upstreams.mcp import McpUpstream
+    from pointsman.upstreams.mcp_client import McpUpstream
 
 _MOST_ROUNDS = 10
 _TRACE_CONTEXT = {  # as the W3C defines it
@@ -73,7 +73,7 @@ class McpTool:
             words = f"The upstream `{self._upstream.name}` does not list its tools, which may have changed."
             return Reply("unsent", error=words)
         self._upstream.secrets.note(self.name, args)
-        evidence = Evidence(checks_output="outputSchema" in self.definition)
+        evidence = Exchange(checks_output="outputSchema" in self.definition)
         try:
             return await self._converse(client, args, relay, evidence)
         except MCPError as error:
@@ -86,7 +86,7 @@ class McpTool:
             return Reply("lost", error=f"The reply could not be read ({type(error).__name__}).")
 
     async def _converse(
-        self, client: Client, args: dict[str, Any], relay: Relay | None, evidence: Evidence
+        self, client: Client, args: dict[str, Any], relay: Relay | None, evidence: Exchange
     ) -> Reply:
         """Not Client.call_tool, which may send a request again by itself."""
 
@@ -127,7 +127,7 @@ class McpTool:
         return await self._upstream.roots.source() or types.ListRootsResult(roots=[])
 
 
-def _error_reply(error: MCPError, evidence: Evidence) -> Reply:
+def _error_reply(error: MCPError, evidence: Exchange) -> Reply:
     verdict, status = evidence.verdict(error.code), evidence.status
     if verdict == "unanswered":
         if status is None or (status == 200 and evidence.has_message):

@@ -13,11 +13,10 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 
-from pointsman.config.programs import find_program, search_path
-from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.errors import PointsmanError
-from pointsman.core.limits import LIMITS
-from pointsman.core.text import shorten, visible
+from pointsman.config.upstreams import UpstreamSpec, find_program, search_path
+from pointsman.rules.errors import PointsmanError
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.text import shorten, visible
 from pointsman.upstreams.mcp_evidence import current_call, note_response
 
 START_S = 60

@@ -1,18 +1,27 @@
-"""A Python function as a tool."""
+"""Python functions as tools: a program's own, a module's, or those that another package's plugin gives."""
 
 import asyncio
+import importlib
+import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, redirect_stdout
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import msgspec
 import pydantic
 import pydantic_core
 
-from pointsman.core.errors import BadInput
-from pointsman.core.tools import Reply, ToolName
-from pointsman.upstreams.masking import Secrets
+from pointsman.config.upstreams import UpstreamSpec
+from pointsman.rules.canonical import sha256
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import suggestion
+from pointsman.rules.tools import Reply, ToolName
+from pointsman.upstreams.masking import SentSecrets
 
 # A call that ends in one of these may still be under way. They only add doubt: none rules out an effect.
 _BROKEN_OFF = {
@@ -25,6 +34,7 @@ _BROKEN_OFF = {
     "httpx2": ("TransportError",),
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
 }
+ENTRY_POINTS = "pointsman.upstreams"
 
 
 class NotRun(BadInput):
@@ -34,7 +44,9 @@ class NotRun(BadInput):
 class PythonTool:
     pinned = False
 
-    def __init__(self, name: ToolName, function: Callable[..., Any], secrets: Secrets | None = None) -> None:
+    def __init__(
+        self, name: ToolName, function: Callable[..., Any], secrets: SentSecrets | None = None
+    ) -> None:
         """With `secrets`, what it prints is masked. A program's own functions print as they please."""
         self.name, self._function, self._secrets = name, function, secrets
         self.interruptible = inspect.iscoroutinefunction(function)
@@ -131,3 +143,43 @@ def as_json(result: Any) -> Any:
         )
     except Exception as error:  # the effect has happened, whatever its result is
         return f"[not kept: a {type(result).__name__} that is not JSON ({type(error).__name__})]"
+
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+async def functions_of(spec: UpstreamSpec, folder: Path, stack: AsyncExitStack) -> Functions:
+    if spec.python:
+        return _of_module(spec.python, folder)
+    installed, plugin = entry_points(group=ENTRY_POINTS), spec.plugin or ""
+    if plugin not in installed.names:
+        others = suggestion(plugin, installed.names)
+        raise BadInput(f"no installed package has the plugin `{plugin}`. {others} Install its package.")
+    functions = await stack.enter_async_context(installed[plugin].load()(**spec.settings))
+    return {function.__name__: function for function in functions}
+
+
+def _of_module(location: str, folder: Path) -> Functions:
+    """Those named in `__all__`, or else the public ones that the module itself defines."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a file called token.py hides nothing
+    with redirect_stdout(sys.stderr):  # standard output may be carrying JSON
+        module = (
+            _run_file(folder / location) if location.endswith(".py") else importlib.import_module(location)
+        )
+    members = {name: each for name, each in vars(module).items() if inspect.isroutine(each)}
+    own = [n for n, each in members.items() if each.__module__ == module.__name__ and not n.startswith("_")]
+    functions = {name: members[name] for name in getattr(module, "__all__", own) if name in members}
+    if not functions:
+        raise BadInput(f"`{location}` has no public function. Define one, or name some in `__all__`.")
+    return functions
+
+
+def _run_file(path: Path) -> ModuleType:
+    name = f"{path.stem}_{sha256(bytes(path))[:8]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise BadInput(f"there is no file {path}. Check `python`.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TextIO
 
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.errors import BadInput, missing_extra
-from pointsman.core.text import shorten
-from pointsman.core.tools import Tool, ToolName
-from pointsman.upstreams.masking import Secrets, SecretsOf
+from pointsman.rules.errors import BadInput, missing_extra
+from pointsman.rules.text import shorten
+from pointsman.rules.tools import Tool, ToolName
+from pointsman.upstreams.masking import SecretsOf, SentSecrets
 
 if TYPE_CHECKING:
     from pointsman.upstreams.api import Api
@@ -37,8 +37,8 @@ def make_upstream(
 ) -> Upstream:
     """Each kind is imported only when a file uses it, because some take a second to import."""
     if not spec.speaks_mcp:
-        return _InProcess(name, spec, folder, offer, Secrets(secrets_of))
-    from pointsman.upstreams.mcp import McpUpstream
+        return _InProcess(name, spec, folder, offer, SentSecrets(secrets_of))
+    from pointsman.upstreams.mcp_client import McpUpstream
 
     return McpUpstream(name, spec, folder, offer, errors, secrets_of)
 
@@ -46,7 +46,9 @@ def make_upstream(
 class _InProcess:
     """An upstream whose tools never change. Starting an API sends nothing, so `check` works offline."""
 
-    def __init__(self, name: str, spec: UpstreamSpec, folder: Path, offer: Offer, secrets: Secrets) -> None:
+    def __init__(
+        self, name: str, spec: UpstreamSpec, folder: Path, offer: Offer, secrets: SentSecrets
+    ) -> None:
         self._name, self._spec, self._folder, self._offer = name, spec, folder, offer
         self._stack, self._secrets = AsyncExitStack(), secrets
 
@@ -63,12 +65,11 @@ class _InProcess:
         spec = self._spec
         named = partial(ToolName.of, self._name, prefix=spec.prefix)
         if spec.sandbox:
-            from pointsman.upstreams.sandbox.tools import lab_tools
+            from pointsman.extensions.sandbox.lab import lab_tools
 
             return lab_tools(spec.sandbox, self._folder, named)
         if spec.python or spec.plugin:
-            from pointsman.upstreams.functions import functions_of
-            from pointsman.upstreams.python import PythonTool
+            from pointsman.upstreams.python import PythonTool, functions_of
 
             functions = await functions_of(spec, self._folder, self._stack)
             return [PythonTool(named(name), function, self._secrets) for name, function in functions.items()]
@@ -84,11 +85,11 @@ class _InProcess:
 
 def _make_api(name: str, spec: UpstreamSpec) -> "Api":
     if spec.http:
-        from pointsman.upstreams.http import HttpApi
+        from pointsman.upstreams.rest import HttpApi
 
         return HttpApi(name, spec.http)
     if spec.hubspot:
-        from pointsman.upstreams.hubspot import HubSpotApi
+        from pointsman.extensions.hubspot.api import HubSpotApi
 
         return HubSpotApi(name, spec.hubspot)
     if not spec.stripe or not find_spec("stripe"):

@@ -6,8 +6,8 @@ from typing import Any
 import stripe
 from msgspec.structs import replace
 
-from pointsman.config.apis import StripeSpec
-from pointsman.core.errors import BadInput
+from pointsman.config.upstreams import StripeSpec
+from pointsman.rules.errors import BadInput
 from pointsman.upstreams.api import Operation, action_key, operation
 from pointsman.upstreams.wire import Failure, Wire, base_url, header_value
 

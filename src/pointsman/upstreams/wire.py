@@ -1,30 +1,87 @@
-"""One HTTP request, sent once, and what its fate says about its effect."""
+"""One HTTP request, sent once and at a pace that its API allows, and what its fate says about its effect."""
 
+import asyncio
 import logging
 import math
 import re
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from contextvars import ContextVar
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import httpx2
 
-from pointsman.core.canonical import parse_json
-from pointsman.core.errors import BadInput
-from pointsman.core.limits import LIMITS
-from pointsman.core.sealed import MASK
-from pointsman.core.text import shorten
-from pointsman.core.tools import Reply
-from pointsman.upstreams.pacing import Pace, retry_after
-from pointsman.upstreams.statuses import is_done, is_refusal
+from pointsman.rules.canonical import parse_json
+from pointsman.rules.errors import BadInput
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.sealed import MASK
+from pointsman.rules.text import shorten
+from pointsman.rules.tools import Reply
 
+# Each of these can follow an effect: the server, or a proxy before it, gave up or met an earlier attempt.
+_DOUBTFUL_4XX = (408, 409, 424, 499)
+# Any other 2xx, such as 202 or 207, speaks of work that is queued, or done in part.
+_DONE = (200, 201, 203, 204, 205)
+_PATIENCE_S = 10.5  # a longer wait is not sat out by a caller
+_LONGEST_PAUSE_S = 24 * 3600
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
 _MARKUP = re.compile(
     r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|!--|(html|head|body|meta|script|form|title)\b)", re.I
 )
 _ONE_WORD = re.compile(r"\s*[\w.-]{0,100}\s*")  # many servers label even `ok`, or nothing, as HTML
 _SHORTEST_SECRET = 8
+
+
+def is_refusal(status: int) -> bool:
+    return 400 <= status < 500 and status not in _DOUBTFUL_4XX
+
+
+def is_done(status: int) -> bool:
+    return status in _DONE
+
+
+def retry_after(header: str) -> float:
+    """In seconds; 0 where the header is missing or makes no sense."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            moment = parsedate_to_datetime(header)
+        except (ValueError, OverflowError):
+            return 0
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+    return min(seconds, _LONGEST_PAUSE_S) if seconds > 0 else 0
+
+
+class Pace:
+    def __init__(self, requests: int = 1, window_s: float = 0) -> None:
+        self._window_s, self._paused_until = window_s, 0.0
+        self._starts = deque([float("-inf")] * requests, maxlen=requests)
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def remaining_s(self) -> float:
+        return max(self._paused_until, self._starts[0] + self._window_s) - time.monotonic()
+
+    async def ready(self) -> bool:
+        """Wait until a request may go. False, at once, if that is too far off."""
+        give_up = time.monotonic() + _PATIENCE_S
+        while (wait := self.remaining_s()) > 0:
+            if time.monotonic() + wait > give_up:
+                return False
+            await asyncio.sleep(wait)
+        return True
+
+    async def take_turn(self) -> bool:
+        if ready := await self.ready():
+            self._starts.append(time.monotonic())
+        return ready
+
 
 # The client logs each URL, which may hold a credential or a secret argument.
 _sending = ContextVar("sending", default=False)

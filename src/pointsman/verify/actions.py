@@ -1,28 +1,117 @@
-"""Checks 14 to 16: that each attempt had authority, and that its outcome follows from what is recorded."""
+"""Checks 13 to 16: each ruling, each attempt's authority, and that no effect was risked twice."""
 
-from pointsman.core import doubt
-from pointsman.core.actions import ActionRecord
-from pointsman.core.admission import objections
-from pointsman.core.changes import Resolve
-from pointsman.core.policy import Decision
-from pointsman.core.spec import Contract
-from pointsman.core.tools import Reply
+import re
+from functools import lru_cache
+from typing import Any
+
 from pointsman.ledger import entries as e
-from pointsman.verify.case import Case
+from pointsman.rules import doubt
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.admission import objections
+from pointsman.rules.canonical import canonical
+from pointsman.rules.expressions import expression, hides_secret
+from pointsman.rules.governance import Resolve
+from pointsman.rules.policy import Decision, Policy, strictest
+from pointsman.rules.spec import STRICTNESS, Contract, Ruling
+from pointsman.rules.text import millis
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
+_LONG_INTEGER = re.compile(r"-?\d{16,}")
 _UNDECIDED = {
     "rulings": "Resources are the operator's word where arguments are withheld, erased or secret.",
     "plans": "Some steps or undos cannot be compared with their plan: values are withheld, erased or secret.",
 }
 
 
-def contract_of(case: Case, action: ActionRecord) -> Contract:
+class ToolRules:
+    """What a policy's rules for one tool come to before any argument is known."""
+
+    def __init__(self, policy: Policy, tool: ToolName) -> None:
+        self.contract, numbered, self.budgets = policy.about(tool)
+        rules = [(rule, rule.then) for _, rule in numbered if rule.then]
+        self.conditions = [rule.when for rule, _ in rules if rule.when is not True]
+        deadlines = [policy.spec.review_deadline, *(rule.deadline for rule, _ in rules if rule.deadline)]
+        self.longest_ms = max(map(millis, deadlines))
+        certain = [then for rule, then in rules if rule.when is True]
+        otherwise = "allow" if self.contract.effect == "read" else policy.spec.default
+        self.possible: set[Ruling] = {strictest(certain) if certain else otherwise}
+        self.possible |= {strictest([then, *certain]) for _, then in rules}
+        if policy.spec.mode == "observe":
+            self.possible, self.conditions = {"allow"}, []
+        self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()
+        self.mildest = min(self.possible, key=STRICTNESS.__getitem__)
+
+
+rules_for = lru_cache(maxsize=4096)(ToolRules)
+
+
+def in_clear(action: ActionRecord) -> dict[str, Any]:
+    """The arguments that the entry itself shows, but for integers that had to be written as text."""
+    shown = action.call.disclosed.items()
+    return {name: value for name, value in shown if not _LONG_INTEGER.search(canonical(value).decode())}
+
+
+def check_request(
+    case: ReplayState, before: ActionRecord | None, action: ActionRecord, entry: e.Decided
+) -> None:
+    policy, call = case.governance.policy, action.call
+    if entry.policy != policy.digest:
+        case.fail(Check.RULINGS, f"{action.id} is decided under a policy that is not the active one.")
+    kept = before is not None and entry.deadline == before.deadline
+    if entry.deadline > entry.time + rules_for(policy, call.tool).longest_ms and not kept:
+        case.fail(Check.AUTHORITY, f"{action.id} has a later deadline than the policy gives.")
+    if call.disclosed and "args" in (values := case.disclosed(case.index)):
+        for name, value in in_clear(action).items():
+            if not hides_secret(value) and canonical(value) != canonical(values["args"].get(name)):
+                case.fail(Check.VALUES, f"{action.id} shows another `{name}` than its arguments have.")
+
+
+def decision_at_dispatch(
+    case: ReplayState, action: ActionRecord, rules: ToolRules, claimed: Ruling
+) -> Decision:
+    """The policy's own ruling where that can be found, and else the claimed one if the policy can give it."""
+    call, decision = action.call, _evaluated(case, action, rules) if rules.conditions else None
+    if decision is None:
+        decision = Decision(
+            claimed if claimed in rules.possible else rules.mildest, "", 0, also=rules.certain
+        )
+    if (ruling := decision.ruling) != claimed:
+        case.fail(Check.RULINGS, f"{action.id} is sent as `{claimed}`, but the policy rules `{ruling}`.")
+    if rules.contract.disclose and "args" in (values := case.disclosed(action.values_at)):
+        omitted = set(rules.contract.disclose) & set(values["args"]) - set(call.disclosed)
+        if omitted and not action.attempts:
+            case.fail(Check.VALUES, f"{action.id} does not show `{min(omitted)}`, as its contract demands.")
+    return decision
+
+
+def _evaluated(case: ReplayState, action: ActionRecord, rules: ToolRules) -> Decision | None:
+    policy, call = case.governance.policy, action.call
+    if call.disclosed or case.disclosed(action.values_at):
+        seen = case.seen(action)
+        if seen.knows(rules.conditions):
+            return policy.decide(call.tool, seen.variables)
+        if ("args", "") in seen.unknown and fields_in(rules.conditions) <= (clear := in_clear(action)).keys():
+            case.doubt(Check.RULINGS, "Some rulings rest on the entries' own copies of withheld arguments.")
+            if (seen := seen.plus(args=clear)).knows(rules.conditions):
+                return policy.decide(call.tool, seen.variables)
+    case.doubt(Check.RULINGS, "Some rules read values that are withheld, erased or secret.")
+    return None
+
+
+def fields_in(conditions: list[Any]) -> set[str]:
+    """The arguments that are read. An empty name stands for all of them."""
+    pairs = (pair for condition in conditions for pair in expression(condition).references)
+    return {field for variable, field in pairs if variable == "args"}
+
+
+def contract_of(case: ReplayState, action: ActionRecord) -> Contract:
     """That of its first attempt."""
     return case.governance.policies.get(action.policy, case.governance.policy).contract(action.call.tool)
 
 
-def check_admission(case: Case, action: ActionRecord, entry: e.Dispatched, decision: Decision) -> None:
+def check_admission(case: ReplayState, action: ActionRecord, entry: e.Dispatched, decision: Decision) -> None:
     """The state that an entry claims counts for nothing: the engine's own question is asked again."""
     for topic, reason, _, certain in objections(action, decision, case, entry.time):
         check = Check[topic.upper()]
@@ -34,7 +123,7 @@ def check_admission(case: Case, action: ActionRecord, entry: e.Dispatched, decis
                 case.doubt(Check.AUTHORITY, _UNDECIDED[topic])
 
 
-def check_passport(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
+def check_passport(case: ReplayState, action: ActionRecord, entry: e.Dispatched) -> None:
     governance, call, passport = case.governance, action.call, entry.passport
     claims = {
         "tenant": case.tenant,
@@ -56,12 +145,12 @@ def check_passport(case: Case, action: ActionRecord, entry: e.Dispatched) -> Non
         case.fail(Check.AUTHORITY, f"The passport of {action.id} has expired, or names no arguments.")
 
 
-def check_resend(case: Case, action: ActionRecord, entry: e.Dispatched) -> None:
+def check_resend(case: ReplayState, action: ActionRecord, entry: e.Dispatched) -> None:
     if doubt.next_step(action, contract_of(case, action), action.look, entry.time) != "resend":
         case.fail(Check.ONCE, f"{action.id} is sent again, although an earlier attempt may take effect.")
 
 
-def check_look(case: Case, action: ActionRecord, entry: e.Looked) -> None:
+def check_look(case: ReplayState, action: ActionRecord, entry: e.Looked) -> None:
     contract, look = contract_of(case, action), entry.look
     if contract.lookup is None or look.began > entry.time:
         case.fail(Check.ONCE, f"{action.id} cannot have been looked up as this entry says.")
@@ -69,7 +158,7 @@ def check_look(case: Case, action: ActionRecord, entry: e.Looked) -> None:
         case.fail(Check.ONCE, f"This look does not prove that {action.id} had no effect.")
 
 
-def check_resolution(case: Case, entry: e.Resolved) -> None:
+def check_resolution(case: ReplayState, entry: e.Resolved) -> None:
     change, happened = case.enacted(entry.proposal), entry.state == "succeeded"
     if (
         not isinstance(change, Resolve)
@@ -80,7 +169,7 @@ def check_resolution(case: Case, entry: e.Resolved) -> None:
     case.note("resolution", entry.proposal, entry.subject)
 
 
-def check_answer(case: Case, action: ActionRecord, entry: e.Answered) -> None:
+def check_answer(case: ReplayState, action: ActionRecord, entry: e.Answered) -> None:
     """That the recorded outcome is what the contract makes of the recorded reply."""
     told, contract = case.disclosed(case.index).get("result"), contract_of(case, action)
     if entry.outcome == "failed" and (contract.once_per is not None or contract.key_arg or contract.lookup):
@@ -105,7 +194,7 @@ def check_answer(case: Case, action: ActionRecord, entry: e.Answered) -> None:
         case.fail(Check.ONCE, f"The reply to {action.id} is labelled `{entry.outcome}`, which it is not.")
 
 
-def check_undone(case: Case, entry: e.Undone) -> None:
+def check_undone(case: ReplayState, entry: e.Undone) -> None:
     if (undo := case.action(entry.by)) is None:
         case.missing(Check.PLANS, f"{entry.by}, which undid {entry.subject}")
     elif (undo.call.undoes, undo.state) != (entry.subject, "succeeded") or (

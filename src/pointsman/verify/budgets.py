@@ -4,14 +4,14 @@ from collections import OrderedDict, defaultdict
 from decimal import Decimal
 from typing import NamedTuple
 
-from pointsman.core.actions import ActionRecord, Charge
-from pointsman.core.business_keys import as_first_stored, as_read
-from pointsman.core.errors import LedgerFault
-from pointsman.core.spec import Budget
-from pointsman.core.spending import amount_of, exact_sum, limit_of, spent_by
-from pointsman.core.text import millis
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord, Charge
+from pointsman.rules.budgets import amount_of, exact_sum, limit_of, spent_by
+from pointsman.rules.duplicates import as_first_stored, as_read
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.spec import Budget
+from pointsman.rules.text import millis
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 _MOST_DIGITS = 5000  # an amount such as 1e999999999 would take all memory to add up
 
@@ -43,7 +43,7 @@ class _Window:
 
 
 class Budgets:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case = case
         self._windows: defaultdict[str, _Window] = defaultdict(_Window)
 

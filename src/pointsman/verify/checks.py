@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from pointsman.core.errors import BadInput
-from pointsman.core.text import shorten, suggestion
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import shorten, suggestion
 
 Status = Literal["passed", "failed", "not_established"]
 _MOST_FINDINGS = 5

@@ -1,17 +1,17 @@
 """Check 6, as far as it is about time: it never falls, unless the ledger says by how much."""
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.errors import LedgerFault
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.errors import LedgerFault
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 _LATEST_TIME = 2**47
 
 
 class Clock:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case, self._time = case, 0
         self._set: e.ClockSet | None = None  # the latest
         self._set_at = -1

@@ -1,16 +1,16 @@
 """Part of check 8: values are erased only where the policy or a review says so."""
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.changes import Erase, Retain
-from pointsman.core.erasing import Erasable, covers
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.erasure import Erasable, covers
+from pointsman.rules.governance import Erase, Retain
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 
 class Erasures:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case = case
         self._retain: Retain | None = None  # the latest
         self._erase: tuple[int, Erase, frozenset[str]] | None = None  # the latest, with its time and subjects

@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pointsman.core.actions import ActionRecord, step_key
-from pointsman.core.admission import resource_of
-from pointsman.core.business_keys import as_read
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.policy import Policy
-from pointsman.core.seen import Withheld, hides_secret
-from pointsman.core.spec import Contract
 from pointsman.ledger.fold import position_of
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord, step_key
+from pointsman.rules.admission import resource_of
+from pointsman.rules.duplicates import as_read
+from pointsman.rules.expressions import ExpressionError, Withheld, hides_secret
+from pointsman.rules.policy import Policy
+from pointsman.rules.spec import Contract
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 
 class Keys:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case = case
         self._upgraded = False  # since the keys were last checked
         self._replaced: Policy | None = None  # likewise: a policy with another `once_per`

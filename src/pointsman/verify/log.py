@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pointsman.core.errors import BadInput
-from pointsman.core.governance import Governance
 from pointsman.ledger import merkle
 from pointsman.ledger.note import Checkpoint, unb64
 from pointsman.ledger.proof import Trust
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import Governance
 from pointsman.verify.checks import Check, Findings
 
 

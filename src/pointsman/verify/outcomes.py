@@ -2,13 +2,13 @@
 
 import base64
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.signatures import signed_by
-from pointsman.core.tasks import TaskRecord
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.proof import Attestation
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.signatures import signed_by
+from pointsman.rules.tasks import TaskRecord
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 
 def outcome_of(subject: Subject | None) -> str | None:
@@ -21,7 +21,7 @@ def outcome_of(subject: Subject | None) -> str | None:
 
 
 class Outcomes:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case = case
         self._unattested: dict[str, None] = {}
 

@@ -1,9 +1,11 @@
 """Checks 8 to 12: who governs, and whether people really voted as the ledger says."""
 
-from pointsman.core import reviews
-from pointsman.core.actions import ActionRecord
-from pointsman.core.canonical import digest
-from pointsman.core.changes import (
+from pointsman.ledger import entries as e
+from pointsman.ledger.fold import Subject
+from pointsman.rules import reviews
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.canonical import digest
+from pointsman.rules.governance import (
     Activate,
     Change,
     Enrol,
@@ -13,23 +15,22 @@ from pointsman.core.changes import (
     Resume,
     TakeOver,
     change_digest,
+    objection_to,
+    objection_to_attested,
 )
-from pointsman.core.governance import objection_to, objection_to_attested
-from pointsman.core.reviews import Review, Vote
-from pointsman.core.signatures import signed_by
-from pointsman.core.spec import Ruling
-from pointsman.core.tasks import TaskRecord
-from pointsman.ledger import entries as e
-from pointsman.ledger.fold import Subject
-from pointsman.verify.case import Case
+from pointsman.rules.reviews import Review, Vote
+from pointsman.rules.signatures import signed_by
+from pointsman.rules.spec import Ruling
+from pointsman.rules.tasks import TaskRecord
 from pointsman.verify.checks import Check
 from pointsman.verify.erasures import Erasures
+from pointsman.verify.state import ReplayState
 
 
 class People:
     """What the trust file does not list is a failure, unless people whom it does list signed for it."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self._case, self.erasures = case, Erasures(case)
         self._pinned_policies = set(case.trust.policies)
         self._vouched: set[tuple[str, str]] = set()  # a person and key, or "" and a policy

@@ -1,27 +1,69 @@
 """Verifying a proof as it streams past."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, Self
+from typing import IO, Any, Self
 
-from pointsman.core.errors import BadInput
-from pointsman.core.versions import NewerVersion
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.merkle import leaf_hash
 from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Excerpt, Line, Trust, read_proof
-from pointsman.verify.case import Case
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.errors import BadInput
+from pointsman.rules.reviews import Vote
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.versions import NewerVersion
 from pointsman.verify.checks import REPLAYED, Check, Findings, Report, checks_named
 from pointsman.verify.log import Log
 from pointsman.verify.replay import Replay
-from pointsman.verify.summary import Summary
-
-Observer = Callable[[int, e.Entry, Subject | None], None]
-"""Hears each entry's index, the entry, and its subject as the entry leaves it."""
+from pointsman.verify.state import ReplayState
 
 _SPILL_AFTER_BYTES = 2 * 2**20
 _VALUE_BYTES = 4096  # a guess at a value's size, which is not measured
 _MOST_LINES_PER_ENTRY = 64
+
+
+class Summary:
+    def __init__(self, case: ReplayState, subject_id: str) -> None:
+        self._case, self._subject_id = case, subject_id
+        self._handoffs: list[dict[str, Any]] = []
+        self._claimed: dict[str, Any] = {}  # by a receipt's entries, which are not replayed
+
+    def observe(self, entry: e.Entry, replayed: bool) -> None:
+        if entry.subject != self._subject_id:
+            return
+        case = self._case
+        if isinstance(entry, e.HandedOff):
+            told = {"agent": entry.agent, "kind": entry.kind, "to": entry.to, "state": entry.task_state}
+            self._handoffs.append({"index": case.index, **told, "cites": entry.cites, "hashes": entry.hashes})
+        elif isinstance(entry, e.ActionEntry) and not replayed:
+            self._claimed |= {"id": entry.subject, "state": entry.state}
+            if isinstance(entry, e.Decided):
+                self._claimed |= {"agent": entry.call.agent, "tool": str(entry.call.tool)}
+                self._claimed |= case.disclosed(case.index)
+
+    def told(self) -> dict[str, Any] | None:
+        """None if the proof does not show the subject."""
+        if (subject := self._case.subject(self._subject_id)) is None:
+            return self._claimed or None
+        told: dict[str, Any] = {"id": subject.id, "state": subject.state}
+        review = subject.review
+        if isinstance(subject, ActionRecord):
+            told |= {"agent": subject.call.agent, "tool": str(subject.call.tool), "undone": subject.undone}
+            told |= {"attempts": len(subject.attempts), **self._case.disclosed(subject.values_at)}
+        elif isinstance(subject, TaskRecord):
+            told |= {"agent": subject.agent, "title": subject.title, "track": subject.track}
+            told |= {"verdict": subject.verdict, "checked": subject.checked, "handoffs": self._handoffs}
+            review = review or subject.approval
+        return told | {"votes": [_told_of(vote) for _, vote in (review.votes if review else ())]}
+
+
+def _told_of(vote: Vote) -> dict[str, Any]:
+    return {"person": vote.person, "role": vote.role, "verdict": vote.verdict, "signed": bool(vote.signature)}
+
+
+Observer = Callable[[int, e.Entry, Subject | None], None]
+"""Hears each entry's index, the entry, and its subject as the entry leaves it."""
 
 
 def verify_proof(
@@ -45,7 +87,7 @@ class Verifier:
     ) -> None:
         self.findings, self._outside, self.observer = Findings(), outside, observer
         self._required = checks_named([*require, *trust.require])
-        self.case = Case(trust, self.findings)
+        self.case = ReplayState(trust, self.findings)
         self._replay = Replay(self.case)
         self._excerpt: Excerpt | None = None
         self._is_receipt = False
@@ -57,7 +99,7 @@ class Verifier:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for shelf in self.case.shelves:
+        for shelf in self.case.maps:
             shelf.close()
 
     def read(self, file: IO[bytes]) -> None:
@@ -121,7 +163,7 @@ class Verifier:
         self._held_bytes += len(text) + _VALUE_BYTES * len(beside)
         if self._held_bytes > _SPILL_AFTER_BYTES:
             self._held_bytes = 0
-            for shelf in case.shelves:
+            for shelf in case.maps:
                 shelf.spill()
 
     def _conclude(self, unsigned_tail: bool) -> None:

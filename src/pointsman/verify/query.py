@@ -5,17 +5,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.expressions import CALL_VARIABLES, ExpressionError, expression
-from pointsman.core.policy import matches
-from pointsman.core.reviews import Review, counted_votes
-from pointsman.core.seen import Seen, Withheld
-from pointsman.core.text import timestamp
-from pointsman.core.tools import ToolName
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
-from pointsman.verify.case import Case
-from pointsman.verify.rulings import fields_in, in_clear
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.expressions import CALL_VARIABLES, ExpressionError, Seen, Withheld, expression
+from pointsman.rules.policy import matches
+from pointsman.rules.reviews import Review, counted_votes
+from pointsman.rules.text import timestamp
+from pointsman.rules.tools import ToolName
+from pointsman.verify.actions import fields_in, in_clear
+from pointsman.verify.state import ReplayState
 
 COLUMNS = ("id", "time", "tool", "agent", "resource", "state", "approvers", "args", "undecided")
 
@@ -31,7 +30,7 @@ class Question(Struct, frozen=True, kw_only=True):
 class Query:
     """Give `observe` to the verifier, and take `rows` once it has read the proof."""
 
-    def __init__(self, question: Question, case: Case) -> None:
+    def __init__(self, question: Question, case: ReplayState) -> None:
         if question.where is not None:
             expression(question.where).check((*CALL_VARIABLES, "result"), condition=True)
         self._question, self._case = question, case

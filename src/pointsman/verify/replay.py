@@ -4,23 +4,23 @@ from typing import Any
 
 import msgspec
 
-from pointsman.core.actions import ActionRecord, step_key
-from pointsman.core.changes import Activate, Erase, Retain, change_digest
-from pointsman.core.errors import LedgerFault, PointsmanError
-from pointsman.core.sealed import salted_digest
-from pointsman.core.tasks import TaskRecord
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.ledger.govern import govern
 from pointsman.ledger.proof import Line
-from pointsman.verify import actions, rulings, tasks
+from pointsman.rules.actions import ActionRecord, step_key
+from pointsman.rules.errors import LedgerFault, PointsmanError
+from pointsman.rules.governance import Activate, Erase, Retain, change_digest
+from pointsman.rules.sealed import salted_digest
+from pointsman.rules.tasks import TaskRecord
+from pointsman.verify import actions, tasks
 from pointsman.verify.budgets import Budgets
-from pointsman.verify.case import Case
 from pointsman.verify.checks import REPLAYED, Check
 from pointsman.verify.clock import Clock
 from pointsman.verify.keys import Keys
 from pointsman.verify.outcomes import Outcomes
 from pointsman.verify.people import People
+from pointsman.verify.state import ReplayState
 
 # What a well-signed entry can cause by holding nonsense, such as a policy that is none.
 _NONSENSE = (
@@ -37,7 +37,7 @@ _MOST_ABANDONED = 10_000
 
 
 class Replay:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: ReplayState) -> None:
         self.case, self.outcomes = case, Outcomes(case)
         self._people, self._budgets = People(case), Budgets(case)
         self._keys, self._clock = Keys(case), Clock(case)
@@ -154,7 +154,7 @@ class Replay:
         case = self.case
         if isinstance(entry, e.Decided):
             call = entry.call
-            rulings.check_request(case, before, after, entry)
+            actions.check_request(case, before, after, entry)
             if entry.review:
                 self._people.opening(
                     after.id, entry.review, call.review_digest(after.id), call.person, not before
@@ -190,12 +190,12 @@ class Replay:
 
     def _judge_dispatch(self, action: ActionRecord, entry: e.Dispatched) -> None:
         case, call, passport = self.case, action.call, entry.passport
-        rules = rulings.rules_for(case.governance.policy, call.tool)
+        rules = actions.rules_for(case.governance.policy, call.tool)
         self._people.dispatched()
         self._keys.check_carried_over()
         if not call.elsewhere:
             self._called.add(call.tool.upstream)
-        decision = rulings.decision_at_dispatch(case, action, rules, passport.ruling)
+        decision = actions.decision_at_dispatch(case, action, rules, passport.ruling)
         actions.check_admission(case, action, entry, decision)
         actions.check_passport(case, action, entry)
         if action.attempts:

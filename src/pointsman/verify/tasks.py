@@ -1,21 +1,20 @@
 """Check 18, as far as it is about a task's own entries: stops, takeovers and verdicts."""
 
-from pointsman.core import authority
-from pointsman.core.actions import ActionRecord
-from pointsman.core.changes import TakeOver
-from pointsman.core.expressions import ExpressionError, Variables
-from pointsman.core.reviews import has_passed
-from pointsman.core.seen import Withheld
-from pointsman.core.spec import STRICTNESS
-from pointsman.core.tasks import PlanSeal, Submission, TaskRecord, next_stop, stops
 from pointsman.ledger import entries as e
-from pointsman.verify.case import Case
+from pointsman.rules import authority
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.expressions import ExpressionError, Variables, Withheld
+from pointsman.rules.governance import TakeOver
+from pointsman.rules.reviews import has_passed
+from pointsman.rules.spec import STRICTNESS
+from pointsman.rules.tasks import PlanSeal, Submission, TaskRecord, next_stop, stops
 from pointsman.verify.checks import Check
+from pointsman.verify.state import ReplayState
 
 _Steps = dict[str, ActionRecord | None]
 
 
-def check_task(case: Case, task: TaskRecord, entry: e.TaskEntry) -> None:
+def check_task(case: ReplayState, task: TaskRecord, entry: e.TaskEntry) -> None:
     """`task` is as it was before the entry."""
     problem = None
     if isinstance(entry, e.StopPassed) and task.submission:
@@ -43,7 +42,7 @@ def check_task(case: Case, task: TaskRecord, entry: e.TaskEntry) -> None:
         case.fail(Check.PLANS, f"{task.id} {problem}.")
 
 
-def _unpassed(case: Case, task: TaskRecord, submission: Submission, now: int) -> str | None:
+def _unpassed(case: ReplayState, task: TaskRecord, submission: Submission, now: int) -> str | None:
     governance, review = case.governance, task.review
     if submission.plan and STRICTNESS[submission.plan.grade] > STRICTNESS[submission.grade]:
         return "is reviewed at a lower grade than its plan has"
@@ -60,7 +59,7 @@ def _unpassed(case: Case, task: TaskRecord, submission: Submission, now: int) ->
     return None
 
 
-def _passes_by_rule(case: Case, task: TaskRecord, submission: Submission) -> bool:
+def _passes_by_rule(case: ReplayState, task: TaskRecord, submission: Submission) -> bool:
     if submission.plan and submission.plan.grade != "allow":
         return False
     if not task.staged:
@@ -79,7 +78,7 @@ def _passes_by_rule(case: Case, task: TaskRecord, submission: Submission) -> boo
         return False
 
 
-def _unfounded(case: Case, task: TaskRecord, entry: e.Audited) -> str | None:
+def _unfounded(case: ReplayState, task: TaskRecord, entry: e.Audited) -> str | None:
     """Why an audit's conclusion does not follow from the ledger, if it does not."""
     if entry.verdict == "resolved" and (stop := next_stop(task, case.governance.policy)):
         return f"is resolved before its stop {stop.name}"
@@ -95,7 +94,7 @@ def _unfounded(case: Case, task: TaskRecord, entry: e.Audited) -> str | None:
     return _not_undone(case, task, task.plan, steps)
 
 
-def _not_done(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> str | None:
+def _not_done(case: ReplayState, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> str | None:
     for step_id, action in steps.items():
         if action is None:
             case.missing(Check.PLANS, f"the step {step_id} of {task.id}")
@@ -106,7 +105,7 @@ def _not_done(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> st
     return None
 
 
-def _not_undone(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> str | None:
+def _not_undone(case: ReplayState, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> str | None:
     for step_id, action in steps.items():
         if action and action.failed_unproven:
             return f"is rolled back, although the step {step_id} may have taken effect"
@@ -120,7 +119,7 @@ def _not_undone(case: Case, task: TaskRecord, plan: PlanSeal, steps: _Steps) -> 
     return None
 
 
-def _unchecked(case: Case, task: TaskRecord, plan: PlanSeal, entry: e.Audited) -> str | None:
+def _unchecked(case: ReplayState, task: TaskRecord, plan: PlanSeal, entry: e.Audited) -> str | None:
     if len(entry.checks) == len(plan.reads):
         return None
     try:

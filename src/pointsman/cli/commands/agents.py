@@ -6,13 +6,12 @@ import re
 from click import argument, option
 
 from pointsman.cli.options import ANYWHERE, SIGNS, command, flag, group
-from pointsman.cli.output import View, table
+from pointsman.cli.output import View, items, table
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
-from pointsman.cli.typed import items
-from pointsman.core.changes import EnrolAgent, RevokeAgent
-from pointsman.core.errors import BadInput, Refused
-from pointsman.identity.tokens import PERSONAL, new_agent_token, token_digest
+from pointsman.keys.tokens import PERSONAL, new_agent_token, token_digest
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import EnrolAgent, RevokeAgent
 
 
 def _enrolment(name: str, person: str, tools: tuple[str, ...], token: str | None) -> EnrolAgent:

@@ -2,18 +2,18 @@
 
 from click import option
 
-from pointsman.cli.commands.check import slips
+from pointsman.cli.commands.check import warnings as slips
 from pointsman.cli.commands.check.decisions import failed_test_lines, replay_lines, run_tests
-from pointsman.cli.commands.check.offered import offered_tools, served_tools
+from pointsman.cli.commands.check.warnings import offered_tools, served_tools
 from pointsman.cli.options import ANYWHERE, SIGNS, command
 from pointsman.cli.output import View, say
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.config.load import Config, load_config
-from pointsman.core.changes import Activate
-from pointsman.core.errors import BadInput, Refused
-from pointsman.core.policy import Policy
-from pointsman.desk import Desk
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import Activate
+from pointsman.rules.policy import Policy
+from pointsman.service.people import Desk
 
 
 @command(SIGNS, ANYWHERE)
@@ -30,7 +30,7 @@ async def apply(session: Session, to: str | None) -> None:
             tools = (
                 await served_tools(desk, {})
                 if desk.remote
-                else (await offered_tools(desk, desk.site.config))[0]
+                else (await offered_tools(desk, desk.runtime.config))[0]
             )
             warnings = slips.warnings(None, await slips.found_in(desk, None, policy, tools))
         notes = [f"Warning: {each}" for each in warnings]

@@ -5,7 +5,7 @@ from pointsman.cli.options import ANYWHERE, AS_PERSON, command, port_option
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
 from pointsman.config.load import load_config
-from pointsman.core.errors import BadInput
+from pointsman.rules.errors import BadInput
 
 
 def team_url(session: Session) -> str:
@@ -22,7 +22,7 @@ async def console(session: Session, port: int | None) -> None:
 
     The link signs you in, once. With `public_url` or --server it leads to that server, and nothing is served.
     """
-    from pointsman.doors.console.links import sign_in_link
+    from pointsman.console.links import sign_in_link
 
     async with session.desk() as desk:
         signatory = await Signatory.at(session, desk)
@@ -36,19 +36,22 @@ async def console(session: Session, port: int | None) -> None:
     if url := team_url(session):
         greet(url)
         return
-    from pointsman.doors.http.serve import serving
-    from pointsman.hub import Hub
+    from pointsman.http.app import serving
+    from pointsman.service.tenants import Tenants
 
     port = _usual_port() if port is None else port
-    async with Hub.open(load_config(session.config), works=False) as hub, serving(hub, HOST, port):
+    async with (
+        Tenants.open(load_config(session.config), works=False) as tenants,
+        serving(tenants, HOST, port),
+    ):
         stop = stop_signal()
-        greet(hub.url, "Ctrl-C closes the console. Your agents go on.")
+        greet(tenants.url, "Ctrl-C closes the console. Your agents go on.")
         await stop.wait()
 
 
 def _usual_port() -> int:
     """The one that invitations name, if it is free."""
-    from pointsman.doors.http.serve import listen
+    from pointsman.http.app import listen
 
     try:
         listen(HOST, PORT).close()

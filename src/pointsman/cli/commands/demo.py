@@ -8,9 +8,9 @@ from click import argument, option
 from pointsman.cli.options import command, file_option, flag
 from pointsman.cli.output import say, table
 from pointsman.cli.session import Session
-from pointsman.core.errors import BadInput
-from pointsman.core.text import suggestion
-from pointsman.demos import SCENARIOS
+from pointsman.demo import SCENARIOS
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import suggestion
 
 
 @command(reports=False)
@@ -44,9 +44,9 @@ async def demo(
         raise BadInput("This scenario never uses the network. Leave out --live.")
     if model and name != "team":
         raise BadInput("This scenario's agents are always scripted. Leave out --model.")
-    from pointsman.demos.scene import Scene
+    from pointsman.demo.scene import Scene
 
-    scenario = import_module(f"pointsman.demos.{'live' if serve else name or 'shop'}").scenario
+    scenario = import_module(f"pointsman.demo.{'live' if serve else name or 'shop'}").scenario
     async with Scene.open(keep) as scene:
         await (scenario(scene, live or model) if live or model else scenario(scene))
     if keep:

@@ -8,22 +8,19 @@ from pathlib import Path
 from click import option
 
 from pointsman.cli.options import ANYWHERE, SIGNS, command
-from pointsman.cli.output import REFUSED, View, say, warn
+from pointsman.cli.output import REFUSED, View, quoted, say, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, login, make_change, report_change
-from pointsman.cli.typed import quoted
 from pointsman.config.load import load_store_only
-from pointsman.core.changes import Resume
-from pointsman.core.errors import BadInput, PointsmanError, Refused
-from pointsman.core.governance import EVERYTHING, scope_words
-from pointsman.core.limits import LIMITS
-from pointsman.core.text import shorten
-from pointsman.databases import store_file
-from pointsman.desk import Desk
-from pointsman.identity.keys import Key
+from pointsman.keys.keys import Key
 from pointsman.ledger.entries import Halted
 from pointsman.ledger.note import b64
-from pointsman.site import Site
+from pointsman.rules.errors import BadInput, PointsmanError, Refused
+from pointsman.rules.governance import EVERYTHING, Resume, scope_words
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.text import shorten
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime, store_file
 
 SCOPE = (
     option("--agent", metavar="NAME", help="Only this agent."),
@@ -49,7 +46,7 @@ async def halt(session: Session, **named: str | None) -> int:
     scope = _scope(named)
     async with session.desk() if session.server else _store_only(session.config) as desk:
         governance = await desk.governance()
-        beside_store = None if desk.remote else desk.site.config.private_folder
+        beside_store = None if desk.remote else desk.runtime.config.private_folder
         view = await desk.halt(_entry(session, governance, scope, beside_store))
     lift = f"To lift it: {session.next_commands(view)[0]}"
     if view.get("mistaken"):
@@ -76,8 +73,8 @@ async def _store_only(config: Path | None) -> AsyncIterator[Desk]:
     settings = load_store_only(config)
     if (path := store_file(settings)) and not path.exists():
         raise BadInput(f"There is no store at {path}, so nothing was halted. Check --config.")
-    async with Site.open(settings, "inspects") as site:
-        yield Desk(site)
+    async with Runtime.open(settings, "inspects") as runtime:
+        yield Desk(runtime)
 
 
 def _entry(session: Session, governance: View, scope: str, beside_store: Path | None) -> Halted:

@@ -17,8 +17,8 @@ from click import FloatRange, option
 
 from pointsman.cli.options import ANYWHERE, command
 from pointsman.cli.session import Session
-from pointsman.core.errors import BadInput, PointsmanError
-from pointsman.core.text import visible
+from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.rules.text import visible
 
 _BLOCK = 2
 _TO_FINISH_S = 10  # after the wait, for a slow store or server
@@ -63,16 +63,16 @@ def hook(session: Session, agent: str | None, person: str | None, wait: float) -
 
 async def _register_client(config: Path | None) -> None:
     from pointsman.config.load import load_config
-    from pointsman.identity.clients import Clients
-    from pointsman.site import Site
+    from pointsman.keys.clients import Clients
+    from pointsman.service.runtime import Runtime
 
-    async with Site.open(load_config(config), "inspects") as site:
-        Clients(site.store.governance.origin, site.config.private_folder).register()
+    async with Runtime.open(load_config(config), "inspects") as runtime:
+        Clients(runtime.store.governance.origin, runtime.config.private_folder).register()
 
 
 async def _rule(session: Session, agent: str | None, person: str | None, until: float) -> None:
-    from pointsman.doors.hook import local_door, read_use, rule, server_door
-    from pointsman.identity.clients import Clients
+    from pointsman.hook.claude_code import local_door, read_use, rule, server_door
+    from pointsman.keys.clients import Clients
 
     use = read_use(sys.stdin.buffer.read())
     if session.server:

@@ -7,14 +7,13 @@ from typing import Any, get_args
 from click import argument, option
 
 from pointsman.cli.options import ANYWHERE, CSV, command, flag
-from pointsman.cli.output import View, say, write_csv, write_json
+from pointsman.cli.output import View, moment, say, write_csv, write_json
 from pointsman.cli.session import Session
-from pointsman.cli.typed import moment
-from pointsman.core.errors import BadInput
-from pointsman.core.lifecycle import State
-from pointsman.core.tasks import Phase, TaskVerdict
-from pointsman.core.text import suggestion
-from pointsman.engine.views.journal import COLUMNS, Filter
+from pointsman.rules.errors import BadInput
+from pointsman.rules.lifecycle import State
+from pointsman.rules.tasks import Phase, TaskVerdict
+from pointsman.rules.text import suggestion
+from pointsman.service.journal import COLUMNS, Filter
 
 _STATES = (*get_args(State), *get_args(Phase), *get_args(TaskVerdict))
 _FOLLOW_S = 0.1

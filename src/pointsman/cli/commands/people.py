@@ -7,20 +7,26 @@ from click import argument, option
 
 from pointsman.cli.commands.console import team_url
 from pointsman.cli.commands.serving import PORT
-from pointsman.cli.enrolling import OWN_KEY, issuers_keys, new_passphrase, personal_key
 from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, command, group
-from pointsman.cli.output import View, table, warn
+from pointsman.cli.output import View, items, table, warn
 from pointsman.cli.session import Session
-from pointsman.cli.signing import Signatory, make_change, report_change
-from pointsman.cli.typed import items
-from pointsman.config.matrix import MATRIX_ID
-from pointsman.core.changes import Enrol, Revoke
-from pointsman.core.errors import BadInput
-from pointsman.core.reviews import VIEWER
-from pointsman.core.text import millis, suggestion
+from pointsman.cli.signing import (
+    OWN_KEY,
+    Signatory,
+    issuers_keys,
+    make_change,
+    new_passphrase,
+    personal_key,
+    report_change,
+)
+from pointsman.config.settings import MATRIX_ID
 from pointsman.engine.requests import check_name
-from pointsman.identity.home import Home
-from pointsman.identity.private_files import replace_private
+from pointsman.keys.keys import Home
+from pointsman.keys.private_files import replace_private
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import Enrol, Revoke
+from pointsman.rules.reviews import VIEWER
+from pointsman.rules.text import millis, suggestion
 
 _USUAL_ROLES = ("owner", "professional", "public", VIEWER)
 _ROLE_HELP = f"{', '.join(_USUAL_ROLES)}, or your own. May be repeated."
@@ -93,7 +99,7 @@ async def add(
 @option("--expires", metavar="DURATION", default="3d", help="How long the link works. Default: 3d.")
 async def invite(session: Session, name: str, roles: tuple[str, ...], expires: str) -> None:
     """Make a one-time link to join with a passkey, or to add one."""
-    from pointsman.doors.console.links import invitation
+    from pointsman.console.links import invitation
 
     url = team_url(session)
     async with session.desk() as desk:

@@ -1,7 +1,8 @@
-"""proof, trust and checkpoint: what an auditor is given."""
+"""proof, trust, checkpoint, erase, rotate-key and jwks."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -9,15 +10,25 @@ from urllib.parse import quote
 import msgspec
 from click import argument, option
 
-from pointsman.cli.commands.proof_files import OUTSIDE, load_checkpoints
-from pointsman.cli.options import ANYWHERE, command, flag
-from pointsman.cli.output import write_json
+from pointsman.audit import erasure, export
+from pointsman.audit.keyring import LogKeys, outside_signer
+from pointsman.cli.commands.auditing import OUTSIDE, load_checkpoints
+from pointsman.cli.options import ANYWHERE, ON_FILE, ON_STORE, SIGNS, command, flag
+from pointsman.cli.output import moment, write_json
 from pointsman.cli.session import Session
-from pointsman.core.errors import BadInput
-from pointsman.desk import Desk
-from pointsman.engine.proofs import export
-from pointsman.ledger.note import Checkpoint, b64
+from pointsman.cli.signing import make_change, report_change
+from pointsman.ledger.note import Checkpoint, VerifierKey, b64
 from pointsman.ledger.proof import read_trust
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.erasure import Erasable
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import Erase, Retain, RotateKey
+from pointsman.rules.text import millis
+from pointsman.service.people import Desk
+from pointsman.store.store import Store
+from pointsman.store.transaction import Transaction
+
+_END_OF_TIME = 2**62
 
 
 def _download(desk: Any, path: str, **query: str) -> AsyncIterator[bytes]:
@@ -67,10 +78,12 @@ async def proof(
             path = f"/actions/{name}/receipt" if receipt else f"/proofs/{name}"
             chunks = _download(desk, path, disclose=",".join(choices))
         elif receipt and subject:
-            write(await export.receipt(desk.site.store, desk.site.engine.checkpoints, subject))
+            write(await export.receipt(desk.runtime.store, desk.runtime.engine.checkpoints, subject))
             return
         else:
-            chunks = export.proof(desk.site.store, desk.site.engine.checkpoints, subject, choices, earlier)
+            chunks = export.proof(
+                desk.runtime.store, desk.runtime.engine.checkpoints, subject, choices, earlier
+            )
         async for chunk in chunks:
             write(chunk)
 
@@ -83,7 +96,9 @@ async def trust(session: Session) -> None:
     """
     async with session.desk() as desk:
         made = (
-            read_trust(await _fetch(desk, "/trust")) if desk.remote else await export.trust(desk.site.store)
+            read_trust(await _fetch(desk, "/trust"))
+            if desk.remote
+            else await export.trust(desk.runtime.store)
         )
     write_json(msgspec.to_builtins(made))
 
@@ -98,10 +113,92 @@ async def checkpoint(session: Session) -> None:
         if desk.remote:
             signed = Checkpoint.parse(await _fetch(desk, "/checkpoint"))
         else:
-            signed = await desk.site.engine.checkpoints.for_export()
+            signed = await desk.runtime.engine.checkpoints.for_export()
     if session.as_json:
         write_json(
             {"origin": signed.origin, "size": signed.size, "root": b64(signed.root), "note": signed.note}
         )
     else:
         sys.stdout.buffer.write(signed.note.encode())
+
+
+@command(SIGNS, ON_STORE)
+@argument("ids", metavar="[ID]...", nargs=-1)
+@option("--resource", metavar="GLOB", help="All that was settled on these resources.")
+@option("--before", type=moment, metavar="TIME", help="All that was settled before then, such as 90d.")
+@flag("--by-age", help="Let gateways erase by the file's `ledger.erase_after` from now on.")
+async def erase(
+    session: Session, ids: tuple[str, ...], resource: str | None, before: int | None, by_age: bool
+) -> None:
+    """Erase the stored values of actions and tasks, after a review.
+
+    They are gone for good once it passes. The ledger and its proofs still verify.
+    """
+    if bool(ids) + (bool(resource) or before is not None) + by_age != 1:
+        raise BadInput("Give IDs; or --resource, --before or both; or --by-age.")
+    async with session.desk() as desk:
+        if by_age:
+            await _retain(session, desk)
+            return
+        store = desk.runtime.store
+        now = await store.read(lambda tx: tx.now)
+        named = ids or await _settled(store, resource, _END_OF_TIME if before is None else before)
+        chosen = await store.read(lambda tx: _with_copies(tx, named)) if ids or resource else list(named)
+        if not chosen:
+            session.report({"erased": []}, ["There is nothing to erase."])
+            return
+        # Every proof holds every change, so a long list of IDs is left out where a time says the same.
+        by_time = before is not None and before <= now and not resource
+        change = Erase(settled_before=before or 0) if by_time else Erase(subjects=tuple(chosen))
+        notes = [f"  That is {len(chosen):,} in all. An action cannot be undone once its values are erased."]
+        view = await make_change(session, desk, change, notes)
+    erased = chosen if view["state"] == "enacted" else []
+    report_change(session, view | {"erased": erased}, f"Erased: {len(erased):,}.")
+
+
+async def _retain(session: Session, desk: Desk) -> None:
+    if not (age := desk.runtime.config.spec.ledger.erase_after):
+        raise BadInput("The file has no `ledger.erase_after`. Set it first, to an age such as 90d.")
+    view = await make_change(session, desk, Retain(age=millis(age)))
+    report_change(session, view, f"Gateways now erase values after {age}.")
+
+
+async def _settled(store: Store, resource: str | None, before: int) -> list[str]:
+    def wanted(subject: Erasable) -> bool:
+        own = subject.call.resource if isinstance(subject, ActionRecord) else ""
+        return not resource or (bool(own) and (own == resource or fnmatchcase(own, resource)))
+
+    return [each async for batch in erasure.erasable(store, wanted, before) for each in batch]
+
+
+def _with_copies(tx: Transaction, ids: Iterable[str]) -> list[str]:
+    subjects = {s.id: s for each in ids for s in erasure.with_what_repeats_it(tx, tx.subject(each))}
+    if problem := erasure.first_obstacle(tx, subjects):
+        raise Refused(problem)
+    return [each.id for each in subjects.values() if not getattr(each, "erased", False)]
+
+
+@command(SIGNS, ON_STORE)
+async def rotate_key(session: Session) -> None:
+    """Replace the key that signs the ledger.
+
+    Proofs that the old one signed stay good.
+    """
+    async with session.desk() as desk:
+        settings, origin = desk.runtime.config, desk.runtime.store.governance.origin
+        if outside := outside_signer(settings, "log"):
+            public, note = str(VerifierKey(origin, outside.public)), "  It is the key under `keys.log`."
+        else:
+            public, path = LogKeys(settings.private_folder).make(origin)
+            note = f"  Copy {path} to every other host that runs a gateway."
+        view = await make_change(session, desk, RotateKey(log_key=public), [note])
+    report_change(
+        session, view, "The key is replaced. Give auditors and witnesses the new `pointsman trust`."
+    )
+
+
+@command(ON_FILE)
+async def jwks(session: Session) -> None:
+    """Write the public key with which a service checks passports."""
+    async with session.desk() as desk:
+        write_json(desk.runtime.keys.passport_signer().jwks())

@@ -8,8 +8,8 @@ from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.requests import check_name
-from pointsman.identity.clients import Clients
-from pointsman.site import Site
+from pointsman.keys.clients import Clients
+from pointsman.service.runtime import Runtime
 
 
 @command(ON_STORE, reports=False)
@@ -25,13 +25,13 @@ async def proxy(session: Session, agent: str, person: str | None, upstreams: tup
     if person is not None:
         check_name(person, "a person")
     settings = load_config(session.config)
-    from pointsman.doors.mcp.stdio import StdioProxy
+    from pointsman.mcp.stdio import StdioProxy
 
-    async with Site.open(settings) as site:
-        Clients(site.store.governance.origin, settings.private_folder).register()
-        await site.connect(upstreams or None)
-        if settings.policy.digest not in site.store.governance.policies:
+    async with Runtime.open(settings) as runtime:
+        Clients(runtime.store.governance.origin, settings.private_folder).register()
+        await runtime.connect(upstreams or None)
+        if settings.policy.digest not in runtime.store.governance.policies:
             warn(f"writes will be denied. {NOT_APPLIED}")
-        door = StdioProxy(site, agent, person or "")
-        await site.work()
+        door = StdioProxy(runtime, agent, person or "")
+        await runtime.work()
         await door.serve()

@@ -1,16 +1,19 @@
-"""pending, show, approve and reject."""
+"""pending, show, approve, reject, resolve and undo."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from click import option
 
+from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, command, flag
-from pointsman.cli.render import after_vote, pending_lines, with_next
+from pointsman.cli.output import REFUSED, WAITING, json_value
+from pointsman.cli.render import after_vote, pending_lines, render, state_words, with_next
 from pointsman.cli.session import Session
-from pointsman.cli.signing import Signatory, confirmed_vote
-from pointsman.cli.typed import json_value
-from pointsman.core.errors import BadInput
+from pointsman.cli.signing import Signatory, confirmed_vote, make_change, report_change
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import Resolve
+from pointsman.rules.lifecycle import UNFINISHED
 
 GLANCE_S = 2.0  # how long a command waits to show what a live gateway made of its work
 
@@ -74,3 +77,69 @@ async def reject(session: Session, subject: str, depot: bool, role: str | None) 
     if depot and view["kind"] != "change":
         lines.append("Its task or agent is halted; `pointsman pending` says how to resume.")
     session.report(view, lines)
+
+
+@command(SIGNS, ANYWHERE)
+@SUBJECT
+@flag("--happened", help="You found that it took effect.")
+@option("--result", metavar="JSON", help="With --happened: what its caller is to hear.")
+@flag("--did-not-happen", help="You found that it did not, and will not.")
+@flag("--look", help="Run its lookup once more.")
+async def resolve(
+    session: Session, subject: str, happened: bool, result: str | None, did_not_happen: bool, look: bool
+) -> int:
+    """Say whether an action with an unknown outcome happened."""
+    if happened + did_not_happen + look != 1 or (result is not None and not happened):
+        raise BadInput("Give one of --happened [--result JSON], --did-not-happen and --look.")
+    given = None if result is None else json_value(result, "--result")
+    async with session.desk() as desk:
+        view = await desk.show(subject)
+        if view["kind"] != "action":
+            raise BadInput(f"{subject} is not an action. `pointsman pending` lists the unknown ones.")
+        if look:
+            if view["state"] != "succeeded":
+                await reach_tools(desk, view)
+                view = await desk.look(subject)
+            session.report(view, with_next(session, view))
+            return WAITING if view["state"] in UNFINISHED else 0
+        notes = []
+        if did_not_happen and not all(attempt["ended"] for attempt in view["attempts"]):
+            notes.append("Warning: its sender is not known to have stopped, so it may yet take effect.")
+        change = Resolve(action=subject, seen=view["marker"], happened=happened)
+        made = await make_change(session, desk, change, notes, given)
+        if made["state"] == "enacted":
+            view = await desk.show(subject)
+            session.report(view, [state_words(view)])
+        else:
+            report_change(session, made, "")
+    return 0
+
+
+@command(SIGNS, ANYWHERE)
+@SUBJECT
+@flag("--force", help="Undo it although what it left has changed since.")
+@ROLE
+async def undo(session: Session, subject: str, force: bool, role: str | None) -> int:
+    """Reverse an action with its contract's undo, during a halt too."""
+    async with session.desk() as desk:
+        signatory = await Signatory.at(session, desk)
+        signatory.key()
+        original = await desk.show(subject)
+        if original["kind"] == "action" and original["undone"]:
+            view = await desk.undo(subject, signatory.name)
+            session.report(view, [f"{subject} is undone already; nothing was sent."])
+            return 0
+        if not session.yes:  # an order that is not then signed should leave nothing behind
+            session.confirm(render(original), "Prepare its undo?")
+        await reach_tools(desk, original)
+        view = await desk.undo(subject, signatory.name, force)
+        if view["state"] == "held":
+            await desk.vote(await confirmed_vote(session, desk, view, "pass", role))
+        view = await desk.follow(view["id"], float("inf"))
+    if view["state"] == "succeeded":
+        session.report(view, [f"{subject} is undone, by {view['id']}."])
+        return 0
+    session.report(view, after_vote(session, view))
+    if view["state"] == "held":  # a counted vote is done
+        return 0
+    return WAITING if view["state"] in UNFINISHED else REFUSED

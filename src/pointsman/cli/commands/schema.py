@@ -7,7 +7,7 @@ import msgspec
 from pointsman.cli.options import command
 from pointsman.cli.output import write_json
 from pointsman.cli.session import Session
-from pointsman.config.spec import FileSpec
+from pointsman.config.settings import FileSpec
 
 
 def json_schema() -> dict[str, Any]:

@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING
 
 from click import argument, option
 
-from pointsman.cli.commands.proof_files import TRUST, load_trust
+from pointsman.cli.commands.auditing import TRUST, load_trust
 from pointsman.cli.options import ON_FILE, ON_STORE, Option, command, file_option, flag, port_option
-from pointsman.cli.output import say, table, warn
+from pointsman.cli.output import path, say, table, warn
 from pointsman.cli.session import Session
-from pointsman.cli.typed import path
 from pointsman.config.load import load_config
-from pointsman.config.production import AdmissionSpec, TlsSpec
-from pointsman.core.errors import BadInput, Mistake
-from pointsman.doors.tls import context_for
+from pointsman.config.settings import AdmissionSpec, TlsSpec
 from pointsman.engine.intake import NOT_APPLIED
-from pointsman.identity.keys import Key
-from pointsman.identity.private_files import private_folder
+from pointsman.http.app import context_for
+from pointsman.keys.keys import Key
+from pointsman.keys.private_files import private_folder
 from pointsman.ledger.note import KEY_NAME
-from pointsman.site import Site
+from pointsman.rules.errors import BadInput, Mistake
+from pointsman.service.runtime import Runtime
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -46,7 +45,7 @@ def stop_signal() -> asyncio.Event:
 
 
 async def _run(app: "ASGIApp", host: str, port: int, tls: ssl.SSLContext | None, *lines: str) -> None:
-    from pointsman.doors.http.serve import listen, running
+    from pointsman.http.app import listen, running
 
     async with running(app, listener := listen(host, port), tls):
         stop = stop_signal()
@@ -59,22 +58,22 @@ async def _run(app: "ASGIApp", host: str, port: int, tls: ssl.SSLContext | None,
 async def serve(session: Session, host: str, port: int, production: bool) -> None:
     """Serve a team: MCP at /mcp, the REST API at /v1, and the console."""
     settings = load_config(session.config)
+    from pointsman.chat.matrix import in_room
     from pointsman.cli.commands.check.hazards import refuse_hazards
-    from pointsman.doors.http.serve import serving
-    from pointsman.doors.matrix.bridge import in_room
-    from pointsman.hub import Hub
+    from pointsman.http.app import serving
+    from pointsman.service.tenants import Tenants
 
     if production:
         await refuse_hazards(settings)
-    async with Hub.open(settings) as hub, serving(hub, host, port) as port, in_room(hub):
+    async with Tenants.open(settings) as tenants, serving(tenants, host, port) as port, in_room(tenants):
         gc.freeze()
         stop = stop_signal()
-        for tenant, site in hub.sites.items():
-            if settings.policy.digest not in site.store.governance.policies:
+        for tenant, runtime in tenants.runtimes.items():
+            if settings.policy.digest not in runtime.store.governance.policies:
                 warn(f"writes of the tenant {tenant} will be denied. {NOT_APPLIED}")
-        rows = [("Console", hub.url), ("MCP", f"{hub.url}/mcp"), ("REST", f"{hub.url}/v1")]
+        rows = [("Console", tenants.url), ("MCP", f"{tenants.url}/mcp"), ("REST", f"{tenants.url}/v1")]
         say([f"Listening on {host}, port {port}.", *table(rows, "  ")])
-        if not any(site.store.governance.agents for site in hub.sites.values()):
+        if not any(runtime.store.governance.agents for runtime in tenants.runtimes.values()):
             say(["No agent has a token yet: pointsman agents add NAME"])
         await stop.wait()
 
@@ -89,7 +88,7 @@ async def signer(_session: Session, folder: Path, host: str, port: int, **files:
 
     DIR holds log.key and passport.key, or gets them.
     """
-    from pointsman.doors.signer import application
+    from pointsman.extensions.signer.server import application
 
     if not files["client_ca"]:
         raise BadInput("--client-ca is empty, which would let anyone sign. Name a PEM file.")
@@ -109,7 +108,7 @@ async def admission(session: Session, host: str, port: int) -> None:
 
     /changes asks for passports, and /pods checks agents' pods.
     """
-    from pointsman.doors.admission.webhook import Webhook
+    from pointsman.extensions.kubernetes.webhook import Webhook
 
     settings = load_config(session.config)
     if settings.spec.admission is None:
@@ -120,10 +119,10 @@ async def admission(session: Session, host: str, port: int) -> None:
             needs = f"give `tls.client_ca`, or a `secret` of {_SHORTEST_SECRET} characters or more"
             raise Mistake(("admission",), f"{needs}, or anyone could speak for the API server.")
     tls = context_for(spec.tls, settings.folder)
-    async with Site.open(settings) as site:
-        site.keys.passport_signer()
-        await site.work()
-        await _run(Webhook(site, spec).application(), host, port, tls)
+    async with Runtime.open(settings) as runtime:
+        runtime.keys.passport_signer()
+        await runtime.work()
+        await _run(Webhook(runtime, spec).application(), host, port, tls)
 
 
 @command(_address(8701), reports=False)
@@ -137,7 +136,7 @@ async def witness(
 
     It serves the ledgers in the trust file, and signs under NAME, such as audit.example.com.
     """
-    from pointsman.doors.witness import Witness
+    from pointsman.extensions.witness.server import Witness
 
     if trust_file is None:
         raise BadInput("Name the ledgers to witness with --trust FILE. `pointsman trust` writes one.")

@@ -7,16 +7,15 @@ from pathlib import Path
 
 from click import argument
 
-from pointsman.cli import typed
+from pointsman.audit import recovery
+from pointsman.audit.live_store import verify_store
+from pointsman.cli import output
 from pointsman.cli.options import ON_FILE, command, group
 from pointsman.cli.output import REFUSED
 from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_store_only
-from pointsman.core.errors import BadInput, Refused
-from pointsman.custody import recovery
-from pointsman.databases import open_database, open_postgres, store_file
-from pointsman.engine.proofs.live_store import verify_store
-from pointsman.site import remembered_of
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.service.runtime import open_database, open_postgres, remembered_of, store_file
 from pointsman.store import schema, transfer
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
@@ -88,7 +87,7 @@ async def migrate(session: Session) -> None:
 
 
 @command(ON_FILE)
-@argument("path", metavar="FILE", type=typed.path)
+@argument("path", metavar="FILE", type=output.path)
 async def backup(session: Session, path: Path) -> int:
     """Write the store to a new file, and verify that file.
 
@@ -109,7 +108,7 @@ async def backup(session: Session, path: Path) -> int:
 
 
 @command(ON_FILE)
-@argument("path", metavar="FILE", type=typed.path)
+@argument("path", metavar="FILE", type=output.path)
 async def restore(session: Session, path: Path) -> int:
     """Fill an empty store from a backup.
 

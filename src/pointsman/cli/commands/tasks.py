@@ -1,33 +1,111 @@
-"""task: opening one, and taking it through its stops."""
+"""plan run, and task: opening one, and taking it through its stops."""
 
+import os
+import signal
+from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
 from click import argument, option
 
-from pointsman.cli import typed
-from pointsman.cli.commands import casework
-from pointsman.cli.commands.evidence import SOURCES
+from pointsman.cli import output
 from pointsman.cli.commands.reviewing import GLANCE_S, show
+from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, TASK, command, group
-from pointsman.cli.output import REFUSED, View, table, warn
+from pointsman.cli.output import REFUSED, WAITING, View, field, table, warn
 from pointsman.cli.render import with_next
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, make_change, report_change
-from pointsman.config.files import read_text
-from pointsman.core.changes import TakeOver
-from pointsman.core.errors import BadInput
-from pointsman.core.spec import Grade
-from pointsman.core.tasks import RISK_INPUTS, risk_grade
-from pointsman.core.text import suggestion
-from pointsman.engine.tasks.files import examine, submit_files
-from pointsman.evidence.locker import read_file
+from pointsman.config.files import YamlFile, read_text
+from pointsman.engine.plans.submit import PlanRequest, submit_plan
+from pointsman.extensions.cases import commands
+from pointsman.extensions.cases.commands import SOURCES
+from pointsman.extensions.cases.files import examine, submit_files
+from pointsman.extensions.cases.storage import read_file
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import TakeOver
+from pointsman.rules.spec import Grade
+from pointsman.rules.tasks import RISK_INPUTS, risk_grade
+from pointsman.rules.text import suggestion
 
-_GRADES: tuple[Grade, ...] = get_args(Grade)  # the mildest first
+_SERVERS_WAIT_S = 45
+_AGAIN = "This plan ran just now, so nothing was sent again. To run it again on purpose, give a new --key."
 GRADED = (
     option("--grade", metavar="GRADE", help="gentle, medium or steep."),
     option("--risk", metavar="I,S,R,T", help="Impact, sensitivity, reversibility and trust, each 0 to 1."),
 )
+
+
+@command(ANYWHERE)
+@argument("file", required=False, type=output.path)
+@option("--agent", metavar="NAME", help="Who submits it. Default: agent.")
+@option("--task", metavar="ID", default="", help="Go on with this task.")
+@option("--key", metavar="TEXT", help="The same key is the same run.")
+async def run(session: Session, file: Path | None, agent: str | None, task: str, key: str | None) -> int:
+    """Submit a plan, drive it as far as it can go, and print its task.
+
+    With --server, the server drives it, and POINTSMAN_TOKEN is the token of the agent that submits it.
+    """
+    if file is None and not task:
+        raise BadInput("Name a plan's file, or a task to go on with: --task ID.")
+    token = os.environ.get("POINTSMAN_TOKEN")
+    if session.server and (agent or (file and not token)):
+        raise BadInput("With a server, POINTSMAN_TOKEN names the agent. Set it, and drop --agent.")
+    if session.server and token:
+        view = _as_agent(session.server, token, file, task, key)
+        lines = [
+            f"{view['id']}  {view['state']}",
+            *field("Track", view["track"]),
+            *field("Why", view["reason"]),
+        ]
+    else:
+        view = await (
+            _followed(session, task) if session.server else _driven(session, file, agent, task, key)
+        )
+        lines = with_next(session, view)
+    if view["replayed"] and not task and view["verdict"] in ("resolved", "rolled_back"):
+        lines.append(_AGAIN)
+    session.report(view, lines)
+    if view["verdict"] == "resolved":
+        return 0
+    return REFUSED if view["verdict"] or view["track"] == "siding" or view["state"] == "closed" else WAITING
+
+
+async def _driven(session: Session, file: Path | None, agent: str | None, task: str, key: str | None) -> View:
+    source, replayed = YamlFile(file) if file else None, False
+    async with session.desk("acts") as desk:
+        ctx, shown = desk.runtime.ctx, await desk.show(task) if task else {}
+        its_agent = shown.get("agent")
+        await reach_tools(desk, None if source else shown)
+        if source:
+            request = PlanRequest(source.document, agent or its_agent or "agent", task=task, key=key)
+            with source.located():
+                record, replayed = await submit_plan(ctx, request)
+            task = record.id
+        signal.signal(signal.SIGTERM, lambda *_: setattr(ctx, "draining", True))
+        view = await desk.follow(task, float("inf") if await desk.can_drive(task) else ctx.wait_s)
+    return view | {"replayed": replayed}
+
+
+async def _followed(session: Session, task: str) -> View:
+    async with session.desk() as desk:
+        view = await desk.follow(task, _SERVERS_WAIT_S)
+    if view["kind"] != "task":
+        raise BadInput(f"{task} is not a task. `pointsman task list` lists them.")
+    return view | {"replayed": False}
+
+
+def _as_agent(server: str, token: str, file: Path | None, task: str, key: str | None) -> View:
+    from pointsman.client import Client
+
+    with Client(server, token) as client:
+        return asdict(client.plan(file, key=key, task=task or None) if file else client.task(task))
+
+
+plan = group("Run several writes under one approval.", run=run)
+
+
+_GRADES: tuple[Grade, ...] = get_args(Grade)  # the mildest first
 
 
 def _grade(given: str | None, risk: str | None) -> Grade | None:
@@ -76,7 +154,7 @@ async def list_tasks(session: Session) -> None:
 
 @command(GRADED, ANYWHERE)
 @TASK
-@argument("files", metavar="FILE...", nargs=-1, required=True, type=typed.path)
+@argument("files", metavar="FILE...", nargs=-1, required=True, type=output.path)
 @SOURCES
 async def submit(
     session: Session,
@@ -97,7 +175,7 @@ async def submit(
             failures = found or []
             view = await (desk.show(task_id) if failures else desk.submit(task_id, digests, risen))
         else:
-            _, failures = await submit_files(desk.site.ctx, task_id, files, read_file, sources, risen)
+            _, failures = await submit_files(desk.runtime.ctx, task_id, files, read_file, sources, risen)
             view = await desk.show(task_id)
         if view["state"] == "auditing":
             view = await desk.follow(task_id, GLANCE_S)
@@ -115,9 +193,9 @@ async def seal(session: Session, task_id: str, label: str, payload: str) -> None
 
     JSON is the payload, or @FILE that holds it.
     """
-    text = read_text(typed.path(payload[1:])) if payload.startswith("@") else payload
+    text = read_text(output.path(payload[1:])) if payload.startswith("@") else payload
     async with session.desk() as desk:
-        sealed = await desk.seal(task_id, label, typed.json_value(text, "The payload"))
+        sealed = await desk.seal(task_id, label, output.json_value(text, "The payload"))
     session.report(sealed, [f"{sealed['marker']}  {label}"])
 
 
@@ -160,8 +238,8 @@ task = group(
     seal=seal,
     takeover=takeover,
     close=close,
-    hypothesis=casework.hypothesis,
-    risk=casework.risk,
-    right=casework.right,
-    state=casework.state,
+    hypothesis=commands.hypothesis,
+    risk=commands.risk,
+    right=commands.right,
+    state=commands.state,
 )

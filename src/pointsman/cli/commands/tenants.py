@@ -5,12 +5,12 @@ from click import argument
 from pointsman.cli.options import ON_FILE, SIGNS, command, group
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
-from pointsman.core.changes import Enrol
-from pointsman.core.errors import Refused
-from pointsman.desk import Desk
 from pointsman.engine.requests import check_name
-from pointsman.identity.home import Home
-from pointsman.site import Site
+from pointsman.keys.keys import Home
+from pointsman.rules.errors import Refused
+from pointsman.rules.governance import Enrol
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 from pointsman.store.schema import tenants_of
 
 
@@ -23,13 +23,13 @@ async def add(session: Session, name: str) -> None:
     """
     check_name(name, "a tenant")
     async with session.desk() as desk:
-        settings, founder = desk.site.config, await Signatory.at(session, desk)
+        settings, founder = desk.runtime.config, await Signatory.at(session, desk)
     enrolment = Enrol(name=founder.name, roles=("owner",), keys=(founder.key().line,))
-    async with Site.open(settings, "reports", name, create=True) as site:
-        if site.store.governance.people:
+    async with Runtime.open(settings, "reports", name, create=True) as runtime:
+        if runtime.store.governance.people:
             raise Refused(f"The tenant {name} exists already.")
-        await Desk(site).propose(enrolment, "")
-        Home().set_default_person(origin := site.store.governance.origin, founder.name)
+        await Desk(runtime).propose(enrolment, "")
+        Home().set_default_person(origin := runtime.store.governance.origin, founder.name)
     session.report(
         {"tenant": name, "origin": origin, "owner": founder.name},
         [f"The tenant {name} is made, with {founder.name} as owner. Give commands --tenant {name}."],
@@ -40,7 +40,7 @@ async def add(session: Session, name: str) -> None:
 async def list_tenants(session: Session) -> None:
     """List the tenants."""
     async with session.desk() as desk:
-        names = await tenants_of(desk.site.store.database)
+        names = await tenants_of(desk.runtime.store.database)
     session.report(names, names)
 
 

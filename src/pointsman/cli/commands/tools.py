@@ -8,11 +8,11 @@ from pointsman.cli.output import View, table, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.config.load import Config
-from pointsman.core.changes import Accept
-from pointsman.core.errors import BadInput
-from pointsman.core.text import suggestion
-from pointsman.core.tools import ToolName
-from pointsman.desk import Desk
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import Accept
+from pointsman.rules.text import suggestion
+from pointsman.rules.tools import ToolName
+from pointsman.service.people import Desk
 
 
 def known_tools(settings: Config, governance: View) -> list[ToolName]:
@@ -67,7 +67,7 @@ async def _current_tools(desk: Desk) -> list[ToolName]:
             raise
         warn(str(error))
     live = [ToolName(each["name"], each["upstream"], each["native"]) for each in await desk.tools()]
-    return live if desk.remote else live + known_tools(desk.site.config, await desk.governance())
+    return live if desk.remote else live + known_tools(desk.runtime.config, await desk.governance())
 
 
 tools = group("List the upstreams' tools, and accept changed ones.", list=list_tools, accept=accept)

@@ -1,1 +1,1 @@
-"""Plans: `submit` freezes one for review; `driver` takes it through `run`, `rollback` and `audit`."""
+"""Plans: `submit` freezes one for review, `driver` runs it or undoes it, and `audit` gives the verdict."""

@@ -1,41 +1,204 @@
-"""Submitting a plan: recognise a repeat, or freeze it and put it to its task's review."""
+"""Submitting a plan: recognise a repeat, or freeze its steps, undos and grades for review."""
+
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.core.actions import Call, Place
-from pointsman.core.admission import wrong_caller
-from pointsman.core.authority import halt_words
-from pointsman.core.errors import Mistake, Refused
-from pointsman.core.limits import LIMITS
-from pointsman.core.plans import FrozenPlan, Plan, check_plan
-from pointsman.core.policy import strictest
-from pointsman.core.sealed import seal
-from pointsman.core.shapes import convert
-from pointsman.core.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
-from pointsman.core.tools import ToolName
+from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.plans.audit import block
-from pointsman.engine.plans.freeze import Freezer, PlanRequest
 from pointsman.engine.plans.steps import frozen_plan
-from pointsman.engine.plans.terms import unmet_term
+from pointsman.engine.plans.terms import Termed, unmet_term
+from pointsman.engine.reading import read_watch
 from pointsman.engine.requests import check_caller, snapshot
-from pointsman.engine.tasks.evidence import cited_evidence, lost_evidence, marked
-from pointsman.engine.tasks.stages import (
+from pointsman.engine.tasks import (
     admit_again,
     approve_again,
     check_agent,
     check_open,
+    cited_evidence,
+    lost_evidence,
+    marked,
     put_to_stop,
     turn_back,
 )
 from pointsman.ledger import entries as e
+from pointsman.rules.actions import Call, Place, call_variables
+from pointsman.rules.admission import resource_of, wrong_caller
+from pointsman.rules.authority import halt_words
+from pointsman.rules.budgets import exact_sum, plan_spends
+from pointsman.rules.errors import KeyPath, Mistake, NotFound, Refused
+from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.plans import Expectation, FrozenPlan, FrozenStep, Plan, Step, check_plan
+from pointsman.rules.policy import Decision, Policy, lookalike, strictest
+from pointsman.rules.sealed import scrub, seal
+from pointsman.rules.spec import STRICTNESS, Contract, Ruling
+from pointsman.rules.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
+from pointsman.rules.text import millis
+from pointsman.rules.tools import ToolName
+from pointsman.rules.validation import convert
 from pointsman.store.transaction import Transaction
 
-__all__ = ["PlanRequest", "submit_plan"]
-
 _REPEAT_WINDOW_MS = 5 * 60_000
+
+
+class PlanRequest(NamedTuple):
+    document: Any
+    agent: str
+    person: str = ""
+    task: str = ""
+    key: str | None = None
+    permitted: tuple[str, ...] = ("*",)  # globs of the tools that this agent may use
+
+
+class Freezer:
+    def __init__(self, ctx: Context, request: PlanRequest, plan: Plan) -> None:
+        self.ctx, self.request, self.plan = ctx, request, plan
+        self.policy: Policy = ctx.store.governance.policy
+        self.steps: dict[str, FrozenStep] = {}
+        self.undo_tools: dict[str, ToolName] = {}
+        self.reads: list[ToolName] = []
+        self.termed: Termed = []
+        self.grades: set[Ruling] = set()  # of every rule that matches a step or an undo
+        self.secrets: set[str] = set()
+        self.deadline_ms = millis(self.policy.spec.review_deadline)
+
+    async def freeze(self) -> None:
+        for section in ("expect", "expect_undone"):
+            for number, expectation in enumerate(getattr(self.plan, section)):
+                self._check_expectation((section, number), expectation)
+        for number, step in enumerate(self.plan.steps):
+            self.steps[step.id] = await self._freeze_step(("steps", number), step)
+
+    def _tool(self, path: KeyPath, spelled: str, near: ToolName | None = None) -> Listed:
+        try:
+            listed = self.ctx.catalog.find(spelled, near, ("*",) if near else self.request.permitted)
+        except NotFound as error:
+            raise Mistake(path, str(error)) from None
+        if listed.changed(self.ctx.store.governance):
+            raise Refused(changed_words(listed.name), "tool_changed")
+        self.secrets.update(self.policy.contract(listed.name).secrets)
+        return listed
+
+    def _variables(self, tool: ToolName, args: dict[str, Any]) -> Variables:
+        call = Call(agent=self.request.agent, person=self.request.person, tool=tool, task=self.request.task)
+        return call_variables(call, "", "", {"args": args, "context": self.plan.context})
+
+    def _decide(self, tool: ToolName, variables: Variables, unknown: set[tuple[str, str]]) -> Decision:
+        later = {("action", "")} | (set() if self.request.task else {("task", "")})
+        decision = self.policy.decide(tool, variables, unknown | later)
+        self.grades.update(decision.grades)
+        self.deadline_ms = min(self.deadline_ms, decision.deadline_ms)
+        return decision
+
+    def _read_tool(self, path: KeyPath, spelled: str, near: ToolName | None = None) -> Listed:
+        listed = self._tool(path, spelled, near)
+        if self.policy.contract(listed.name).effect != "read":
+            raise Mistake(path, f"an audit only reads. Declare {spelled} `effect: read`, if it is one.")
+        return listed
+
+    def _check_expectation(self, path: KeyPath, expectation: Expectation) -> None:
+        listed = self._read_tool((*path, "tool"), expectation.tool)
+        if problem := listed.schema.problem(expectation.args, expectation.bind):
+            raise Mistake((*path, "args"), problem)
+        unknown = {("args", name) for name in expectation.bind}
+        decision = self._decide(listed.name, self._variables(listed.name, expectation.args), unknown)
+        if decision.ruling != "allow":
+            raise Mistake((*path, "tool"), "the policy holds or denies this read, so no audit can make it.")
+        self.reads.append(listed.name)
+
+    async def _freeze_step(self, path: KeyPath, step: Step) -> FrozenStep:
+        listed = self._tool((*path, "tool"), step.tool)
+        contract = self.policy.contract(listed.name)
+        for name in {*step.args, *step.bind} & set(contract.filled):
+            raise Mistake((*path, "args"), f"the gateway fills in `{name}`. Leave it out.")
+        if not contract.keep_values:
+            raise Mistake((*path, "tool"), f"{step.tool} keeps no values, and a plan would keep them.")
+        if contract.effect == "read" and self.plan.drive == "agent":
+            raise Mistake((*path, "tool"), f"{step.tool} is a read, which an agent makes without a step.")
+        if problem := listed.schema.problem(step.args, (*step.bind, *contract.filled)):
+            raise Mistake((*path, "args"), problem)
+        if found := lookalike(self.policy, listed.name, step.args | step.bind, listed.schema.declared):
+            raise Mistake((*path, "args"), f"the tool might take `{found[0]}` for `{found[1]}`. Use that.")
+        if terms := contract.plan:
+            self.termed.append((step, terms))
+            for check in filter(None, (terms.before, terms.after)):
+                self.reads.append(self._read_tool((*path, "tool"), check.tool, listed.name).name)
+        variables = self._variables(listed.name, step.args)
+        unknown = {("args", name) for name in step.bind}
+        watch: Any = UNSET
+        spends = None
+        try:
+            if contract.watch and _reads([contract.watch.args, contract.watch.value], unknown):
+                unknown.add(("watch", ""))
+            elif contract.watch:
+                watch = await read_watch(self.ctx, listed.name, contract, variables)
+                variables = variables.plus(watch=watch)
+            decision = self._decide(listed.name, variables, unknown)
+            if not _reads(contract.resource, unknown) and (
+                outside := self.plan.outside(resource_of(contract, variables))
+            ):
+                decision = decision._replace(ruling="deny", reason=outside)
+            if self.plan.budget and not _reads(self.plan.budget.sum, unknown):
+                spends = str(plan_spends(self.plan.budget, variables))
+            decision = self._with_undo(path, step, listed.name, contract, variables, unknown, decision)
+        except ExpressionError as error:
+            decision = Decision("deny", f"{error}.", 0)
+        return FrozenStep(
+            tool=listed.name,
+            definition=listed.digest,
+            grade=decision.ruling,
+            reason=scrub(decision.reason, step.args, contract.secrets),
+            reads=contract.effect == "read",
+            undo=contract.undo,
+            before=terms.before if terms else None,
+            after=terms.after if terms else None,
+            watch=watch,
+            spends=spends,
+        )
+
+    def _with_undo(
+        self,
+        path: KeyPath,
+        step: Step,
+        tool: ToolName,
+        contract: Contract,
+        variables: Variables,
+        unknown: set[tuple[str, str]],
+        decision: Decision,
+    ) -> Decision:
+        if contract.undo is None:
+            return decision
+        undo_tool = self.undo_tools[step.id] = self._tool((*path, "tool"), contract.undo.tool, tool).name
+        later = unknown | {("result", ""), ("action", "")}
+        known = {
+            n: variables.value(each) for n, each in contract.undo.args.items() if not _reads(each, later)
+        }
+        bound = {("args", name) for name in contract.undo.args if name not in known} | {("watch", "")}
+        undo = self._decide(undo_tool, self._variables(undo_tool, known), bound)
+        if strictest((decision.ruling, undo.ruling)) == decision.ruling:
+            return decision
+        return undo._replace(reason=f"Its undo, {undo_tool.name}: {undo.reason}")
+
+    def tools(self) -> list[ToolName]:
+        return [*(step.tool for step in self.steps.values()), *self.undo_tools.values(), *self.reads]
+
+    def verdict(self) -> tuple[Ruling, str]:
+        step_id, step = max(self.steps.items(), key=lambda each: STRICTNESS[each[1].grade])
+        budget = self.plan.budget
+        spends = exact_sum(Decimal(each.spends or 0) for each in self.steps.values())
+        if budget and spends > Decimal(str(budget.limit)):
+            return "deny", f"Its steps spend {spends}, over the plan's budget of {budget.limit}."
+        return step.grade, f"Step {step_id}: {step.reason}"
+
+
+def _reads(template: Any, unknown: set[tuple[str, str]]) -> bool:
+    return any(expression(source).reads_any(unknown) for source in sources_in(template))
 
 
 async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, bool]:

@@ -2,12 +2,12 @@
 
 from fnmatch import fnmatchcase
 
-from pointsman.core.actions import ActionRecord
-from pointsman.core.expressions import ExpressionError, Variables, expression
-from pointsman.core.plans import Plan, Step
-from pointsman.core.spec import PlanTerms
 from pointsman.engine.plans.audit import block
 from pointsman.ledger import entries as e
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.expressions import ExpressionError, Variables, expression
+from pointsman.rules.plans import Plan, Step
+from pointsman.rules.spec import PlanTerms
 from pointsman.store.transaction import Transaction
 
 Termed = list[tuple[Step, PlanTerms]]

@@ -7,25 +7,23 @@ from pathlib import Path
 
 from click import option
 
-from pointsman.cli.commands.check import decisions, slips
+from pointsman.cli.commands.check import decisions
+from pointsman.cli.commands.check import warnings as slips
 from pointsman.cli.commands.check.drill import run_drill
 from pointsman.cli.commands.check.hazards import check_production
 from pointsman.cli.commands.check.promises import promise, promise_lines
 from pointsman.cli.connecting import connect
 from pointsman.cli.options import ON_STORE, command, flag
-from pointsman.cli.output import REFUSED
+from pointsman.cli.output import REFUSED, json_value
 from pointsman.cli.session import Session
-from pointsman.cli.typed import json_value
 from pointsman.config.load import Config, load_config
-from pointsman.config.spec import PolicyTest
-from pointsman.core.errors import BadInput
-from pointsman.core.text import suggestion
-from pointsman.databases import store_file
-from pointsman.desk import Desk
+from pointsman.config.settings import PolicyTest
 from pointsman.engine.requests import snapshot
-from pointsman.engine.trials.known import references
-from pointsman.engine.trials.lint import tool_named
-from pointsman.site import Site
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import suggestion
+from pointsman.service.lint import references, tool_named
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime, store_file
 from pointsman.store.sqlite import Sqlite
 
 _STANDINGS = {
@@ -65,15 +63,15 @@ async def check(
     if production:
         return await check_production(session, settings)
     given_context = snapshot(json_value(context, "--context"), "context")
-    async with _inspected(settings) as site:
-        tools = {each.name: each.tool.definition.get("inputSchema") for each in site.ctx.catalog}
-        found = await slips.found_in(Desk(site), settings, settings.policy, tools)
+    async with _inspected(settings) as runtime:
+        tools = {each.name: each.tool.definition.get("inputSchema") for each in runtime.ctx.catalog}
+        found = await slips.found_in(Desk(runtime), settings, settings.policy, tools)
         slips.refuse(settings, found, misspelt_too=True)
         if drill is not None:
             given_args = snapshot(json_value(args or "{}", "--args"), "arguments")
-            return await run_drill(session, site, drill, agent, given_args, given_context)
+            return await run_drill(session, runtime, drill, agent, given_args, given_context)
         if call is None:
-            return await _check_all(session, site, slips.warnings(settings, found))
+            return await _check_all(session, runtime, slips.warnings(settings, found))
         trial = PolicyTest(
             tool=call[0],
             agent=agent,
@@ -82,44 +80,48 @@ async def check(
             watch=json_value(watch, "--watch"),
             expect="allow",
         )
-        _check_call(session, site, trial)
+        _check_call(session, runtime, trial)
         return 0
 
 
 @asynccontextmanager
-async def _inspected(settings: Config) -> AsyncIterator[Site]:
+async def _inspected(settings: Config) -> AsyncIterator[Runtime]:
     """With its upstreams started. A store that is not there yet is not made."""
     with tempfile.TemporaryDirectory() as scratch:
         path = store_file(settings)
         stand_in = Sqlite(Path(scratch, "store.db")) if path and not path.exists() else None
-        async with Site.open(settings, "inspects", database=stand_in) as site:
-            await connect(site)
-            yield site
+        async with Runtime.open(settings, "inspects", database=stand_in) as runtime:
+            await connect(runtime)
+            yield runtime
 
 
-def _check_call(session: Session, site: Site, trial: PolicyTest) -> None:
-    tools = [listed.name for listed in site.ctx.catalog]
-    policy = slips.as_read_here(Desk(site), site.config.policy)
+def _check_call(session: Session, runtime: Runtime, trial: PolicyTest) -> None:
+    tools = [listed.name for listed in runtime.ctx.catalog]
+    policy = slips.as_read_here(Desk(runtime), runtime.config.policy)
     tool = tool_named(trial.tool, tools, policy.names)
-    if tools and tool not in tools and trial.tool not in {name for _, name in references(site.config.spec)}:
+    if (
+        tools
+        and tool not in tools
+        and trial.tool not in {name for _, name in references(runtime.config.spec)}
+    ):
         raise BadInput(f"There is no tool `{trial.tool}`. {suggestion(trial.tool, [t.name for t in tools])}")
-    explained = decisions.explain(policy, tool, site.ctx.catalog.own(tool), trial)
+    explained = decisions.explain(policy, tool, runtime.ctx.catalog.own(tool), trial)
     session.report(explained, decisions.explanation_lines(explained))
 
 
-async def _check_all(session: Session, site: Site, warnings: list[str]) -> int:
-    config, governance = site.config, site.store.governance
-    policy = slips.as_read_here(Desk(site), config.policy)
+async def _check_all(session: Session, runtime: Runtime, warnings: list[str]) -> int:
+    config, governance = runtime.config, runtime.store.governance
+    policy = slips.as_read_here(Desk(runtime), config.policy)
     if not governance.policies:
         standing = "first"
     elif governance.policy.digest == policy.digest:
         standing = "active"
     else:
         standing = "older" if policy.digest in governance.policies else "new"
-    tools = [listed.name for listed in site.ctx.catalog]
+    tools = [listed.name for listed in runtime.ctx.catalog]
     declared = [tool_named(name, tools, policy.names) for name in config.spec.tools]
     promises = [promise(policy, tool) for tool in dict.fromkeys([*tools, *declared])]
-    replayed = await Desk(site).replay(policy.document) if standing in ("older", "new") else None
+    replayed = await Desk(runtime).replay(policy.document) if standing in ("older", "new") else None
     tests = decisions.run_tests(config, policy, tools)
     failed = decisions.failed_test_lines(tests)
     lines = [

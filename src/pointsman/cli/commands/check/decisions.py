@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from pointsman.cli.output import View, compact, table
 from pointsman.config.load import Config
-from pointsman.config.spec import PolicyTest
-from pointsman.core.actions import Call, call_variables
-from pointsman.core.expressions import ExpressionError, Variables
-from pointsman.core.policy import Decision, Policy
-from pointsman.core.sealed import scrub
-from pointsman.core.spec import Rule
-from pointsman.core.text import shorten
-from pointsman.core.tools import ToolName
+from pointsman.config.settings import PolicyTest
 from pointsman.engine.catalog import Listed
-from pointsman.engine.trials.lint import tool_named
+from pointsman.rules.actions import Call, call_variables
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.policy import Decision, Policy
+from pointsman.rules.sealed import scrub
+from pointsman.rules.spec import Rule
+from pointsman.rules.text import shorten
+from pointsman.rules.tools import ToolName
+from pointsman.service.lint import tool_named
 
 _MOST_SHOWN = 20
 

@@ -7,23 +7,23 @@ import click
 
 from pointsman.cli.output import REFUSED, at_terminal, compact, say, table
 from pointsman.cli.session import Session
-from pointsman.core.actions import Call
-from pointsman.core.errors import BadInput, Refused
-from pointsman.core.expressions import ExpressionError
-from pointsman.core.governance import scopes_of
-from pointsman.core.text import shorten
 from pointsman.engine.catalog import Listed, changed_words
-from pointsman.engine.trials.drill import Drill
-from pointsman.site import Site
+from pointsman.rules.actions import Call
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.governance import scopes_of
+from pointsman.rules.text import shorten
+from pointsman.service.drill import Drill
+from pointsman.service.runtime import Runtime
 
 
 async def run_drill(
-    session: Session, site: Site, tool: str, agent: str, given: dict[str, Any], context: dict[str, Any]
+    session: Session, runtime: Runtime, tool: str, agent: str, given: dict[str, Any], context: dict[str, Any]
 ) -> int:
-    listed = site.ctx.catalog.find(tool)
-    call, args = Call(agent=agent, tool=listed.name), _arguments(site, listed, given)
-    drill = Drill(site.ctx, site.config.policy, listed, call, {"args": args, "context": context})
-    await _check_allowed(site, listed, drill, agent)
+    listed = runtime.ctx.catalog.find(tool)
+    call, args = Call(agent=agent, tool=listed.name), _arguments(runtime, listed, given)
+    drill = Drill(runtime.ctx, runtime.config.policy, listed, call, {"args": args, "context": context})
+    await _check_allowed(runtime, listed, drill, agent)
     _confirm(list(_warning(listed, drill, args)), session.yes)
     await drill.run()
     standing = drill.masked(drill.standing)
@@ -41,8 +41,8 @@ async def run_drill(
     return 0 if passed else REFUSED
 
 
-def _arguments(site: Site, listed: Listed, given: dict[str, Any]) -> dict[str, Any]:
-    contract = site.config.policy.contract(listed.name)
+def _arguments(runtime: Runtime, listed: Listed, given: dict[str, Any]) -> dict[str, Any]:
+    contract = runtime.config.policy.contract(listed.name)
     promises = contract.lookup or contract.key_arg or contract.idempotent or contract.undo
     if contract.effect == "read" or not promises:
         raise BadInput(
@@ -55,12 +55,12 @@ def _arguments(site: Site, listed: Listed, given: dict[str, Any]) -> dict[str, A
     return args
 
 
-async def _check_allowed(site: Site, listed: Listed, drill: Drill, agent: str) -> None:
+async def _check_allowed(runtime: Runtime, listed: Listed, drill: Drill, agent: str) -> None:
     """A drill skips review, but nothing that no review could lift."""
-    governance, undo = site.store.governance, drill.contract.undo
-    for each in [listed, *([site.ctx.catalog.find(undo.tool, listed.name)] if undo else [])]:
-        stripe = site.config.spec.upstreams[each.name.upstream].stripe
-        contract = site.config.policy.contract(each.name)
+    governance, undo = runtime.store.governance, drill.contract.undo
+    for each in [listed, *([runtime.ctx.catalog.find(undo.tool, listed.name)] if undo else [])]:
+        stripe = runtime.config.spec.upstreams[each.name.upstream].stripe
+        contract = runtime.config.policy.contract(each.name)
         if stripe and stripe.live:
             raise Refused("A drill never runs with `live: true`. Use a test key, and remove that setting.")
         if contract.passport_arg or contract.plan:
@@ -75,7 +75,7 @@ async def _check_allowed(site: Site, listed: Listed, drill: Drill, agent: str) -
         await drill.read_watch()
     except ExpressionError as error:
         raise Refused(drill.masked(f"The watched value could not be read: {error}.")) from None
-    for policy in [site.config.policy, *([governance.policy] if governance.policies else [])]:
+    for policy in [runtime.config.policy, *([governance.policy] if governance.policies else [])]:
         if (decision := policy.decide(listed.name, drill.variables)).ruling == "deny":
             raise Refused(drill.masked(f"The policy denies this call. {decision.reason}"), "denied")
 

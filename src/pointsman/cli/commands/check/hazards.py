@@ -4,16 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
+from pointsman.audit import rollback
+from pointsman.audit.keyring import outside_signer
 from pointsman.cli.output import REFUSED, say
 from pointsman.cli.session import Session
 from pointsman.config.load import Config
-from pointsman.core.changes import Activate
-from pointsman.core.errors import PointsmanError, Refused
-from pointsman.custody import rollback
-from pointsman.custody.keyring import outside_signer
-from pointsman.databases import open_database, store_file
 from pointsman.ledger.note import VerifierKey
-from pointsman.site import Site
+from pointsman.rules.errors import PointsmanError, Refused
+from pointsman.rules.governance import Activate
+from pointsman.service.runtime import Runtime, open_database, store_file
 from pointsman.store import schema
 
 
@@ -51,15 +50,15 @@ async def _in_the_store(config: Config) -> AsyncIterator[Hazard]:
         await database.close()
     signer = outside_signer(config, "log")
     for tenant in tenants:
-        async with Site.open(config, "inspects", tenant) as site:
-            governance = site.store.governance
+        async with Runtime.open(config, "inspects", tenant) as runtime:
+            governance = runtime.store.governance
             if signer and signer.public != VerifierKey.parse(governance.log_key).public:
                 words = f"`keys.log` is not the key of {tenant}'s ledger. Run `pointsman rotate-key`."
                 yield Hazard("other_key", words)
             applies_itself = governance.needs_no_review(Activate(policy={}))
             if config.policy.digest not in governance.policies and not applies_itself:
                 yield Hazard("not_applied", f"{tenant}'s writes would be denied. Run `pointsman apply`.")
-            sightings, failures = await rollback.look_outside(config, site.store)
+            sightings, failures = await rollback.look_outside(config, runtime.store)
             if failures and not sightings:
                 yield Hazard("outside_unread", f"A rollback of {tenant} would not show. {failures[0]}")
 

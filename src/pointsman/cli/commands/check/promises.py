@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pointsman.cli.output import View, compact, field
-from pointsman.core.policy import Policy
-from pointsman.core.spec import Contract
-from pointsman.core.text import millis
-from pointsman.core.tools import ToolName
+from pointsman.rules.policy import Policy
+from pointsman.rules.spec import Contract
+from pointsman.rules.text import millis
+from pointsman.rules.tools import ToolName
 
 
 def promise(policy: Policy, tool: ToolName) -> View:

@@ -12,15 +12,15 @@ import msgspec
 from pointsman.cli.commands.init.servers import Secrets, literal, upstream_name
 from pointsman.config.files import read_bytes, read_text
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.canonical import parse_json
-from pointsman.core.errors import BadInput
-from pointsman.core.text import suggestion
-from pointsman.identity.private_files import replace_private
+from pointsman.keys.private_files import replace_private
+from pointsman.rules.canonical import parse_json
+from pointsman.rules.errors import BadInput
+from pointsman.rules.text import suggestion
 
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")  # their servers start in the project above
 
 
-class _Server(msgspec.Struct):
+class _ServerEntry(msgspec.Struct):
     type: str = ""
     command: str = ""
     args: list[str | int | float] = []
@@ -57,7 +57,7 @@ class ClientFile:
                 self.left_alone[name] = "you skipped it"
                 continue
             try:
-                server = msgspec.convert(entry, _Server)
+                server = msgspec.convert(entry, _ServerEntry)
             except msgspec.ValidationError as error:
                 raise BadInput(f"{self.path}: the server `{name}` is not understood: {error}.") from None
             if reason := _why_not(server):
@@ -68,7 +68,7 @@ class ClientFile:
                 self._names[upstream], upstreams[upstream] = name, self._spec(upstream, server, secrets)
         return upstreams
 
-    def _spec(self, name: str, server: _Server, secrets: Secrets) -> UpstreamSpec:
+    def _spec(self, name: str, server: _ServerEntry, secrets: Secrets) -> UpstreamSpec:
         def kept(values: dict[str, Any]) -> dict[str, Any]:
             return {key: secrets.keep(name, key, _text(value)) for key, value in values.items()}
 
@@ -87,7 +87,7 @@ class ClientFile:
         document, servers = _load(self.path)
         for upstream in upstreams:
             entry = servers[self._names[upstream]]
-            kept = {key: value for key, value in entry.items() if key not in _Server.__struct_fields__}
+            kept = {key: value for key, value in entry.items() if key not in _ServerEntry.__struct_fields__}
             env = {"env": secrets.templates[upstream]} if upstream in secrets.templates else {}
             kind = {"type": "stdio"} if "type" in entry else {}
             servers[self._names[upstream]] = kind | proxy_entry(config, "--upstream", upstream) | env | kept
@@ -135,7 +135,7 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _why_not(server: _Server) -> str:
+def _why_not(server: _ServerEntry) -> str:
     words = [server.command, server.cwd, server.url, *map(str, server.args)]
     reasons = {
         "it is Pointsman already": "proxy" in server.args and any("pointsman" in word for word in words),

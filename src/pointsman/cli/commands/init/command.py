@@ -7,27 +7,26 @@ from click import argument, option
 from msgspec.structs import asdict
 
 from pointsman.cli.commands.init.client_file import ClientFile, proxy_entry
-from pointsman.cli.commands.init.configuring import configure, confirm_fresh_start, new_server
 from pointsman.cli.commands.init.servers import (
     Offers,
     Secrets,
     upstream_name,
 )
-from pointsman.cli.commands.init.summary import Summary, fates, summary_lines
+from pointsman.cli.commands.init.starter import configure, confirm_fresh_start, new_server
+from pointsman.cli.commands.init.summary import InitSummary, fates, summary_lines
 from pointsman.cli.commands.schema import json_schema
 from pointsman.cli.connecting import connect
-from pointsman.cli.enrolling import OWN_KEY, personal_key, warn_if_unprotected
 from pointsman.cli.options import ON_STORE, command, file_option, flag
 from pointsman.cli.session import Session
-from pointsman.cli.signing import login
+from pointsman.cli.signing import OWN_KEY, login, personal_key, warn_if_unprotected
 from pointsman.config.load import config_path
-from pointsman.core.changes import Enrol
-from pointsman.core.errors import BadInput
-from pointsman.desk import Desk
 from pointsman.engine.requests import check_name
-from pointsman.identity.home import Home
-from pointsman.identity.private_files import replace_private
-from pointsman.site import Site
+from pointsman.keys.keys import Home
+from pointsman.keys.private_files import replace_private
+from pointsman.rules.errors import BadInput
+from pointsman.rules.governance import Enrol
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
 
 
 @command(OWN_KEY, ON_STORE)
@@ -70,17 +69,19 @@ async def init(
     if client or offers:
         secrets.save(path.absolute().parent)
     async with session.desk() as desk:
-        site = desk.site
-        await _pin(site, None if existed else offers)
-        tools, key = fates(site), await _enrol_first(desk, session.as_name, key_file, protect)
-    replace_private(site.config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode())
-    declared, governance = site.config.spec.upstreams, site.store.governance
+        runtime = desk.runtime
+        await _pin(runtime, None if existed else offers)
+        tools, key = fates(runtime), await _enrol_first(desk, session.as_name, key_file, protect)
+    replace_private(
+        runtime.config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode()
+    )
+    declared, governance = runtime.config.spec.upstreams, runtime.store.governance
     missing = {name: f"{path} exists. Run this again with --add" for name in named if name not in declared}
-    done = Summary(
+    done = InitSummary(
         config=str(path),
         written=not existed,
         added=list(offers) if existed else [],
-        applied=site.config.policy.digest == governance.policy.digest,
+        applied=runtime.config.policy.digest == governance.policy.digest,
         tools=tools,
         person=Home().default_person(governance.origin),
         enrolled=key is not None,
@@ -94,19 +95,19 @@ async def init(
     session.report(asdict(done), summary_lines(done, client, session.aimed("pointsman apply")))
 
 
-async def _pin(site: Site, offers: Offers | None) -> None:
+async def _pin(runtime: Runtime, offers: Offers | None) -> None:
     """Servers that have just been asked for their tools need not start again."""
     if offers is None:
-        await connect(site)
+        await connect(runtime)
     for name, tools in (offers or {}).items():
-        await site.engine.offer(name, tools)
+        await runtime.engine.offer(name, tools)
 
 
 async def _enrol_first(
     desk: Desk, name: str | None, key_file: Path | None, protect: bool | None
 ) -> str | None:
     """Returns where the key is, unless someone is enrolled already."""
-    governance, home = desk.site.store.governance, Home()
+    governance, home = desk.runtime.store.governance, Home()
     if governance.people:
         return None
     check_name(name := name or upstream_name(login()), "a person")

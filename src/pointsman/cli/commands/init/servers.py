@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from pointsman.cli.connecting import quiet_upstreams
 from pointsman.config.load import PRIVATE_FOLDER, SECRETS_FILE, expand, kept_secrets
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.core.tools import Tool, ToolName
-from pointsman.identity.private_files import private_folder, replace_private
+from pointsman.keys.private_files import private_folder, replace_private
+from pointsman.rules.tools import Tool, ToolName
 
 Upstreams = dict[str, UpstreamSpec]
 Offers = dict[str, Sequence[Tool]]  # by upstream
@@ -88,7 +88,7 @@ async def survey(upstreams: Upstreams, folder: Path, secrets: Secrets) -> Offers
     """Start each server, to ask for its tools."""
     if not upstreams:
         return {}
-    from pointsman.upstreams.mcp import McpUpstream
+    from pointsman.upstreams.mcp_client import McpUpstream
 
     offers: Offers = dict.fromkeys(upstreams, ())
 

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from pointsman.cli.commands.init.client_file import ClientFile
-from pointsman.cli.typed import quoted
-from pointsman.core.policy import Policy, strictest
-from pointsman.core.tools import ToolName
-from pointsman.site import Site
+from pointsman.cli.output import quoted
+from pointsman.rules.policy import Policy, strictest
+from pointsman.rules.tools import ToolName
+from pointsman.service.runtime import Runtime
 
 _FATES = {
     "read": "Reads pass",
@@ -22,7 +22,7 @@ _FATES = {
 }
 
 
-class Summary(Struct, kw_only=True):
+class InitSummary(Struct, kw_only=True):
     config: str
     written: bool
     added: list[str]
@@ -47,14 +47,14 @@ def _fate(policy: Policy, tool: ToolName) -> str:
     return ruling if ruling in ("allow", "deny") else "held"
 
 
-def fates(site: Site) -> dict[str, list[str]]:
+def fates(runtime: Runtime) -> dict[str, list[str]]:
     tools: dict[str, list[str]] = {fate: [] for fate in _FATES}
-    for listed in site.ctx.catalog:
-        tools[_fate(site.config.policy, listed.name)].append(listed.name.name)
+    for listed in runtime.ctx.catalog:
+        tools[_fate(runtime.config.policy, listed.name)].append(listed.name.name)
     return tools
 
 
-def summary_lines(done: Summary, client: ClientFile | None, apply: str) -> Iterator[str]:
+def summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> Iterator[str]:
     if done.added:
         yield f"Added {', '.join(done.added)} to {done.config}"
     else:

@@ -1,0 +1,176 @@
+"""Opening the store that `store:` names, and holding it to what is remembered of it."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from pointsman.audit import recovery
+from pointsman.audit.keyring import Memory
+from pointsman.audit.marks import MarkFolders
+from pointsman.audit.recovery import Survivor
+from pointsman.config.load import Config
+from pointsman.ledger import entries as e
+from pointsman.ledger.note import Checkpoint
+from pointsman.rules.errors import LedgerFault, PointsmanError
+from pointsman.store import transfer
+from pointsman.store.database import Connection, Database
+from pointsman.store.marks import Mark, StoreLost, Tracker
+from pointsman.store.schema import format_of
+from pointsman.store.store import DEFAULT_TENANT, Store
+from pointsman.store.transaction import Transaction
+from pointsman.store.tree import REPLACED, Tree
+
+_WAYS_ON = (
+    "Nothing is written, since what it recorded could run again. Put it back, run "
+    "`pointsman store restore FILE` on an empty store, or confirm a fresh start with `pointsman init`."
+)
+
+
+class Remembered:
+    """What this machine knows of a store, apart from what is in it."""
+
+    def __init__(self, config: Config, file: Path | None, connect: Callable[[Config], Database]) -> None:
+        self._config, self._file, self._connect = config, file, connect
+        self._folders = MarkFolders(config, file)
+
+    def _memory(self, tenant: str) -> Memory:
+        return Memory(self._config.private_folder, self._config.expanded("store"), tenant)
+
+    def _ledgers(self, tenant: str) -> list[Mark | Checkpoint]:
+        known = [*(place.latest() for place in self._folders.of(tenant)), self._memory(tenant).recall()]
+        return [each for each in known if each]
+
+    async def losses(self, database: Database | None = None, tenant: str = DEFAULT_TENANT) -> dict[str, str]:
+        """Why each remembered tenant is missing or replaced. This makes no store.
+
+        The marks are read first, so that a store that another process is making is never taken for lost.
+        """
+        known = {name: self._ledgers(name) for name in {tenant, *self._folders.tenants()}}
+        if not any(known.values()):
+            return {}
+        origins, losses = await self._origins(database), {}
+        for name, ledgers in known.items():
+            store = f"The store {self._folders.where}"
+            if ledgers and name not in origins:
+                what = f"has lost its tenant `{name}`" if origins else "is missing or empty"
+                losses[name] = f"{store} {what}, and once had {max(each.size for each in ledgers):,} entries."
+            elif others := [each for each in ledgers if self._is_replaced(each, origins[name])]:
+                losses[name] = f"{store} was replaced: it used to hold another ledger, {others[0].origin}."
+        if losses and not origins:  # nor may a new tenant be made in its place
+            losses.setdefault(tenant, next(iter(losses.values())))
+        return losses
+
+    async def tenants(self) -> list[str]:
+        """Those that the store has now."""
+        return list(await self._origins(None))
+
+    def _is_replaced(self, ledger: Mark | Checkpoint, origin: str) -> bool:
+        is_excused = isinstance(ledger, Mark) and self._folders.is_before_fresh_start(ledger)
+        return origin not in ("", ledger.origin) and not is_excused
+
+    async def _origins(self, database: Database | None) -> dict[str, str]:
+        if database:
+            return await database.transact(_origins, None)
+        if self._file and not self._file.exists():
+            return {}
+        database = self._connect(self._config)
+        try:
+            return await self._origins(database)
+        finally:
+            await database.close()
+
+    async def objection(self, tenant: str, database: Database | None = None) -> StoreLost | None:
+        loss = (await self.losses(database, tenant)).get(tenant)
+        return StoreLost(f"{loss} {_WAYS_ON}") if loss else None
+
+    def forget(self, tenant: str) -> None:
+        for place in self._folders.of(tenant):
+            place.forget()
+        self._memory(tenant).set_aside()
+
+    def start_afresh(self, tenants: list[str]) -> None:
+        for tenant in tenants:
+            self.forget(tenant)
+        self._folders.note_fresh_start()
+
+    def survivors(self, tenant: str, origin: str) -> list[Survivor]:
+        """Also from where the store used to be, and from a file that it is to replace."""
+        in_home, in_private = self._folders.elsewhere(tenant, origin)
+        found = [*(Survivor.of(each, is_apart=True) for each in in_home), *map(Survivor.of, in_private)]
+        return found + [
+            Survivor(*each) for path in self._old_files() if (each := transfer.salvage(path, tenant))
+        ]
+
+    def _old_files(self) -> set[Path]:
+        files = set(self._config.private_folder.glob("*.db*"))
+        if self._file:
+            files |= {each for each in self._file.parent.glob("*") if each.name.startswith(self._file.name)}
+        return {each for each in files if each != self._file and not each.name.endswith(("-wal", "-shm"))}
+
+    async def halt_if_behind(self, store: Store) -> None:
+        """A ledger that was altered is left as it is: its own check stops it."""
+        memory, origin = self._memory(store.tenant), store.governance.origin
+        remembered, places = memory.recall(), self._folders.of(store.tenant)
+        for place in places:
+            if (mark := place.latest()) and mark.origin != origin and not self._is_replaced(mark, origin):
+                place.forget()
+        try:
+            at_least = await store.read(lambda tx: _size_if_lost(tx, remembered))
+        except LedgerFault:
+            return
+        if await recovery.halt_if_behind(
+            store, places, at_least, lambda: self.survivors(store.tenant, origin)
+        ):
+            memory.set_aside()
+
+    async def mark(self, store: Store) -> Tracker:
+        return await recovery.track(store, self._folders.of(store.tenant))
+
+    async def watch(self, store: Store, spawn: Callable[..., object]) -> None:
+        """From now on. On PostgreSQL, whoever notices a loss halts it for the hosts that have no mark.
+
+        A file is left alone, since it may be half copied, and every process that opens it has the marks.
+        """
+        tracker = await self.mark(store)
+        loop, noticed = asyncio.get_running_loop(), asyncio.Event()
+
+        async def halt_for_others() -> None:
+            with suppress(PointsmanError):
+                if not await self.objection(store.tenant, store.database):
+                    await self.halt_if_behind(again := await Store.open(store.database, None, store.tenant))
+                    await self.mark(again)
+                    tracker.on_loss = lambda: None
+            noticed.clear()
+
+        def notice() -> None:
+            if not noticed.is_set():
+                noticed.set()
+                spawn(halt_for_others())
+
+        if self._file is None:
+            tracker.on_loss = lambda: loop.call_soon_threadsafe(notice)
+
+
+def _origins(connection: Connection, now: int) -> dict[str, str]:
+    """By tenant. Empty where the first entry cannot be read, which is damage and not a loss."""
+    first = """SELECT tenant, (SELECT entry FROM entries WHERE tenant = tenants.tenant AND position = 0)
+        FROM tenants"""
+    origins = {}
+    for tenant, text in connection.rows(first) if format_of(connection, now) else ():
+        origins[tenant] = ""
+        with suppress(LedgerFault):
+            origins[tenant] = getattr(e.decode(text or ""), "origin", "")
+    return origins
+
+
+def _size_if_lost(tx: Transaction, remembered: Checkpoint | None) -> int:
+    """Raises LedgerFault for a ledger that was altered."""
+    tree = Tree(tx)
+    try:
+        tree.latest(remembered)
+    except LedgerFault as fault:
+        if fault.code != REPLACED or remembered is None:
+            raise
+        return remembered.size if tree.checkpoint() or remembered.size > tx.size else 0
+    return 0

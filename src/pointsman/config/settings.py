@@ -1,0 +1,151 @@
+"""pointsman.yaml as it is written: this process's own settings, then the policy."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, field
+
+from pointsman.config.upstreams import UpstreamSpec
+from pointsman.extensions.team.settings import TeamSpec
+from pointsman.rules.errors import KeyPath, Mistake
+from pointsman.rules.settings import BucketSpec, EvidenceSpec, KeysSpec
+from pointsman.rules.spec import Duration, Name, PolicySpec, Ruling, Section, about
+
+MATRIX_ID = r"@[!-9;-~]+:[!-~]+"
+_KUBERNETES_ITSELF = (
+    "system:apiserver",
+    "system:kube-controller-manager",
+    "system:kube-scheduler",
+    "system:node:*",
+    "system:serviceaccount:kube-system:*",
+)
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class LockedBucketSpec(BucketSpec, frozen=True, kw_only=True):
+    lock_for: Annotated[Duration, about("How long nobody, its owner included, can delete a checkpoint.")]
+
+
+class WitnessSpec(Section, frozen=True, kw_only=True):
+    url: str
+    key: Annotated[str, about("The verifier key that the witness prints.")]
+
+
+class LedgerSpec(Section, frozen=True, kw_only=True):
+    publish_every: Annotated[Duration, about("How often a new checkpoint goes to these places.")] = "1m"
+    folder: Annotated[str | None, about("A folder that the store's administrator cannot write.")] = None
+    s3: Annotated[LockedBucketSpec | None, about("A bucket with object lock enabled.")] = None
+    witnesses: list[WitnessSpec] = []
+    erase_after: Annotated[Duration | None, about("How long settled work keeps its values.")] = None
+
+    @property
+    def publishes(self) -> bool:
+        return bool(self.folder or self.s3 or self.witnesses)
+
+
+class MatrixSpec(Section, frozen=True, kw_only=True):
+    homeserver: Annotated[str, about("The URL of its client API.")]
+    token: Annotated[str, about("The access token of the gateway's own account.")]
+    room: Annotated[str, about('Its ID or an alias, in quotes: "#reviews:example.org".')]
+    agents: Annotated[
+        dict[Name, Annotated[str, Meta(pattern=f"^{MATRIX_ID}$")]],
+        about("The Matrix ID by which each agent is woken."),
+    ] = {}
+    tenant: Name = "default"
+
+
+class TlsSpec(Section, frozen=True, kw_only=True):
+    certificate: Annotated[str, about("A PEM file, with its chain.")]
+    private_key: str
+    client_ca: Annotated[str | None, about("With it, a caller needs a certificate from this issuer.")] = None
+
+
+class AdmissionSpec(Section, frozen=True, kw_only=True):
+    tls: TlsSpec
+    secret: Annotated[str | None, about("Ends the webhook's path, where there is no `client_ca`.")] = None
+    exempt: Annotated[list[str], about("Globs of the users whose changes need no passport.")] = field(
+        default_factory=lambda: list(_KUBERNETES_ITSELF)
+    )
+
+
+Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
+Words = Annotated[list[str], Meta(min_length=1)]
+
+
+class OidcSpec(Section, frozen=True, kw_only=True):
+    issuer: str
+    audience: Annotated[str | None, about("What a bearer token must be for. Default: `public_url`.")] = None
+    client_id: Annotated[str | None, about("For signing in to the console.")] = None
+    client_secret: str | None = None
+    name_claim: str = "sub"
+    roles_claim: Annotated[str, about("Holds a person's roles, or `agent`. Dots go into objects.")] = "roles"
+    tenant_claim: Annotated[str | None, about("Without it, everyone is in the default tenant.")] = None
+
+
+class NotifySpec(Section, frozen=True, kw_only=True):
+    on: Annotated[list[Event], Meta(min_length=1)] = field(
+        default_factory=lambda: ["held", "unknown", "blocked", "halted"]
+    )
+    webhook: Annotated[str | None, about("A URL. Needs `secret`.")] = None
+    secret: Annotated[str | None, about("Signs each webhook.")] = None
+    slack: Annotated[str | None, about("The URL of an incoming webhook.")] = None
+    command: Annotated[Words | None, about("Reads the event as JSON.")] = None
+
+
+class TelemetrySpec(Section, frozen=True, kw_only=True):
+    otlp: Annotated[str | None, about("The base URL of a collector that takes OTLP over HTTP.")] = None
+    headers: dict[str, str] = {}
+    file: Annotated[str | None, about("A JSON Lines file.")] = None
+    include_args: Annotated[bool, about("Put arguments on spans, with secrets masked.")] = False
+
+
+def check_url(path: KeyPath, url: str, secure: bool = False) -> None:
+    """Never quotes the URL, which may be a secret."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise Mistake(path, "expected a URL that begins with https:// or http://.")
+    if secure and parts.scheme == "http" and parts.hostname not in LOOPBACK:
+        raise Mistake(path, "it must be https://, unless it is on this machine.")
+
+
+def check_notify(targets: list[NotifySpec]) -> None:
+    for number, target in enumerate(targets):
+        if [target.webhook, target.slack, target.command].count(None) != 2:
+            raise Mistake(("notify", number), "give one of `webhook`, `slack` and `command`.")
+        if (target.webhook is None) != (target.secret is None):
+            raise Mistake(("notify", number), "a `webhook`, and only that, needs a `secret`.")
+
+
+class PolicyTest(Section, frozen=True, kw_only=True):
+    name: str = ""
+    tool: str
+    args: dict[str, Any] = {}
+    context: dict[str, Any] = {}
+    watch: Any = None
+    agent: str = "agent"
+    expect: Ruling
+
+
+class FileSpec(PolicySpec, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    store: Annotated[str, about("A file, or postgresql://…")] = ".pointsman/store.db"
+    wait: Annotated[Duration, about("The longest that a caller is kept.")] = "45s"
+    lease: Annotated[Duration, about("Silence after which another process takes over.")] = "10s"
+    upstreams: dict[Name, UpstreamSpec] = {}
+    evidence: Annotated[EvidenceSpec | None, about("Where evidence comes from, and is kept.")] = None
+    team: Annotated[TeamSpec | None, about("Separates the duties of the agents in `agent_roles`.")] = None
+    ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
+    notify: Annotated[list[NotifySpec], about("Who is told of what.")] = []
+    matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
+    telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None
+    public_url: Annotated[str | None, about("The address by which people and agents reach `serve`.")] = None
+    requests_per_second: Annotated[int, Meta(ge=1), about("The limit for each agent or person.")] = 1000
+    oidc: Annotated[OidcSpec | None, about("The issuer whose tokens `serve` takes.")] = None
+    tls: Annotated[TlsSpec | None, about("With it, `serve` speaks HTTPS itself.")] = None
+    keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
+    admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
+    tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []

@@ -1,0 +1,125 @@
+"""Agents' values as markup that hides nothing, and as fields that a reviewer edits."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from markupsafe import Markup, escape
+
+from pointsman.rules.sealed import MASK
+from pointsman.rules.text import shorten, visible, visible_json
+
+_LAID_OUT_CHARACTERS = 4000
+_MOST_FIELDS = 100
+_RESULT_CHARACTERS = 20_000
+_Path = tuple[str | int, ...]
+
+
+def text(value: str) -> Markup:
+    """What draws nothing is spelled out and marked, so that it cannot pass for text that was typed so."""
+    runs = groupby(value, key=lambda character: character != "\n" and visible(character) != character)
+    return Markup().join(
+        Markup('<mark class="unseen">{}</mark>').format(visible("".join(run))) if unseen else "".join(run)
+        for unseen, run in runs
+    )
+
+
+def laid_out(value: Any) -> Markup:
+    """Whole, however long: a reviewer signs for all of it. A long field scrolls, and buries no other."""
+    if isinstance(value, dict) and 0 < len(value) <= _MOST_FIELDS:
+        return _fields(value, _boxed_if_long)
+    return _boxed_if_long(value)
+
+
+def _boxed_if_long(value: Any) -> Markup:
+    if len(json.dumps(value)) <= _LAID_OUT_CHARACTERS:
+        return _laid_out(value)
+    written = "\n".join(map(visible, value.split("\n"))) if isinstance(value, str) else visible_json(value)
+    return Markup('<pre class="long" tabindex="0">\n{}</pre>').format(written)
+
+
+def _fields(value: dict[str, Any], show: Callable[[Any], Markup]) -> Markup:
+    row = Markup("<div><dt><bdi>{}</bdi></dt><dd>{}</dd></div>")
+    rows = (row.format(visible(name), show(each)) for name, each in value.items())
+    return Markup('<dl class="fields">{}</dl>').format(Markup().join(rows))
+
+
+def _laid_out(value: Any) -> Markup:
+    if isinstance(value, dict) and value:
+        return _fields(value, _laid_out)
+    if isinstance(value, list) and value:
+        items = (Markup("<li>{}</li>").format(_laid_out(each)) for each in value)
+        return Markup('<ol class="items">{}</ol>').format(Markup().join(items))
+    if isinstance(value, str):
+        return Markup('<bdi class="{}">{}</bdi>').format("secret" if value == MASK else "string", text(value))
+    return Markup('<span class="literal">{}</span>').format(json.dumps(value))
+
+
+def excerpt(value: Any) -> Any:
+    """Of a result, for which nobody signs."""
+    written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if len(written) <= _RESULT_CHARACTERS else shorten(written, _RESULT_CHARACTERS)
+
+
+def assignments(expressions: dict[str, Any]) -> list[str]:
+    """Without quotes, which would make an expression read as a text."""
+    return [
+        f"{name} = {each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)}"
+        for name, each in expressions.items()
+    ]
+
+
+def block(value: Any) -> Markup:
+    return escape(visible_json(value, indent=2))
+
+
+class Difference(NamedTuple):
+    path: str
+    before: str | None  # as JSON; None where there was, or is, nothing
+    after: str | None
+
+
+def differences(before: Any, after: Any) -> list[Difference]:
+    old, new = dict(_leaves(before, ())), dict(_leaves(after, ()))
+    return [
+        Difference(_spelled(path), old.get(path), new.get(path))
+        for path in old | new
+        if old.get(path) != new.get(path)
+    ]
+
+
+def _leaves(value: Any, path: _Path) -> Iterator[tuple[_Path, str]]:
+    if isinstance(value, dict) and (value or not path):
+        for name, each in value.items():
+            yield from _leaves(each, (*path, name))
+    elif isinstance(value, list) and any(isinstance(each, dict) for each in value):
+        for place, each in enumerate(value):
+            yield from _leaves(each, (*path, place))
+    else:
+        yield path, json.dumps(value, ensure_ascii=False)
+
+
+def _spelled(path: _Path) -> str:
+    parts = (f".{p}" if isinstance(p, str) and p.isidentifier() else f"[{json.dumps(p)}]" for p in path)
+    return "".join(parts).removeprefix(".")
+
+
+class Field(NamedTuple):
+    name: str
+    kind: str  # `texts`, `values` (JSON), or `locked`
+    content: Markup
+
+
+def fields(args: dict[str, Any]) -> Iterator[Field]:
+    for name, value in args.items():
+        as_json = visible_json(value)
+        if len(as_json) <= _LAID_OUT_CHARACTERS:
+            as_json = visible_json(value, indent=2)
+        # A mask would be sent back in the secret's place, and a form cannot carry every name.
+        if MASK in as_json or visible(name) != name:
+            yield Field(name, "locked", Markup())
+        elif isinstance(value, str) and all(visible(line) == line for line in value.split("\n")):
+            yield Field(name, "texts", escape(value))
+        else:
+            yield Field(name, "values", escape(as_json))

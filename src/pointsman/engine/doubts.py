@@ -1,0 +1,216 @@
+"""Finding out what became of an action whose sender fell silent, or whose reply was lost."""
+
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from pointsman.engine.comparing import note_what_it_left
+from pointsman.engine.context import Context
+from pointsman.engine.dispatch import Authorised, Dispatch, note_own_silence, obstacle, record_answer
+from pointsman.engine.drafts import Draft, decide, recorded_draft
+from pointsman.engine.halts import count_towards_halt
+from pointsman.engine.reading import can_read, read_watch, use
+from pointsman.engine.recognition import overtaken
+from pointsman.engine.records import attend_at, contract_of, move, record, same_json, seal_reply, stored_reply
+from pointsman.ledger import entries as e
+from pointsman.rules import doubt
+from pointsman.rules.actions import ActionRecord, Look
+from pointsman.rules.authority import ordered_before_restore
+from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.spec import Contract
+from pointsman.rules.tools import Reply
+from pointsman.store.transaction import Transaction
+
+_SOONEST_LOOK_MS, _LATEST_LOOK_MS = 100, 30_000
+_BEFORE_THIRD_ATTEMPT_MS = 1000  # so that one brief outage does not use up every attempt
+
+
+class _Doubt(NamedTuple):
+    action: ActionRecord
+    contract: Contract
+    draft: Draft
+    began: int
+
+
+class _Sight(NamedTuple):
+    look: Look | None
+    value: Any = None
+    reason: str = ""
+
+
+def note_silence(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionRecord:
+    """Record what is certain about attempts that have no word. Needs no tool."""
+    if action.call.elsewhere:
+        return action
+    action = note_own_silence(ctx, tx, _note_unattended(ctx, tx, action))
+    for number, attempt in enumerate(action.attempts, 1):
+        if attempt.ended is not None or attempt.sender == ctx.sender:
+            continue
+        lapsed = action.state == "running" and number == len(action.attempts) and (action.due or 0) <= tx.now
+        if ctx.is_dead(attempt.sender):
+            action = record_answer(tx, action, number, "lost", True, reason="Its sender died before a reply.")
+        elif lapsed:
+            action = record_answer(tx, action, number, "lost", False, reason="Its sender fell silent.")
+    if action.state == "in_doubt":
+        contract = contract_of(tx, action)
+        if contract.lookup is None and doubt.next_step(action, contract, None, tx.now) == "give_up":
+            return _give_up(
+                tx, action, "Its contract has no `lookup`, and another attempt would not be safe."
+            )
+    return action
+
+
+def _note_unattended(ctx: Context, tx: Transaction, action: ActionRecord) -> ActionRecord:
+    """How long a doubt was due before this process was there. It must be noted before `due` changes."""
+    arrived = min(ctx.working_since or tx.now, tx.now)
+    if action.doubted is None or action.due is None or action.due >= arrived or not action.unfinished:
+        return action
+    return attend_at(tx, replace(action, unattended=action.unattended + arrived - action.due), arrived)
+
+
+def can_reconcile(ctx: Context, action: ActionRecord) -> bool:
+    tool = action.call.tool
+    lookup = ctx.store.governance.policies[action.policy].contract(tool).lookup
+    return ctx.has(tool, action.call.place) and can_read(ctx, lookup, tool)
+
+
+async def reconcile(ctx: Context, action_id: str) -> None:
+    """One round: look if the contract says how, then take the step that the finding allows."""
+
+    def claim(tx: Transaction) -> _Doubt | None:
+        action = tx.action(action_id)
+        if action.due is None or action.due > tx.now or action.state == "running":
+            return None
+        if (action := note_silence(ctx, tx, action)).due is None:
+            return None
+        action = attend_at(tx, action, tx.now + ctx.lease_ms)  # so that other processes leave it alone
+        draft = recorded_draft(tx, action)
+        if (reply := stored_reply(tx, action)) and reply.kind == "ok":
+            draft = draft._replace(variables=draft.variables.plus(result=reply.value))
+        return _Doubt(action, contract_of(tx, action), draft, tx.now)
+
+    if (case := await ctx.store.write(claim)) is None:
+        return
+    sight = await _look(ctx, case)
+    able, watch = True, UNSET
+    if (
+        case.action.state == "in_doubt"
+        and doubt.next_step(case.action, case.contract, sight.look, case.began) == "resend"
+    ):
+        able, watch = await _prepare_resend(ctx, case)
+    await ctx.store.write(lambda tx: _conclude(ctx, tx, case, sight, able, watch))
+    if sight.look and sight.look.finding == "found" and case.contract.watch and not case.action.unattended:
+        await note_what_it_left(ctx, await ctx.store.read(lambda tx: tx.action(action_id)))
+
+
+async def _look(ctx: Context, case: _Doubt) -> _Sight:
+    action, contract, draft, began = case
+    if contract.lookup is None:
+        return _Sight(None)
+    finding: Any
+    try:
+        result = await use(ctx, contract.lookup, draft.variables, action.call.tool)
+        (finding, value), reason = doubt.finding_of(result, contract.lookup, contract, draft.variables), ""
+    except ExpressionError as error:
+        finding, value, reason = "error", None, draft.masked(f"The lookup failed: {error}.")
+    return _Sight(Look(finding=finding, began=began, attempts=len(action.attempts)), value, reason)
+
+
+async def _prepare_resend(ctx: Context, case: _Doubt) -> tuple[bool, Any]:
+    call = case.action.call
+    listed = ctx.catalog.own(call.tool)
+    if listed is None or not await listed.tool.reachable():
+        return False, UNSET
+    try:
+        return True, await read_watch(ctx, call.tool, case.contract, case.draft.variables)
+    except ExpressionError:
+        return False, UNSET
+
+
+def _clock_went_back_during(tx: Transaction, case: _Doubt) -> bool:
+    return case.began > tx.now + LIMITS.clock_slip_ms
+
+
+def _conclude(ctx: Context, tx: Transaction, case: _Doubt, sight: _Sight, able: bool, watch: Any) -> None:
+    action, contract, look = tx.action(case.action.id), case.contract, sight.look
+    if _clock_went_back_during(tx, case):  # then nothing says how long after the attempt the look began
+        if action.state != "running" and action.due is not None:
+            attend_at(tx, action, tx.now)
+        return
+    asked_for = case.action.state != "in_doubt"  # by a person, with `resolve --look`
+    current = len(action.attempts) == len(case.action.attempts) and action.state != "running"
+    if look and action.state != "succeeded" and (current or look.finding == "found"):
+        action = _record_look(tx, action, case, sight, look, asked_for)
+    if action.state == "in_doubt" and current:
+        step = doubt.next_step(action, contract, look, tx.now)
+        patience_ends = doubt.patience_ends(action, contract)
+        prepared = able and (watch is not UNSET or contract.watch is None)
+        rested = action.attempts[-1].started + _BEFORE_THIRD_ATTEMPT_MS * (len(action.attempts) - 1)
+        if step == "resend" and tx.now < rested:
+            attend_at(tx, action, rested)
+        elif step == "resend" and prepared and not ctx.draining:
+            _resend(ctx, tx, action, watch)
+        elif step == "give_up" or (step == "resend" and not able and tx.now >= patience_ends):
+            _give_up(tx, action, f"It could not be settled within {contract.give_up_after}.")
+        else:
+            attend_at(tx, action, _next_look(tx, action, case, patience_ends))
+    elif action.state not in ("running", "in_doubt") and action.due is not None:
+        attend_at(tx, action, None)
+
+
+def _record_look(
+    tx: Transaction, action: ActionRecord, case: _Doubt, sight: _Sight, look: Look, asked_for: bool
+) -> ActionRecord:
+    conclusive = doubt.proves_absence(look, action, case.contract)
+    state, reason = action.state, sight.reason
+    if look.finding == "found":
+        state = "succeeded"
+    elif look.finding == "failed" and doubt.failure_is_final(action, case.contract):
+        state, reason = "failed", "The lookup shows that it failed."
+    elif conclusive and (asked_for or doubt.next_step(action, case.contract, look, tx.now) == "fail"):
+        state, reason = "failed", "The lookup proves that it had no effect."
+    before = action.look
+    news = before is None or (before.finding, before.attempts) != (look.finding, look.attempts)
+    if not (news or conclusive or asked_for or state != action.state):
+        return action
+    digest, values = "", None
+    if look.finding in ("found", "failed") and sight.value is not None:
+        args = case.draft.values["args"].value
+        digest, values = seal_reply(tx, Reply("ok", sight.value), args, case.contract.secrets)
+    entry = e.Looked(
+        subject=action.id, state=state, look=look, conclusive=conclusive, result=digest, reason=reason
+    )
+    return record(tx, entry, values)
+
+
+def _next_look(tx: Transaction, action: ActionRecord, case: _Doubt, patience_ends: int) -> int:
+    pause = min(max((tx.now - (action.doubted or 0)) // 2, _SOONEST_LOOK_MS), _LATEST_LOOK_MS)
+    moments = (tx.now + pause, patience_ends, doubt.absence_proved_from(action, case.contract))
+    began = min(case.began, tx.now)
+    return min(moment for moment in moments if moment is not None and moment > began)
+
+
+def _resend(ctx: Context, tx: Transaction, action: ActionRecord, watch: Any) -> None:
+    draft, listed = recorded_draft(tx, action), ctx.catalog.own(action.call.tool)
+    decision = decide(tx, draft)
+    seen = draft.variables.values.get("watch", UNSET)
+    if listed is None:
+        _give_up(tx, action, "Its tool is gone.")
+    elif lack := obstacle(tx, action, draft, decision, listed):
+        _give_up(tx, action, f"It may not be sent again. {lack.reason}")
+    elif ordered_before_restore(action, tx.governance):
+        _give_up(tx, action, "It may not be sent again, because the store has gone back in time.")
+    elif done := overtaken(tx, action):
+        _give_up(tx, action, f"It may not be sent again. {done}")
+    elif not same_json(seen, watch):
+        _give_up(tx, action, "It may not be sent again, because the watched value has changed.")
+    else:
+        Dispatch(ctx, tx, Authorised(action, draft, decision.ruling, action.charges), listed)
+
+
+def _give_up(tx: Transaction, action: ActionRecord, why: str) -> ActionRecord:
+    action = move(tx, action, "unknown_manual", f"{action.reason} {why}")
+    count_towards_halt(tx, action, recorded_draft(tx, action).variables, "unknown")
+    return action

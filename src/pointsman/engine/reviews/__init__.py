@@ -1,1 +1,0 @@
-"""What people decide: votes and edits, and changes to how the tenant is governed."""

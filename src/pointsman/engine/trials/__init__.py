@@ -1,1 +1,0 @@
-"""Trying a contract or a policy out. Nothing here is recorded."""

@@ -1,1 +1,0 @@
-"""Evidence: what a task cites, and the checks on it."""

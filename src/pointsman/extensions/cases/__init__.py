@@ -1,0 +1,1 @@
+"""A task's case: evidence, hypotheses, registers, memory and bundles."""

@@ -1,0 +1,1 @@
+"""HubSpot's tickets as an upstream."""

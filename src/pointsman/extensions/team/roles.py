@@ -1,0 +1,138 @@
+"""The seven roles, and handoffs. A task is with one role at a time, and only that role can hand it on."""
+
+import glob
+from typing import Any, NamedTuple
+
+from pointsman.engine.tasks import marked
+from pointsman.ledger import entries as e
+from pointsman.rules.errors import Refused
+from pointsman.rules.governance import Governance
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.text import shorten, visible
+from pointsman.service.runtime import Runtime
+from pointsman.store.transaction import Transaction
+
+ROLES = {
+    "lead": "You open tasks, ask people for reviews and write the final report.",
+    "collector": "You gather the evidence that can tell likely causes apart.",
+    "analyst": "You diagnose from evidence, and check every claim against it.",
+    "planner": "You write the smallest plan that tests the diagnosis.",
+    "risk_officer": "You grade plans, and keep the registers of risks and rights.",
+    "executor": "You carry out approved plans, exactly.",
+    "auditor": "You check outcomes and proofs, record lessons and pack the bundle.",
+}
+_RECENT_TASKS = 200
+
+
+class Kind(NamedTuple):
+    senders: tuple[str, ...]
+    to: str
+    must_cite: type[e.Entry] | None = None
+
+
+HANDOFFS = {
+    "assignment": Kind(("lead",), "collector"),
+    "evidence": Kind(("collector",), "analyst", e.Attached),
+    "question": Kind(("analyst",), "collector"),
+    "diagnosis": Kind(("analyst",), "planner", e.Hypothesised),
+    "plan": Kind(("planner",), "risk_officer", e.Submitted),
+    "clearance": Kind(("risk_officer",), "executor"),
+    "rework": Kind(("risk_officer", "executor", "auditor"), "planner"),
+    "outcome": Kind(("executor",), "auditor"),
+    "report": Kind(("auditor",), "lead"),
+    "closing": Kind(("lead",), "auditor"),
+    "done": Kind(("lead", "auditor"), ""),
+}
+
+
+def agents_of(governance: Governance, role: str) -> list[str]:
+    return governance.policy.spec.agent_roles.get(role, [])
+
+
+def role_of(runtime: Runtime, agent: str) -> str | None:
+    """None outside a team."""
+    if runtime.config.spec.team is None:
+        return None
+    roles = [role for role in ROLES if agent in agents_of(runtime.store.governance, role)]
+    if len(roles) > 1:
+        raise Refused(
+            f"{agent} is both {' and '.join(roles)}. Duties are separated: give it one role.", "denied"
+        )
+    return roles[0] if roles else None
+
+
+def reachable_tools(runtime: Runtime, agent: str, permitted: tuple[str, ...]) -> tuple[str, ...]:
+    """At every door, a member of a team calls only reads itself. Writes go through `team_execute`."""
+    if role_of(runtime, agent) is None:
+        return permitted
+    policy = runtime.store.governance.policy
+    reads = (
+        each
+        for each in runtime.ctx.catalog
+        if each.among(permitted) and policy.contract(each.name).effect == "read"
+    )
+    return tuple(glob.escape(str(each.name)) for each in reads)
+
+
+def latest(tx: Transaction, task: TaskRecord) -> tuple[int, e.HandedOff] | None:
+    return next(((index, entry) for index, entry in tx.history(task) if isinstance(entry, e.HandedOff)), None)
+
+
+def hand_off(tx: Transaction, task_id: str, agent: str, role: str, kind: str, markers: list[str]) -> int:
+    task, rule = tx.task(task_id), HANDOFFS[kind]
+    if role not in rule.senders:
+        own = ", ".join(name for name, each in HANDOFFS.items() if role in each.senders)
+        raise Refused(f"The {role} can hand on only: {own}.", "denied")
+    cited = dict(sorted((_cited(tx, task_id, marker) for marker in markers), key=lambda pair: pair[0]))
+    if rule.must_cite and not any(isinstance(entry, rule.must_cite) for entry in cited.values()):
+        raise Refused(f"A handoff of the kind `{kind}` must cite the marker of that.", "denied")
+    last = latest(tx, task)
+    if last and (last[1].agent, last[1].kind, last[1].cites) == (agent, kind, tuple(cited)):
+        return last[0]
+    # The lead may start afresh at any time, as when a role has gone silent.
+    if kind != "assignment" and (holder := last[1].to if last else "lead") != role:
+        whom = f"the {holder}" if holder else "nobody"
+        raise Refused(f"{task.id} is with {whom}, not the {role}.", "denied")
+    hashes = tuple(digest for entry in cited.values() for digest in _hashes(entry))
+    tx.append(
+        e.HandedOff(
+            subject=task.id,
+            agent=agent,
+            kind=kind,
+            to=rule.to,
+            cites=tuple(cited),
+            hashes=hashes,
+            task_state=task.state,
+        )
+    )
+    return tx.size - 1
+
+
+def _cited(tx: Transaction, task_id: str, marker: str) -> tuple[int, e.Entry]:
+    if (index := marked(tx, task_id, marker, e.TaskEntry)) is None:
+        raise Refused(f"`{visible(shorten(marker, 40))}` is not a marker of {task_id}.", "denied")
+    return index, tx.entry(index)[0]
+
+
+def _hashes(entry: e.Entry) -> list[str]:
+    return [entry.sha256] if isinstance(entry, e.Attached) else list(entry.digests().values())
+
+
+def inbox(tx: Transaction, agent: str, role: str, silence_ms: int) -> list[dict[str, Any]]:
+    waiting = []
+    for task in reversed(tx.select("kind = 't' ORDER BY position DESC LIMIT ?", _RECENT_TASKS)):
+        if isinstance(task, TaskRecord) and (last := latest(tx, task)):
+            index, handoff = last
+            if handoff.to == role and (role != "executor" or _for_executor(tx, task, agent, silence_ms)):
+                told = {"task": task.id, "marker": f"K{index}", "kind": handoff.kind, "from": handoff.agent}
+                cites = [f"K{cited}" for cited in handoff.cites]
+                waiting.append(told | {"cites": cites, "hashes": list(handoff.hashes), "state": task.state})
+    return waiting
+
+
+def _for_executor(tx: Transaction, task: TaskRecord, agent: str, silence_ms: int) -> bool:
+    """The engine reassigns a running plan. After its last step, any executor stands in for a silent one."""
+    if task.agent == agent or task.phase == "running" or task.review:
+        return task.agent == agent
+    seen = tx.query("SELECT seen FROM presence WHERE tenant = ? AND agent = ?", task.agent)
+    return not seen or tx.now - seen[0][0] > silence_ms

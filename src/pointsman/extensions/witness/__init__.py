@@ -1,0 +1,1 @@
+"""Witnesses, which cosign checkpoints."""

@@ -1,0 +1,1 @@
+"""The way in for a coding agent's own tools."""

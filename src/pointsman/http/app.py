@@ -1,0 +1,234 @@
+"""The whole server as one ASGI application, and running it on a port."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pointsman.config.settings import LOOPBACK, TlsSpec
+from pointsman.console import app as console
+from pointsman.http import agents, people
+from pointsman.http.perimeter import (
+    METADATA,
+    Auth,
+    Perimeter,
+    json_response,
+    problem,
+    problem_of,
+    until_disconnect,
+)
+from pointsman.http.routing import RestApi, openapi
+from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.service.tenants import Tenants
+from pointsman.store.store import DEFAULT_TENANT
+from pointsman.store.transaction import Transaction
+from pointsman.store.tree import Tree
+
+OPERATIONS = [*agents.routes, *people.routes, *people.routes]
+_WAITING = ("held", "in_doubt", "unknown_manual", "blocked")
+_GAUGES = {
+    "halts": "Halts in force.",
+    "ledger_entries": "Entries recorded.",
+    "ledger_unsigned_entries": "Entries that no checkpoint covers yet.",
+    "signers_failing": "Keys outside this process whose last signature failed.",
+}
+_LAST_ANSWERS_S = 2
+_IDLE_S = 75  # longer than clients and balancers keep a connection, so that none is closed as they use it
+
+
+def application(tenants: Tenants) -> ASGIApp:
+    auth = Auth(tenants)
+    api, pages = RestApi(auth, OPERATIONS), _pages(tenants)
+    mcp: ASGIApp | None = None
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal mcp
+        if scope["path"].startswith("/v1/"):
+            is_agents = scope["path"].startswith("/v1/actions") and not scope["path"].endswith("/undo")
+            await (until_disconnect(api, scope, receive, send) if is_agents else api(scope, receive, send))
+        elif scope["path"] == "/mcp" and tenants.works:
+            if mcp is None:  # the SDK takes a quarter of a server's memory, and most of a second to load
+                loaded = await asyncio.to_thread(import_module, "pointsman.http.mcp")
+                mcp = mcp or loaded.McpEndpoint(auth)
+            await mcp(scope, receive, send)
+        else:
+            await pages(scope, receive, send)
+
+    return Perimeter(dispatch, tenants.url)
+
+
+def _pages(tenants: Tenants) -> ASGIApp:
+    async def refuse(_request: Request, error: Any) -> Response:
+        if isinstance(error, PointsmanError):
+            return problem_of(error, tenants.url)
+        code = "not_found" if error.status_code == 404 else "method_not_allowed"
+        return problem(code, error.detail, headers=error.headers)
+
+    routes = [*_open_routes(tenants), *console.routes(tenants)]
+    app = Starlette(routes=routes, exception_handlers={PointsmanError: refuse, HTTPException: refuse})
+    app.router.redirect_slashes = False
+    return app
+
+
+def _open_routes(tenants: Tenants) -> list[Route]:
+    def told(value: Callable[[], Any]) -> Callable[[Request], Awaitable[Response]]:
+        async def page(_request: Request) -> Response:
+            return json_response(value())
+
+        return page
+
+    def metadata(resource: str) -> dict[str, Any]:
+        about = {"resource": resource, "resource_name": "Pointsman", "bearer_methods_supported": ["header"]}
+        return about | ({"authorization_servers": [tenants.oidc.issuer]} if tenants.oidc else {})
+
+    async def ready(_request: Request) -> Response:
+        with suppress(PointsmanError):
+            await tenants.runtimes[DEFAULT_TENANT].store.read(lambda _: None)
+            if not any(runtime.ctx.draining or runtime.store.fault for runtime in tenants.runtimes.values()):
+                return json_response({"status": "ready"})
+        return problem("not_ready", "It is stopping, or its store cannot be used.")
+
+    return [
+        Route("/healthz", told(lambda: {"status": "ok"})),
+        Route("/readyz", ready),
+        Route("/metrics", Metrics(tenants).page),
+        Route("/openapi.json", told(lambda: openapi(OPERATIONS))),
+        Route(
+            "/.well-known/jwks.json",
+            told(lambda: tenants.runtimes[DEFAULT_TENANT].keys.passport_signer().jwks()),
+        ),
+        Route(METADATA, told(lambda: metadata(tenants.url))),
+        Route(f"{METADATA}/mcp", told(lambda: metadata(f"{tenants.url}/mcp"))),
+    ]
+
+
+class Metrics:
+    def __init__(self, tenants: Tenants) -> None:
+        self._tenants, self._registry = tenants, CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        calls = Histogram(
+            "pointsman_call_seconds", "Calls, by what they were told.", ["state"], registry=self._registry
+        )
+        waiting = Gauge("pointsman_waiting", "What needs a person.", ["state"], registry=self._registry)
+        self._gauges = {state: waiting.labels(state) for state in _WAITING}
+        for name, words in _GAUGES.items():
+            self._gauges[name] = Gauge(f"pointsman_{name}", words, registry=self._registry)
+        by_state = cache(calls.labels)
+        tenants.on_call = lambda state, seconds: by_state(state).observe(seconds)
+
+    async def page(self, _request: Request) -> Response:
+        def count(tx: Transaction) -> dict[str, int]:
+            checkpoint = Tree(tx).checkpoint()
+            waiting = tx.query(
+                "SELECT state, count(*) FROM subjects WHERE tenant = ? AND waiting = 1 GROUP BY state"
+            )
+            unsigned = tx.size - (checkpoint.size if checkpoint else 0)
+            return dict(waiting) | {
+                "halts": len(tx.governance.halts),
+                "ledger_entries": tx.size,
+                "ledger_unsigned_entries": unsigned,
+            }
+
+        counts = [await runtime.store.read(count) for runtime in list(self._tenants.runtimes.values())]
+        signers = [
+            each
+            for runtime in self._tenants.runtimes.values()
+            for each in runtime.keys.outside_signers.values()
+        ]
+        counts.append({"signers_failing": sum(signer.failing for signer in signers if signer)})
+        for name, gauge in self._gauges.items():
+            gauge.set(sum(each.get(name, 0) for each in counts))
+        return Response(generate_latest(self._registry), media_type="text/plain; version=0.0.4")
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the command decides what a signal means
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise BadInput(f"Cannot listen on {host}, port {port}: {cause}. Try --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@asynccontextmanager
+async def running(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+    options = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=_IDLE_S,
+        timeout_graceful_shutdown=_LAST_ANSWERS_S,
+    )
+    options.load()
+    options.ssl = tls
+    server = _Server(options)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        while not server.started and not task.done():
+            await asyncio.sleep(0.01)
+        yield
+    finally:
+        server.should_exit = True
+        await task
+
+
+@asynccontextmanager
+async def serving(tenants: Tenants, host: str, port: int) -> AsyncIterator[int]:
+    """Gives the port, which is any free one for 0. Leaving drains: calls under way get their answers."""
+    if host not in LOOPBACK and not tenants.url:
+        raise BadInput(
+            f"To listen on {host}, set `public_url` to the address by which people reach this server."
+        )
+    given = tenants.config.expanded("tls")
+    tls = context_for(given, tenants.config.folder) if given else None
+    listener = listen(host, port)
+    port = listener.getsockname()[1]
+    # A name, because a passkey cannot belong to an address.
+    tenants.url = tenants.url or f"{'https' if tls else 'http'}://localhost:{port}"
+    async with running(application(tenants), listener, tls):
+        try:
+            yield port
+        finally:
+            await asyncio.gather(*(runtime.engine.drain() for runtime in tenants.runtimes.values()))
+
+
+def context_for(tls: TlsSpec, folder: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificate, key = (folder / Path(name).expanduser() for name in (tls.certificate, tls.private_key))
+    loading = f"{certificate} and {key}"
+    try:
+        context.load_cert_chain(certificate, key, password="")
+        if tls.client_ca:
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(loading := str(folder / Path(tls.client_ca).expanduser()))
+    except OSError as error:
+        raise BadInput(
+            f"{loading} cannot be loaded: {error.strerror}. Give PEM files, and a key with no passphrase."
+        ) from None
+    return context

@@ -1,0 +1,263 @@
+"""The routes that people call, which are the methods of `Desk`."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from pointsman.audit import export
+from pointsman.http.routing import Body, Incoming, Items, Label, Routes, Wait
+from pointsman.ledger.entries import Halted
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import Change
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.reviews import Vote
+from pointsman.rules.signatures import signed_by
+from pointsman.rules.spec import Grade
+from pointsman.service.journal import Filter
+from pointsman.service.people import Desk
+from pointsman.service.runtime import Runtime
+
+_LINES = "application/jsonl"
+
+
+routes = Routes()
+Reason = Annotated[str, Meta(max_length=LIMITS.reason_characters)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Index = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class VoteBody(Body, kw_only=True):
+    vote: Vote
+    edit: dict[str, Any] | None = None
+
+
+class EditBody(Body, kw_only=True):
+    edit: dict[str, Any]
+
+
+class HaltBody(Body, kw_only=True):
+    scope: Annotated[str, Meta(pattern=r"^(all|(agent|tool|task):.+)$", max_length=300)] = "all"
+    reason: Reason = ""
+    nonce: Annotated[str, Meta(max_length=64)] = ""
+    signature: Annotated[str, Meta(max_length=4000)] = ""
+
+
+class ProposedChange(Body, kw_only=True):
+    change: Change
+    reason: Reason = ""
+    result: Any = None
+
+
+class NewTask(Body, kw_only=True):
+    title: Label
+    grade: Grade = "steep"
+    owner: Label | None = None
+    agent: str = ""
+
+
+class SubmissionBody(Body, kw_only=True):
+    files: Annotated[dict[Label, Digest], Meta(min_length=1, max_length=1000)]
+    grade: Grade | None = None
+
+
+class Marker(Body, kw_only=True):
+    label: Label
+    payload: Any
+
+
+class Candidate(Body, kw_only=True):
+    policy: dict[str, Any]
+
+
+class LogQuery(Struct):
+    start: Index = 0
+    id: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    resource: str | None = None
+    state: str | None = None
+    since: Index | None = None
+    until: Index | None = None
+
+
+class Force(Struct):
+    force: Annotated[bool, Meta(description="Overwrite what has changed since the action.")] = False
+
+
+class Page(Items):
+    next: int
+
+
+def _desk(call: Incoming) -> Desk:
+    return Desk(call.who.runtime)
+
+
+@routes.add("GET", "/governance", "person")
+async def get_governance(call: Incoming) -> Any:
+    """The people, agents, policies, pins and halts, and who you are."""
+    return await _desk(call).governance() | {"you": call.who.name}
+
+
+@routes.add("GET", "/reviews", "person", returns=Items)
+async def list_pending(call: Incoming) -> Any:
+    """All that needs a person."""
+    return Items(await _desk(call).pending())
+
+
+@routes.add("GET", "/reviews/{id}", "person", query=Wait)
+async def show(call: Incoming) -> Any:
+    """An action, a task or a change in full, with its review."""
+    if call.query.wait:
+        return await _desk(call).follow(call.id, call.query.wait)
+    return await _desk(call).show(call.id)
+
+
+@routes.add("GET", "/reviews/{id}/revealed", "reviewer")
+async def reveal(call: Incoming) -> Any:
+    """The same with its plain credentials in clear. What a contract declares secret stays masked."""
+    return await _desk(call).show(call.id, reveal=True)
+
+
+@routes.add("POST", "/reviews/{id}/vote", "person", body=VoteBody)
+async def vote(call: Incoming) -> Any:
+    """Cast a vote. A signed one may be anyone's; an unsigned one is your own, and only attested."""
+    cast, who = call.body.vote, call.who
+    if cast.review.partition("/")[0] != call.id:
+        raise BadInput("The vote names a review of something else.", "invalid_arguments")
+    if not cast.signature and (cast.person != who.name or cast.role not in who.roles):
+        raise Refused("Without a signature you vote only as yourself, in a role that you have.", "forbidden")
+    return await _desk(call).vote(cast, call.body.edit, attested=True)
+
+
+@routes.add("POST", "/reviews/{id}/preview", "reviewer", body=EditBody)
+async def preview_edit(call: Incoming) -> Any:
+    """What an edit would make of an action. Nothing changes until a vote comes with the same edit."""
+    return await _desk(call).preview_edit(call.id, call.body.edit, call.who.name)
+
+
+@routes.add("POST", "/halts", "reviewer", body=HaltBody)
+async def halt(call: Incoming) -> Any:
+    """Stop writes at once. To resume, propose a change of the kind `resume`."""
+    entry = Halted(by=call.who.name, **msgspec.structs.asdict(call.body))
+    governance = call.who.runtime.store.governance
+    keys = governance.people[entry.by].keys
+    if entry.signature and not signed_by(keys, entry.signature, entry.statement(governance.origin)):
+        entry.signature = entry.nonce = ""  # it halts all the same
+    return await _desk(call).halt(entry)
+
+
+@routes.add("POST", "/changes/preview", "reviewer", body=ProposedChange)
+async def preview_change(call: Incoming) -> Any:
+    """What a change would do."""
+    return await _desk(call).preview_change(call.body.change)
+
+
+@routes.add("POST", "/changes", "reviewer", body=ProposedChange)
+async def propose_change(call: Incoming) -> Any:
+    """Open the review of a change, such as an enrolment, a policy, a resume or a resolution."""
+    if call.who.runtime.store.governance.needs_no_review(call.body.change):
+        # Such a change rests on the file, an upstream or an issuer, and the caller speaks for none of them.
+        raise Refused("This change would have no review, so it is made only where the store is.", "forbidden")
+    return await _desk(call).propose(call.body.change, call.who.name, call.body.reason, call.body.result)
+
+
+@routes.add("POST", "/policies/replay", "reviewer", body=Candidate)
+async def replay(call: Incoming) -> Any:
+    """How the recorded calls would fare under another policy."""
+    return await _desk(call).replay(call.body.policy)
+
+
+@routes.add("POST", "/actions/{id}/look", "reviewer")
+async def look(call: Incoming) -> Any:
+    """Run an unknown action's lookup once more."""
+    return await _desk(call).look(call.id)
+
+
+@routes.add("POST", "/actions/{id}/undo", "reviewer", query=Force)
+async def undo(call: Incoming) -> Any:
+    """Open the review of an action's undo."""
+    return await _desk(call).undo(call.id, call.who.name, call.query.force)
+
+
+@routes.add("GET", "/tasks", "person", returns=Items)
+async def list_tasks(call: Incoming) -> Any:
+    """The tasks."""
+    return Items(await _desk(call).tasks())
+
+
+@routes.add("POST", "/tasks", "reviewer", body=NewTask)
+async def open_task(call: Incoming) -> Any:
+    """Open a task, and the review of its first stop."""
+    body = call.body
+    return await _desk(call).open_task(body.title, body.owner or call.who.name, body.grade, body.agent)
+
+
+@routes.add("POST", "/tasks/{id}/submit", "reviewer", body=SubmissionBody)
+async def submit(call: Incoming) -> Any:
+    """Open the next stop's review over these files' SHA-256 digests."""
+    return await _desk(call).submit(call.id, call.body.files, call.body.grade)
+
+
+@routes.add("POST", "/tasks/{id}/seal", "reviewer", body=Marker)
+async def seal(call: Incoming) -> Any:
+    """Record a labelled payload."""
+    return await _desk(call).seal(call.id, call.body.label, call.body.payload)
+
+
+@routes.add("GET", "/log", "person", query=LogQuery, returns=Page)
+async def read_log(call: Incoming) -> Any:
+    """A page of the ledger as rows. Go on from `next` until it stays the same."""
+    wanted = msgspec.structs.asdict(call.query)
+    rows, end = await _desk(call).log(wanted.pop("start"), Filter(**wanted))
+    return Page(rows, end)
+
+
+class DisclosureQuery(Struct):
+    disclose: Annotated[str, Meta(description="all, none, or names of values, parted by commas.")] = "all"
+
+
+@routes.add("GET", "/proofs/{id}", "person", query=DisclosureQuery, returns=_LINES)
+async def get_proof(call: Incoming) -> Response:
+    """The proof of an action, a task or a change. With the ID `all`, of the whole ledger."""
+    return await proof_response(call.who.runtime, call.id, call.query.disclose)
+
+
+async def proof_response(runtime: Runtime, subject: str, disclose: str = "all") -> Response:
+    chunks = export.proof(
+        runtime.store, runtime.engine.checkpoints, None if subject == "all" else subject, [disclose]
+    )
+    first = await anext(chunks)  # a refusal comes before it, while a status can still be sent
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    return StreamingResponse(whole(), media_type=_LINES)
+
+
+@routes.add("GET", "/actions/{id}/receipt", "anyone", returns=_LINES)
+async def get_receipt(call: Incoming) -> Response:
+    """A settled action's request and outcome, under a signed checkpoint."""
+    who, runtime = call.who, call.who.runtime
+    action = await runtime.store.read(lambda tx: tx.action(call.id))
+    if who.is_agent and action.call.agent != who.name:
+        raise Refused(f"{action.id} ({action.state}) is another agent's action.", "denied")
+    return Response(
+        await export.receipt(runtime.store, runtime.engine.checkpoints, call.id), media_type=_LINES
+    )
+
+
+@routes.add("GET", "/checkpoint", "anyone", returns="text/plain")
+async def get_checkpoint(call: Incoming) -> Response:
+    """The ledger's size and root, as a signed note."""
+    return Response((await call.who.runtime.engine.checkpoints.for_export()).note, media_type="text/plain")
+
+
+@routes.add("GET", "/trust", "person")
+async def get_trust(call: Incoming) -> Any:
+    """The keys and policies that the ledger names. An auditor confirms them with their owners."""
+    return await export.trust(call.who.runtime.store)

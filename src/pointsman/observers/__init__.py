@@ -1,1 +1,0 @@
-"""Telling the outside what happens: notifications and telemetry. Neither can block or approve anything."""

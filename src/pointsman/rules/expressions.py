@@ -1,0 +1,240 @@
+"""CEL, with the library's traps closed: errors raise, and a NUL is an error, not the end of a string."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_optional, ext_strings
+
+from pointsman.rules import comparisons, syntax
+from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.rules.text import shorten, suggestion
+
+CALL_VARIABLES = ("args", "context", "tool", "agent", "action", "task", "watch")
+_FIELDS = {
+    "tool": ("name", "upstream"),
+    "agent": ("name", "person"),
+    "action": ("id", "key"),
+    "task": ("id", "title", "grade", "revision"),
+}
+_STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_QUOTED = re.compile(r"""["'].*["']|\b\d[\d.]*""", re.DOTALL)
+_REFERENCE = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*)\b(?!\s*\())?")
+_HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
+
+
+# YAML reads `true` and `10` as values; they are constant expressions all the same.
+Source = str | bool | int | float
+_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "steps", "files")
+
+
+class ExpressionError(PointsmanError):
+    code = "denied"
+
+
+@cache
+def _environment(strict: bool = False) -> cel.Env:
+    if strict:
+        return comparisons.environment(_ALL_VARIABLES)
+    return cel.NewEnv(
+        variables=dict.fromkeys(_ALL_VARIABLES, cel.Type.DYN),
+        extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
+    )
+
+
+class Expression:
+    def __init__(self, source: Source) -> None:
+        self.text = source if isinstance(source, str) else json.dumps(source)
+        self.references: set[tuple[str, str]] = {
+            (variable, field)
+            for variable, field in _REFERENCE.findall(_STRING.sub('""', self.text))
+            if variable in _ALL_VARIABLES
+        }
+        """Each (variable, field) read; the field is empty where the variable is used whole."""
+        self.variables = frozenset(variable for variable, _ in self.references)
+        try:
+            self.program = _environment().compile(self.text)
+        except RuntimeError as error:
+            raise BadInput(f"`{self.text}` is not a valid expression: {_compile_error(str(error))}") from None
+
+    @property
+    def is_condition(self) -> bool:
+        return bool(self.program.return_type() == cel.Type.BOOL)
+
+    @cached_property
+    def tree(self) -> syntax.Node:
+        return syntax.tree(syntax.read_checked(self.program.serialize()))
+
+    @cached_property
+    def strict_program(self) -> cel.Expression:
+        """The same, except that comparing values of different types is an error."""
+        written = syntax.read_checked(self.program.serialize())
+        strict = comparisons.made_strict(written)
+        return (
+            self.program if strict == written else _environment(True).deserialize(syntax.write_parsed(strict))
+        )
+
+    def reads_any(self, unknown: Collection[tuple[str, str]]) -> bool:
+        """Whether it reads one of these (variable, field) pairs. An empty field stands for every field."""
+        return any(
+            variable == other and (field == part or not field or not part)
+            for variable, field in self.references
+            for other, part in unknown
+        )
+
+    def check(self, variables: tuple[str, ...], *, condition: bool = False) -> None:
+        """Catch at load what would otherwise deny every call."""
+        for variable, field in sorted(self.references):
+            if variable not in variables:
+                raise BadInput(f"`{variable}` is not known here. {suggestion(variable, variables)}")
+            if field and field not in _FIELDS.get(variable, (field,)):
+                raise BadInput(f"`{variable}` has no `{field}`. {suggestion(field, _FIELDS[variable])}")
+        if condition and self.program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+            raise BadInput(f"`{self.text}` must be true or false; compare it with something.")
+
+
+def _compile_error(message: str) -> str:
+    if unknown := re.search(r"undeclared reference to '(\w+)", message):
+        return f"`{unknown[1]}` is not known. {suggestion(unknown[1], _ALL_VARIABLES)} Text needs quotes."
+    return re.sub(r"^.*?<input>:-?\d+:-?\d+: ", "", message.splitlines()[0]) + "."
+
+
+@lru_cache(maxsize=16384, typed=True)
+def expression(source: Source) -> Expression:
+    return Expression(source)
+
+
+def sources_in(template: Any) -> Iterator[Source]:
+    """Each expression in a list or mapping of them."""
+    if isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from sources_in(item)
+    elif template is not None:
+        yield template
+
+
+class Variables:
+    """What expressions see of one call."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+        self._activations: dict[bool, cel.Activation] = {}
+        self._free_of_nul: frozenset[str] = frozenset()
+
+    def plus(self, **values: Any) -> "Variables":
+        return Variables(self.values | values)
+
+    def _evaluate(self, source: Source, strict: bool = False) -> Any:
+        compiled = expression(source)
+        if not compiled.variables <= self._free_of_nul:
+            if any(_holds_nul(self.values.get(name)) for name in compiled.variables):
+                raise ExpressionError(f"`{compiled.text}` cannot be evaluated on text with a NUL character")
+            self._free_of_nul |= compiled.variables
+        try:
+            program = compiled.strict_program if strict else compiled.program
+            strict = program is not compiled.program
+            if strict not in self._activations:
+                self._activations[strict] = _environment(strict).Activation(self.values)
+            outcome = program.eval(self._activations[strict])
+            value = outcome.plain_value()
+            if type(value) is not str or outcome.type() != cel.Type.ERROR:
+                return value
+        except (RuntimeError, ValueError, TypeError) as error:
+            value = str(error)
+        raise ExpressionError(f"`{compiled.text}` could not be evaluated: {_cause(value, compiled.text)}")
+
+    def holds(self, source: Source, strict: bool = False) -> bool:
+        """With `strict`, comparing values of different types raises ExpressionError: see `comparisons`."""
+        value = self._evaluate(source, strict)
+        if type(value) is not bool:
+            raise ExpressionError(f"`{source}` gave neither true nor false")
+        return value
+
+    def value(self, source: Any) -> Any:
+        """Evaluate an expression, or every expression in a list or mapping, to JSON."""
+        if isinstance(source, dict):
+            return {key: self.value(item) for key, item in source.items()}
+        if isinstance(source, list | tuple):
+            return [self.value(item) for item in source]
+        value = None if source is None else self._evaluate(source)
+        try:
+            canonical(value)
+        except BadInput as error:
+            raise ExpressionError(f"`{source}` did not give JSON: {error}") from None
+        return value
+
+
+def _cause(message: str, source: str) -> str:
+    """A reason stays in the ledger in clear, so it may quote the expression and never a value."""
+    if "out of range for" in message:
+        return "a whole number is out of range for 64 bits"
+    if mismatch := comparisons.MISMATCH.search(message):
+        return mismatch[0]
+    message = re.sub(r"^[A-Z_]+: ", "", message)
+    if not message.startswith(("Key not found", "No matching overloads")):
+        message = message.partition(": ")[0]
+    return shorten(_QUOTED.sub(lambda q: q[0] if q[0].strip("\"'") in source else "…", message), 200)
+
+
+def _holds_nul(value: Any) -> bool:
+    if isinstance(value, str):
+        return "\0" in value
+    if isinstance(value, dict):
+        return "\0" in "".join(value) or any(map(_holds_nul, value.values()))
+    return isinstance(value, list) and any(map(_holds_nul, value))
+
+
+class Withheld(Exception):
+    """An expression reads what the proof does not disclose."""
+
+
+def hides_secret(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(hides_secret, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and _HIDDEN.search(value) is not None
+
+
+class Seen(NamedTuple):
+    variables: Variables
+    unknown: frozenset[tuple[str, str]] = frozenset()  # (variable, field) pairs that are kept from it
+    masked: bool = False  # whether its values have stand-ins for their secrets
+
+    def plus(self, **values: Any) -> "Seen":
+        hidden = values.items() if self.masked else ()
+        secret = {(name, field) for name, value in hidden for field in _secret_fields(value)}
+        known = {pair for pair in self.unknown if pair[0] not in values}
+        return Seen(self.variables.plus(**values), frozenset(known | secret), self.masked)
+
+    def lacking(self, *pairs: tuple[str, str]) -> "Seen":
+        return self._replace(unknown=self.unknown | set(pairs))
+
+    def knows(self, template: Any) -> bool:
+        sources = sources_in(template) if self.unknown else ()
+        return not any(expression(source).reads_any(self.unknown) for source in sources)
+
+    def value(self, template: Any) -> Any:
+        """Raises Withheld or ExpressionError."""
+        if not self.knows(template):
+            raise Withheld
+        return self.variables.value(template)
+
+    def holds(self, condition: Any) -> bool:
+        if not self.knows(condition):
+            raise Withheld
+        return self.variables.holds(condition)
+
+    def whole(self, name: str) -> Any:
+        """A variable, with any stand-ins in it. Raises Withheld."""
+        if (name, "") in self.unknown:
+            raise Withheld
+        return self.variables.values[name]
+
+
+def _secret_fields(value: Any) -> list[str]:
+    """An empty name stands for the whole value."""
+    fields = value if isinstance(value, dict) else {"": value}
+    return [field for field, item in fields.items() if hides_secret(item)]

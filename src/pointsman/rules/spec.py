@@ -1,0 +1,156 @@
+"""The policy as it is written. The descriptions also feed the file's JSON Schema."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from pointsman.rules.expressions import Source
+from pointsman.rules.text import DURATION, millis
+
+Grade = Literal["gentle", "medium", "steep"]
+Ruling = Literal["allow", "gentle", "medium", "steep", "deny"]
+STRICTNESS: dict[Ruling, int] = {"allow": 0, "gentle": 1, "medium": 2, "steep": 3, "deny": 4}
+
+Duration = Annotated[str, Meta(pattern=DURATION)]
+NAME = r"^\w[\w.@+-]*$"
+STEP_ID = r"^\w[\w-]*$"
+Name = Annotated[str, Meta(pattern=NAME, max_length=64)]
+Tools = Annotated[
+    str | Annotated[list[str], Meta(min_length=1)], Meta(description="A name, a glob or a list of them.")
+]
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Defaults are left out of the digest, so a key that a later release adds changes no policy."""
+
+
+class ToolUse(Section, frozen=True, kw_only=True):
+    tool: str
+    args: Annotated[dict[str, Any], about("Each value is an expression.")] = {}
+
+
+class Lookup(ToolUse, frozen=True, kw_only=True):
+    found: Annotated[Source, about("True when `result` shows this action's effect.")]
+    value: Annotated[Source | None, about("Stands in for the lost result.")] = None
+
+
+class Watch(ToolUse, frozen=True, kw_only=True):
+    value: Annotated[Source, about("The part of `result` that must not change under an approval.")] = "result"
+
+
+class Check(ToolUse, frozen=True, kw_only=True):
+    that: Annotated[Source, about("Must be true of `result`.")]
+
+
+class PlanTerms(Section, frozen=True, kw_only=True):
+    hypothesis: Annotated[bool, about("The plan must cite a hypothesis.")] = False
+    evidence: Annotated[list[str], about("Globs. Its hypothesis must cite evidence of each name.")] = []
+    one_variable: Annotated[Source | None, about("What a step changes. A plan may change one key.")] = None
+    recheck: Annotated[bool, about("The plan needs expectations, each over a fresh read.")] = False
+    before: Annotated[Check | None, about("The audit blocks the plan unless this holds first.")] = None
+    after: Annotated[Check | None, about("The audit rolls the plan back unless this holds.")] = None
+
+
+class Contract(Section, frozen=True, kw_only=True):
+    effect: Literal["read", "write"] = "write"
+    resource: Annotated[Source | None, about("The business object. Written in clear in the ledger.")] = None
+    exclusive: Annotated[bool, about("Allow one unsettled action on the resource.")] = False
+    once_per: Annotated[
+        Source | Annotated[list[Source], Meta(min_length=1)] | None, about("The business key, across agents.")
+    ] = None
+    repeat_window: Annotated[Duration, about("How long an identical request is a duplicate.")] = "5m"
+    key_arg: Annotated[str | None, about("The argument on which the upstream deduplicates.")] = None
+    key_lifetime: Annotated[Duration, about("How long the upstream remembers a key.")] = "23h"
+    passport_arg: Annotated[
+        str | None, about("The argument in which the upstream gets the signed passport.")
+    ] = None
+    idempotent: Annotated[bool, about("Running it twice does what running it once does.")] = False
+    own_timeout: Annotated[
+        Duration | None, about("Default: 30s; a read that passes straight through has none.")
+    ] = field(default=None, name="timeout")
+    failed_when: Annotated[Source | None, about("True for a reply that proves there was no effect.")] = None
+    pending_when: Annotated[Source | None, about("True for a result that is accepted, not finished.")] = None
+    lookup: Annotated[Lookup | None, about("A read that finds out whether the effect happened.")] = None
+    settles_within: Annotated[Duration | None, about("No lost request lands later than this.")] = None
+    give_up_after: Annotated[Duration, about("From the first doubt until a person is asked.")] = "10m"
+    watch: Annotated[Watch | None, about("Read at the request, at dispatch, and before an undo.")] = None
+    undo: Annotated[ToolUse | None, about("The call that reverses this one.")] = None
+    plan: Annotated[PlanTerms | None, about("It runs only as a step of a plan, on these terms.")] = None
+    disclose: Annotated[list[str], about("Arguments written in clear in the ledger.")] = []
+    secrets: Annotated[list[str], about("Fields, at any depth, that are masked everywhere.")] = []
+    keep_values: Annotated[bool, about("False erases arguments and result once settled.")] = True
+
+    @property
+    def timeout(self) -> str:
+        return self.own_timeout or "30s"
+
+    @property
+    def repeats_are_meant(self) -> bool:
+        return millis(self.repeat_window) == 0
+
+    @property
+    def filled(self) -> tuple[str, ...]:
+        """The arguments that the gateway fills in, and hides from agents."""
+        return tuple(filter(None, (self.key_arg, self.passport_arg)))
+
+
+class Trip(Section, frozen=True, kw_only=True):
+    denials: Annotated[int, Meta(ge=1)] | None = None
+    unknown: Annotated[int, Meta(ge=1)] | None = None
+    window: Duration
+    scope: Literal["agent", "tool", "all"] = "agent"
+
+
+class Rule(Section, frozen=True, kw_only=True):
+    tool: Tools = "*"
+    when: Source = True
+    then: Ruling | None = None
+    reason: str = ""
+    deadline: Annotated[Duration | None, about("Replaces `review_deadline` for these calls.")] = None
+    halt_after: Annotated[Trip | None, about("Halt after so many denials or unknown outcomes.")] = None
+
+
+class Budget(Section, frozen=True, kw_only=True):
+    name: str
+    tool: Tools = "*"
+    per: Annotated[Source | list[Source] | None, about("Each value has a budget of its own.")] = None
+    sum: Annotated[Source, about("What a call spends. Without it, calls are counted.")] = 1
+    limit: Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
+    window: Duration
+
+
+class Stage(Section, frozen=True, kw_only=True):
+    name: Name
+    pass_when: Annotated[Source | None, about("Passes the stop with no review.")] = None
+    check_claims: Annotated[bool, about("Its submission must pass `evidence check`.")] = False
+
+
+Roles = Annotated[list[Name], Meta(min_length=1)]
+
+
+class PolicySpec(Section, frozen=True, kw_only=True):
+    default: Annotated[Ruling, about("For a write that no rule matches.")] = "gentle"
+    mode: Annotated[Literal["enforce", "observe"], about("`observe` only records decisions.")] = "enforce"
+    review_deadline: Annotated[Duration, about("The time to decide and to dispatch.")] = "1h"
+    admin_grade: Annotated[
+        Literal["allow", "gentle", "medium", "steep"],
+        about("To change the policy, enrol, accept a tool, resolve or resume."),
+    ] = "gentle"
+    grades: Annotated[dict[Grade, Roles], about("The roles that must pass at each grade.")] = {}
+    tools: Annotated[dict[str, Contract], about("Contracts, by NAME or UPSTREAM/NAME.")] = {}
+    rules: Annotated[
+        list[Rule], about("The strictest match decides, and every match's reviewers are needed.")
+    ] = []
+    budgets: list[Budget] = []
+    issuers: Annotated[
+        dict[str, Roles], about("For each OIDC issuer, the roles that it may give people.")
+    ] = {}
+    agent_roles: Annotated[dict[Name, list[Name]], about("For each role, the agents that have it.")] = {}
+    stages: Annotated[dict[Grade, list[Name | Stage]], about("Each grade's stops, in order.")] = {}
+    state_writers: Annotated[
+        list[Name] | None, about("Roles of people or agents that may write a task's state. Default: owner.")
+    ] = None

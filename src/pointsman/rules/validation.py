@@ -1,0 +1,198 @@
+"""Turning a document into typed sections, and finding a policy's mistakes, told in the writer's own words."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from pointsman.rules.errors import BadInput, KeyPath, Mistake
+from pointsman.rules.expressions import CALL_VARIABLES, expression
+from pointsman.rules.spec import NAME, STEP_ID, Contract, PolicySpec, Stage
+from pointsman.rules.tasks import APPROVAL, as_stages
+from pointsman.rules.text import DURATION, millis, shorten, suggestion, visible
+
+T = TypeVar("T")
+_PATTERNS = {
+    DURATION: "a duration with its unit, like 500ms, 30s, 10m, 1h or 7d",
+    NAME: "a name of letters, digits and . @ + - _",
+    STEP_ID: "a name of letters, digits, - and _",
+}
+# A key must be the same for a retry, which is another action and may see another world.
+_REQUEST = ("args", "context", "tool", "agent", "task")
+_STEP = ("args", "context")
+_WITH_RESULT = (*CALL_VARIABLES, "result")
+_KINDS: list[tuple[type[inspect.Type], tuple[type, ...], str]] = [
+    (inspect.StructType, (dict,), "a mapping"),
+    (inspect.DictType, (dict,), "a mapping"),
+    (inspect.ListType, (list,), "a list, like [a, b]"),
+    (inspect.StrType, (str,), "text (quote it)"),
+    (inspect.BoolType, (bool,), "true or false"),
+    (inspect.IntType, (int,), "a whole number"),
+    (inspect.FloatType, (int, float), "a number"),
+    (inspect.LiteralType, (str, int, bool), ""),
+]
+
+
+def convert(document: Any, shape: type[T]) -> T:
+    """Raises Mistake, with the path of the first thing that does not fit."""
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as error:
+        _walk(document, inspect.type_info(shape), ())
+        raise Mistake((), f"{error}.") from None
+
+
+def _walk(value: Any, shape: inspect.Type, path: KeyPath) -> None:
+    choices = [_bare(each) for each in getattr(_bare(shape), "types", [shape])]
+    if any(
+        isinstance(c, inspect.AnyType) or (value is None and isinstance(c, inspect.NoneType)) for c in choices
+    ):
+        return
+    fitting = [
+        c for c in choices for kind, types, _ in _KINDS if isinstance(c, kind) and type(value) in types
+    ]
+    if not fitting:
+        wanted = " or ".join(dict.fromkeys(filter(None, map(_words, choices))))
+        wanted = wanted.replace("a whole number or a number", "a number")
+        plain = ", with no quotes, commas or unit" if wanted.endswith("number") and type(value) is str else ""
+        raise Mistake(path, f"expected {wanted}{plain}.")
+    match fitting[0]:
+        case inspect.StructType(fields=fields):
+            _walk_section(value, {field.encode_name: field for field in fields}, path)
+        case inspect.DictType(key_type=keys, value_type=values):
+            for key, item in value.items():
+                _walk(key, keys, (*path, key))
+                _walk(item, values, (*path, key))
+        case inspect.ListType(item_type=items) as bounds:
+            _check_size(len(value), bounds.min_length, bounds.max_length, "items", path)
+            for number, item in enumerate(value):
+                _walk(item, items, (*path, number))
+        case inspect.LiteralType(values=values) if value not in values or isinstance(
+            value, bool
+        ):  # True == 1
+            raise Mistake(path, f"`{_shown(value)}` is not known. {suggestion(str(value), map(str, values))}")
+        case inspect.StrType(pattern=pattern) as bounds:
+            if pattern and not re.search(pattern, value):
+                raise Mistake(path, f"`{_shown(value)}` is not {_words(bounds)}.")
+            _check_size(len(value), bounds.min_length, bounds.max_length, "characters", path)
+        case inspect.IntType() | inspect.FloatType() as bounds:
+            _check_size(value, bounds.ge, bounds.le, "", path)
+
+
+def _walk_section(value: dict[Any, Any], fields: dict[str, inspect.Field], path: KeyPath) -> None:
+    for key, item in value.items():
+        if key not in fields:
+            raise Mistake((*path, key), f"`{_shown(key)}` is not a known key. {suggestion(str(key), fields)}")
+        _walk(item, fields[key].type, (*path, key))
+    for name, field in fields.items():
+        if field.required and name not in value:
+            raise Mistake(path, f"`{name}` is missing. Add it.")
+
+
+def _check_size(size: float, least: float | None, most: float | None, unit: str, path: KeyPath) -> None:
+    if least is not None and not size >= least:
+        raise Mistake(path, f"expected at least {least:g} {unit}".rstrip() + ".")
+    if most is not None and size > most:
+        raise Mistake(path, f"expected at most {most:g} {unit}".rstrip() + ".")
+
+
+def _bare(shape: inspect.Type) -> inspect.Type:
+    return _bare(shape.type) if isinstance(shape, inspect.Metadata) else shape
+
+
+def _words(shape: inspect.Type) -> str:
+    if isinstance(shape, inspect.LiteralType):
+        return "one of " + ", ".join(map(str, shape.values))
+    if isinstance(shape, inspect.StrType) and shape.pattern:
+        return _PATTERNS.get(shape.pattern, f"text that matches {shape.pattern}")
+    return next((words for kind, _, words in _KINDS if isinstance(shape, kind)), "")
+
+
+def _shown(value: Any) -> str:
+    return visible(shorten(str(value), 60))
+
+
+def check_expressions(
+    path: KeyPath, template: Any, variables: tuple[str, ...], condition: bool = False
+) -> None:
+    """`template` is an expression, or a list or mapping of them."""
+    if isinstance(template, dict | list):
+        for part, item in template.items() if isinstance(template, dict) else enumerate(template):
+            check_expressions((*path, part), item, variables)
+    elif template is not None:
+        try:
+            expression(template).check(variables, condition=condition)
+        except BadInput as error:
+            raise Mistake(path, str(error)) from None
+
+
+def check_policy(spec: PolicySpec) -> None:
+    if millis(spec.review_deadline) == 0:
+        raise Mistake(("review_deadline",), "with no time at all, nothing could run.")
+    for name, contract in spec.tools.items():
+        _check_expressions_of(("tools", name), contract)
+        _check_contract(("tools", name), contract)
+    for number, rule in enumerate(spec.rules):
+        check_expressions(("rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
+        if rule.then is None and rule.halt_after is None:
+            raise Mistake(("rules", number), "a rule needs `then`: allow, gentle, medium, steep or deny.")
+        if rule.halt_after and rule.halt_after.denials is None and rule.halt_after.unknown is None:
+            raise Mistake(("rules", number, "halt_after"), "give a number of `denials` or of `unknown`.")
+    for number, budget in enumerate(spec.budgets):
+        check_expressions(("budgets", number, "per"), budget.per, CALL_VARIABLES)
+        check_expressions(("budgets", number, "sum"), budget.sum, CALL_VARIABLES)
+        if budget.name in [other.name for other in spec.budgets[:number]]:
+            raise Mistake(("budgets", number, "name"), f"`{budget.name}` is used twice. Rename one.")
+    for grade, stages in spec.stages.items():
+        _check_stages(("stages", grade), as_stages(stages))
+
+
+def _check_stages(path: KeyPath, stages: list[Stage]) -> None:
+    if not stages or len({stage.name for stage in stages}) != len(stages):
+        raise Mistake(path, "list at least one stop, and each only once.")
+    if stages[0].check_claims:
+        raise Mistake((*path, 0), "the first stop admits a task, and takes no claims. Put a stop before it.")
+    for number, stage in enumerate(stages):
+        if stage.check_claims and stage.name == APPROVAL:
+            raise Mistake((*path, number), "this stop takes the plan. Check claims at a stop before it.")
+        check_expressions((*path, number, "pass_when"), stage.pass_when, ("task", "agent", "files"), True)
+
+
+def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
+    check_expressions((*path, "resource"), contract.resource, _REQUEST)
+    check_expressions((*path, "once_per"), contract.once_per, _REQUEST)
+    check_expressions((*path, "failed_when"), contract.failed_when, (*_WITH_RESULT, "error"), True)
+    check_expressions((*path, "pending_when"), contract.pending_when, _WITH_RESULT, True)
+    if lookup := contract.lookup:
+        check_expressions((*path, "lookup", "args"), lookup.args, _WITH_RESULT)
+        check_expressions((*path, "lookup", "found"), lookup.found, _WITH_RESULT, True)
+        check_expressions((*path, "lookup", "value"), lookup.value, _WITH_RESULT)
+    if watch := contract.watch:
+        check_expressions((*path, "watch", "args"), watch.args, _REQUEST)
+        check_expressions((*path, "watch", "value"), watch.value, (*_REQUEST, "result"))
+    if contract.undo:
+        check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
+    if terms := contract.plan:
+        check_expressions((*path, "plan", "one_variable"), terms.one_variable, _STEP)
+        for name, check, seen in (
+            ("before", terms.before, _STEP),
+            ("after", terms.after, (*_STEP, "result")),
+        ):
+            if check:
+                check_expressions((*path, "plan", name, "args"), check.args, seen)
+                check_expressions((*path, "plan", name, "that"), check.that, (*_STEP, "result"), True)
+
+
+def _check_contract(path: KeyPath, contract: Contract) -> None:
+    problems = [
+        ("exclusive", contract.exclusive and contract.resource is None, "it needs a `resource`."),
+        ("pending_when", contract.pending_when is not None and not contract.lookup, "it needs a `lookup`."),
+        ("timeout", millis(contract.timeout) == 0, "with no time at all, every call would be in doubt."),
+        ("keep_values", not contract.keep_values and contract.undo, "`undo` needs the values. Drop one."),
+        ("plan", contract.plan and contract.effect == "read", "a read needs no plan. Drop one."),
+        ("disclose", set(contract.disclose) & set(contract.secrets), "a secret cannot be disclosed."),
+    ]
+    for key, wrong, problem in problems:
+        if wrong:
+            raise Mistake((*path, key), problem)

@@ -1,0 +1,1 @@
+"""All that an agent or a person can do, typed views of it, and one process's wiring."""

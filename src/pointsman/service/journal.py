@@ -1,0 +1,307 @@
+"""The ledger as rows that people read and filter, and as events worth telling. No event holds a value."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+from pointsman.engine.context import log
+from pointsman.ledger import entries as e
+from pointsman.ledger.fold import Subject
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.governance import (
+    Accept,
+    Activate,
+    Change,
+    Enrol,
+    EnrolAgent,
+    Erase,
+    Invite,
+    Proposal,
+    Redeem,
+    Resolve,
+    Resume,
+    Retain,
+    Revoke,
+    RevokeAgent,
+    RotateKey,
+    scope_words,
+)
+from pointsman.rules.lifecycle import UNFINISHED
+from pointsman.rules.policy import Policy, matches
+from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.text import shorten, span, timestamp
+from pointsman.store.transaction import Transaction
+
+_MOST_NAMED = 20
+COLUMNS = (
+    "index",
+    "time",
+    "type",
+    "id",
+    "state",
+    "agent",
+    "tool",
+    "resource",
+    "person",
+    "observed",
+    "detail",
+)
+_PAGE = 2000
+_EVENTS_PAGE = 500
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    id: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    resource: str | None = None
+    state: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+
+def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[dict[str, Any]], int]:
+    """The wanted rows among the next entries, and where to go on."""
+    end, rows = min(start + _PAGE, tx.size), []
+    for index, text, _ in tx.entries(start, end):
+        entry = e.decode(text)
+        if (wanted.since or 0) <= entry.time < (wanted.until or entry.time + 1) and (
+            row := _row(tx, index, entry, wanted)
+        ):
+            rows.append(row)
+    return rows, max(start, end)
+
+
+def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> dict[str, Any] | None:
+    subject = tx.subject(entry.subject) if entry.subject else None
+    call = (
+        (entry.call if isinstance(entry, e.Decided) else subject.call)
+        if isinstance(subject, ActionRecord)
+        else None
+    )
+    agent = call.agent if call else subject.agent if isinstance(subject, TaskRecord) else ""
+    state = getattr(entry, "state", None) or getattr(entry, "verdict", None) or getattr(entry, "phase", "")
+    fits = (
+        wanted.id in (None, entry.subject, call and call.task)
+        and wanted.agent in (None, agent)
+        and wanted.state in (None, state)
+        and (wanted.tool is None or (call and matches(wanted.tool, call.tool, tx.governance.names)))
+        and (
+            wanted.resource is None
+            or (call and (call.resource == wanted.resource or fnmatchcase(call.resource, wanted.resource)))
+        )
+    )
+    if not fits:
+        return None
+    vote = getattr(entry, "vote", None)
+    person = (
+        vote.person
+        if vote
+        else entry.by
+        if isinstance(entry, e.Halted | e.Proposed)
+        else getattr(entry, "edited_by", "")
+    )
+    about = (call.tool.name, call.resource) if call else ("", "")
+    observed = getattr(entry, "observed", None) or ""
+    cells = (
+        index,
+        timestamp(entry.time),
+        entry.type,
+        entry.subject,
+        state,
+        agent,
+        *about,
+        person,
+        observed,
+        _detail(entry),
+    )
+    return dict(zip(COLUMNS, cells, strict=True))
+
+
+def _detail(entry: e.Entry) -> str:
+    match entry:
+        case e.Opened():
+            return entry.origin
+        case e.Upgraded():
+            return f"to version {entry.v}"
+        case e.ClockSet():
+            return f"back by {span(entry.by)}"
+        case e.Named():
+            prefix, was = entry.prefix and f", prefix {entry.prefix}", entry.was and f", was {entry.was}"
+            return f"{entry.upstream}{prefix}{was}"
+        case e.Enacted() | e.Proposed():
+            return change_words(entry.change)
+        case e.Halted():
+            return f"{scope_words(entry.scope)}: {entry.reason}".removesuffix(": ")
+        case e.Offered():
+            return f"{entry.upstream}: {', '.join(entry.tools) or 'as pinned'}"
+        case e.Voted():
+            how = "signed" if entry.vote.signature else "attested"
+            return f"{entry.vote.verdict} as {entry.vote.role}, {how}: {entry.vote.reason}".removesuffix(": ")
+        case e.Dispatched():
+            return f"attempt {entry.attempt}"
+        case e.Answered():
+            return f"attempt {entry.attempt}: {entry.outcome}"
+        case e.Looked():
+            return f"{entry.look.finding}. {entry.reason}".removesuffix(". ")
+        case e.Undone():
+            return f"by {entry.by}"
+        case e.TaskOpened():
+            return entry.title
+        case e.Submitted():
+            return f"{entry.submission.stage}, {entry.submission.grade}. {entry.reason}".removesuffix(". ")
+        case e.StopPassed():
+            return f"{entry.stage}. {entry.reason}"
+        case e.Audited() if not entry.reason:
+            return f"readings {entry.moment.replace('_', ' ')}"
+        case e.Reassigned():
+            return f"to {entry.agent}. {entry.reason}"
+        case e.Attached():
+            return entry.name
+        case e.RiskNoted():
+            return f"{entry.title} ({entry.score})"
+        case e.RightNoted():
+            return entry.asset
+        case e.StateSet():
+            return f"version {entry.version}"
+        case e.SkillUsed():
+            return f"{entry.skill} {entry.version}"
+        case e.HandedOff():
+            return f"{entry.kind} to {entry.to}"
+        case e.Linked():
+            return f"{entry.project}/{entry.task}"
+        case e.Marked():
+            return entry.label
+    return str(getattr(entry, "reason", ""))
+
+
+def _erased_words(change: Erase) -> str:
+    named = list(change.subjects[:_MOST_NAMED])
+    if unnamed := len(change.subjects) - len(named):
+        named.append(f"and {unnamed:,} more")
+    if change.settled_before:
+        named.append(f"all that was settled before {timestamp(change.settled_before)}")
+    return ", ".join(named)
+
+
+def change_words(change: Change) -> str:
+    match change:
+        case Enrol():
+            return f"enrol {change.name} as {', '.join(change.roles)}"
+        case Revoke():
+            return f"revoke {change.name}"
+        case Invite():
+            return f"invite {change.name} as {', '.join(change.roles)}"
+        case Redeem():
+            return f"add a passkey of {change.name}"
+        case EnrolAgent():
+            acts = f" for {change.person}" if change.person else ""
+            return f"give the agent {change.name}{acts} a token for the tools {', '.join(change.tools)}"
+        case RevokeAgent():
+            return f"revoke the agent {change.name}"
+        case RotateKey():
+            return f"sign the ledger with the key {change.log_key}"
+        case Activate():
+            return f"activate the policy {Policy(change.policy).digest[:12]}"
+        case Accept():
+            return "accept tools of " + ", ".join(
+                f"{name} ({len(tools)})" for name, tools in change.tools.items()
+            )
+        case Resume():
+            return f"resume {scope_words(change.scope)}"
+        case Erase():
+            return f"erase the values of {_erased_words(change)}"
+        case Retain():
+            return f"erase the values of settled work once it is {span(change.age)} old"
+        case Resolve():
+            return f"resolve {change.action}: it {'happened' if change.happened else 'did not happen'}"
+    return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"
+
+
+def events_from(tx: Transaction, start: int) -> tuple[list[dict[str, Any]], int]:
+    """The events among the next entries, and where to go on."""
+    end, events = min(start + _EVENTS_PAGE, tx.size), []
+    for index, text, _ in tx.entries(start, end):
+        try:
+            told = _event(tx, entry := e.decode(text))
+        except LedgerFault as fault:
+            log.error("Nobody is told of K%s. %s", index, fault)
+            continue
+        if told:
+            where = {"tenant": tx.tenant, "ledger": tx.governance.origin, "index": index}
+            events.append(told | where | {"time": timestamp(entry.time)})
+    return events, max(start, end)
+
+
+def _event(tx: Transaction, entry: e.Entry) -> dict[str, Any] | None:
+    if isinstance(entry, e.Halted):
+        summary = f"{entry.by} halted {scope_words(entry.scope)}"
+        return {"event": "halted", "id": None, "state": "halted", "summary": summary, "reason": entry.reason}
+    if not entry.subject or isinstance(entry, e.Dispatched) or getattr(entry, "state", "") == "ready":
+        return None
+    if isinstance(entry, e.HandedOff):
+        return _handoff(tx, entry)
+    subject = tx.subject(entry.subject)
+    event, state = _kind(tx, entry, subject)
+    if event is None:
+        return None
+    told = {"event": event, "id": subject.id, "state": state, "reason": getattr(entry, "reason", "")}
+    if isinstance(subject, ActionRecord):
+        call = subject.call
+        summary = f"{call.agent}: {call.tool.name} {call.resource}".strip()
+        facts = {"agent": call.agent, "tool": call.tool.name, "resource": call.resource or None}
+        return told | facts | {"summary": summary, "contradicted": subject.contradicted}
+    return told | {
+        "summary": shorten(
+            change_words(subject.change) if isinstance(subject, Proposal) else subject.title, 300
+        )
+    }
+
+
+def _handoff(tx: Transaction, entry: e.HandedOff) -> dict[str, Any]:
+    agents = tx.governance.policy.spec.agent_roles.get(entry.to, [])
+    return {
+        "event": "handoff",
+        "id": entry.subject,
+        "state": entry.task_state,
+        "agent": entry.agent,
+        "kind": entry.kind,
+        "to": entry.to,
+        "agents": agents,
+        "cites": [f"K{index}" for index in entry.cites],
+        "hashes": list(entry.hashes),
+        "summary": f"{entry.agent}: {entry.kind} to {entry.to or 'nobody'}",
+        "reason": "",
+    }
+
+
+def _kind(tx: Transaction, entry: e.Entry, subject: Subject) -> tuple[str | None, str]:
+    if isinstance(entry, e.ActionEntry) and isinstance(subject, ActionRecord):
+        before = _state_before(tx, entry)
+        late = before is not None and before not in UNFINISHED
+        if late and subject.contradicted and isinstance(entry, e.Answered | e.Looked):
+            return "unknown", entry.state
+        if entry.state == before and not isinstance(entry, e.Revised):
+            return None, ""
+        named = {"held": "held", "unknown_manual": "unknown"}
+        return named.get(entry.state) if entry.state in UNFINISHED else "finished", entry.state
+    if isinstance(entry, e.Audited) and entry.verdict:
+        return "blocked" if entry.verdict == "blocked" else "finished", entry.verdict
+    if isinstance(entry, e.TurnedBack):
+        return "finished", "turned_back"
+    # A change that its proposer's own vote passed never waited for anyone.
+    waits = isinstance(entry, e.Voted) and isinstance(subject, Proposal) and len(subject.review.roles) > 1
+    first_vote = (
+        waits and subject.review is not None and subject.review.votes[0][1] == getattr(entry, "vote", None)
+    )
+    return "held" if first_vote or (isinstance(entry, e.Submitted) and entry.review) else None, "held"
+
+
+def _state_before(tx: Transaction, entry: e.Entry) -> str | None:
+    while entry.prev is not None:
+        entry, _ = tx.entry(entry.prev)
+        if isinstance(entry, e.ActionEntry):
+            return entry.state
+    return None

@@ -1,0 +1,248 @@
+"""Notifications, read from the ledger itself: what is recorded is told, in order and at least once."""
+
+import asyncio
+import base64
+import hmac
+import html
+import json
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlencode
+
+import httpx2
+
+from pointsman.config.load import Config
+from pointsman.config.settings import NotifySpec, check_url
+from pointsman.config.upstreams import find_program
+from pointsman.engine.context import Context, log
+from pointsman.ledger.note import b64
+from pointsman.rules.errors import Mistake, PointsmanError
+from pointsman.rules.text import shorten, visible
+from pointsman.service.journal import events_from
+from pointsman.store.store import DEFAULT_TENANT
+from pointsman.store.transaction import Transaction
+
+TIMEOUT_S = 15
+HEADLINES = {
+    "held": "Waits for review",
+    "finished": "Finished",
+    "unknown": "Outcome needs a person",
+    "blocked": "Blocked",
+    "halted": "Halted",
+    "handoff": "Handed on",
+}
+_LONGEST_PAUSE_MS = 60_000
+_LAST_CHANCES = 40
+_SAVE_EVERY = 5000  # entries with nothing to tell
+
+
+class Undelivered(Exception):
+    """Its message never holds the URL, which is a secret."""
+
+
+def _signing_key(secret: str) -> bytes:
+    """Empty for one that cannot be used."""
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        return b""
+
+
+def _signed_headers(secret: str, event: dict[str, Any], body: bytes) -> dict[str, str]:
+    """As Standard Webhooks has them. The ID is the same on every retry."""
+    message_id, sent = f"{event['ledger'].rpartition('/')[2]}-{event['index']}", str(int(time.time()))
+    signature = hmac.digest(_signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
+    return {"webhook-id": message_id, "webhook-timestamp": sent, "webhook-signature": f"v1,{b64(signature)}"}
+
+
+def _slack_message(event: dict[str, Any]) -> dict[str, Any]:
+    """With & < > escaped and markup off, an agent's text can mention and link nothing."""
+    lines = [
+        f"{HEADLINES[event['event']]}: {event['summary']} ({event['id'] or 'halt'}, {event['state']})",
+        event["reason"],
+    ]
+    text = "\n".join(html.escape(visible(shorten(line, 1000)), quote=False) for line in lines if line)
+    blocks: list[dict[str, Any]] = [
+        {"type": "section", "text": {"type": "plain_text", "text": text[:3000], "emoji": False}}
+    ]
+    if event["url"]:
+        blocks.append(
+            {"type": "section", "text": {"type": "mrkdwn", "text": f"<{html.escape(event['url'])}|Open it>"}}
+        )
+    return {"text": text, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
+
+
+class Target:
+    def __init__(self, spec: NotifySpec, folder: Path) -> None:
+        self.spec, self._folder = spec, folder
+        self.on, self.identity = spec.on, (spec.webhook, spec.slack, spec.command, spec.on)
+        self._http: httpx2.AsyncClient | None = None
+
+    async def deliver(self, event: dict[str, Any]) -> None:
+        message = _slack_message(event) if self.spec.slack else {"format": "pointsman.event/1"} | event
+        body = json.dumps(message).encode()
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                await (self._run(self.spec.command, body) if self.spec.command else self._post(event, body))
+        except (TimeoutError, OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise Undelivered(type(error).__name__) from None
+
+    async def _post(self, event: dict[str, Any], body: bytes) -> None:
+        self._http = self._http or httpx2.AsyncClient(timeout=None)
+        headers = _signed_headers(self.spec.secret, event, body) if self.spec.secret else {}
+        url = self.spec.webhook or self.spec.slack or ""
+        async with self._http.stream(
+            "POST", url, content=body, headers=headers | {"content-type": "application/json"}
+        ) as reply:
+            if not reply.is_success:
+                raise Undelivered(f"status {reply.status_code}")
+
+    async def _run(self, command: list[str], body: bytes) -> None:
+        program = find_program(command[0], self._folder, os.environ.get("PATH", ""))
+        # Its output is dropped, because in a proxy standard output is the MCP connection.
+        process = await asyncio.create_subprocess_exec(
+            program, *command[1:], cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+        )
+        try:
+            await process.communicate(body + b"\n")
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode:
+            raise Undelivered(f"exit status {process.returncode}")
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+
+def targets_of(config: Config) -> list[Target]:
+    specs: list[NotifySpec] = config.expanded("notify")
+    with config.file.located():
+        for number, spec in enumerate(specs):
+            if spec.slack is not None:
+                check_url(("notify", number, "slack"), spec.slack)
+            if spec.webhook is not None:
+                check_url(("notify", number, "webhook"), spec.webhook)
+                if not _signing_key(spec.secret or ""):
+                    raise Mistake(("notify", number, "secret"), "it is empty, or not base64 after whsec_.")
+    return [Target(spec, config.folder) for spec in specs]
+
+
+class Listener(Protocol):
+    @property
+    def on(self) -> Sequence[str]: ...
+    @property
+    def identity(self) -> Sequence[Any]:
+        """A listener with another identity has another place in the ledger."""
+
+    async def deliver(self, event: dict[str, Any]) -> None:
+        """Raises Undelivered."""
+
+    async def close(self) -> None: ...
+
+
+class Notifier:
+    """One target. Its place in the ledger is a row of the store, on which processes take turns."""
+
+    def __init__(self, ctx: Context, label: str, target: Listener, public_url: str | None) -> None:
+        self._store, self._label, self._target, self._url = ctx.store, label, target, public_url
+        self._name = ""
+        self._seen = 0  # no entry before this has anything left to tell
+        self._failures = 0
+
+    async def enlist(self) -> None:
+        """A new target hears of what happens from now on."""
+
+        def enlist(tx: Transaction) -> str:
+            name = tx.keyed("notify", *self._target.identity)
+            tx.query("INSERT INTO cursors VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING", name, tx.size)
+            return name
+
+        self._name = await self._store.write(enlist)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    pause_s = await self._step()
+                except PointsmanError:
+                    pause_s = 1.0
+                if pause_s is None:
+                    await self._store.grows(self._seen, 5)
+                await asyncio.sleep(0.1 if pause_s is None else pause_s)
+        finally:
+            await self._target.close()
+
+    async def stop(self, running: asyncio.Task[None]) -> None:
+        """A short-lived process gets a moment to tell of what it has just done."""
+        for _ in range(_LAST_CHANCES):
+            if self._seen >= self._store.size or self._failures:
+                break
+            await asyncio.sleep(0.05)
+        running.cancel()
+        await asyncio.wait([running])
+
+    def _cursor(self, tx: Transaction) -> tuple[int, int]:
+        ((position, due),) = tx.query(
+            "SELECT position, due FROM cursors WHERE tenant = ? AND name = ?", self._name
+        )
+        return position, due
+
+    async def _move(self, expected: int, position: int, wait_ms: int, if_free: bool = False) -> bool:
+        def move(tx: Transaction) -> bool:
+            current, due = self._cursor(tx)
+            if current != expected or (if_free and due > tx.now):
+                return False
+            update = "UPDATE cursors SET position = ?, due = ? WHERE tenant = ? AND name = ?"
+            tx.connection.rows(update, position, tx.now + wait_ms, tx.tenant, self._name)
+            return True
+
+        return await self._store.write(move)
+
+    async def _step(self) -> float | None:
+        """Returns how long to pause, or None when all is told."""
+
+        def look(tx: Transaction) -> tuple[int, int, list[dict[str, Any]], int]:
+            position, due = self._cursor(tx)
+            return (position, due - tx.now, *events_from(tx, max(position, self._seen)))
+
+        position, wait_ms, events, end = await self._store.read(look)
+        events = [event for event in events if event["event"] in self._target.on]
+        if wait_ms > 0:
+            return min(wait_ms / 1000, 1)
+        for event in events:
+            if not await self._move(position, position, 1000 * (TIMEOUT_S + 5), if_free=True):
+                return 0.1
+            if not await self._tell(event, position):
+                return 0
+            position = event["index"] + 1
+        self._seen = end
+        if end - position >= _SAVE_EVERY:
+            await self._move(position, end, 0, if_free=True)
+        return 0 if end < self._store.size else None
+
+    async def _tell(self, event: dict[str, Any], position: int) -> bool:
+        try:
+            await self._target.deliver(event | {"url": self._link(event)})
+        except Undelivered as error:
+            if self._failures == 0:
+                log.warning("%s failed (%s). It is retried until it works.", self._label, error)
+            self._failures += 1
+            await self._move(position, position, min(125 * 2 ** min(self._failures, 20), _LONGEST_PAUSE_MS))
+            return False
+        except asyncio.CancelledError:  # the next process need not wait for the lease
+            await self._move(position, position, 0)
+            raise
+        self._failures = 0
+        return await self._move(position, event["index"] + 1, 0)
+
+    def _link(self, event: dict[str, Any]) -> str | None:
+        tenant = "" if event["tenant"] == DEFAULT_TENANT else "?" + urlencode({"tenant": event["tenant"]})
+        return self._url and self._url + (f"/reviews/{event['id']}" if event["id"] else "/") + tenant

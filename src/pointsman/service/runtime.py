@@ -1,0 +1,264 @@
+"""One process's view of an installation: its file, store, engine and upstreams, wired together."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
+
+from pointsman.audit.keyring import Keyring
+from pointsman.audit.opening import Remembered
+from pointsman.audit.publisher import Publisher
+from pointsman.audit.rollback import halt_if_rolled_back
+from pointsman.config.load import Config
+from pointsman.engine import intake
+from pointsman.engine.context import Context, Places, log
+from pointsman.engine.engine import Engine
+from pointsman.engine.handover import with_tool
+from pointsman.engine.requests import Answer, Request, check_name
+from pointsman.extensions.cases.storage import EvidenceStore
+from pointsman.keys.liveness import Liveness
+from pointsman.keys.private_files import create_private, private_folder
+from pointsman.rules.actions import Place
+from pointsman.rules.errors import BadInput, PointsmanError, missing_extra
+from pointsman.rules.text import millis, suggestion
+from pointsman.rules.tools import ToolName
+from pointsman.service.observers import start_notifiers, start_telemetry
+from pointsman.store.database import Database
+from pointsman.store.sqlite import Sqlite
+from pointsman.store.store import DEFAULT_TENANT, Store
+from pointsman.upstreams.registry import Upstream, make_upstream
+
+if TYPE_CHECKING:
+    from pointsman.service.telemetry import Telemetry
+    from pointsman.upstreams.mcp_client import McpUpstream
+
+
+def store_file(config: Config) -> Path | None:
+    """None for PostgreSQL."""
+    location: str = config.expanded("store")
+    if location.startswith(("postgresql://", "postgres://")):
+        return None
+    if "://" in location:
+        raise BadInput("`store:` is a file's path, or a URL that begins with postgresql://.")
+    return config.path("store")
+
+
+def open_database(config: Config) -> Database:
+    if path := store_file(config):
+        if not path.parent.exists():
+            private_folder(path.parent)
+        elif not path.exists() and path.parent != config.private_folder:
+            create_private(path.parent / ".gitignore", f"/{path.name}*\n".encode())
+        return Sqlite(path)
+    return open_postgres(config.expanded("store"))
+
+
+def open_postgres(url: str) -> Database:
+    try:
+        from pointsman.store.postgres import Postgres
+    except ImportError:
+        raise missing_extra("A PostgreSQL store", "postgres") from None
+    return Postgres(url)
+
+
+# What a process does with its file's policy: acts under it; activates it only in a new store; leaves it.
+Mode = Literal["acts", "reports", "inspects"]
+
+
+def chosen_tenant() -> str:
+    return os.environ.get("POINTSMAN_TENANT") or DEFAULT_TENANT
+
+
+def remembered_of(config: Config) -> Remembered:
+    return Remembered(config, store_file(config), open_database)
+
+
+class Runtime:
+    def __init__(self, config: Config, store: Store, keys: Keyring, liveness: Liveness) -> None:
+        self.config, self.store, self.keys, self._liveness = config, store, keys, liveness
+        self.ctx = Context(
+            store,
+            liveness.sender,
+            lease_ms=millis(config.spec.lease),
+            wait_s=millis(config.spec.wait) / 1000,
+            is_dead=liveness.is_dead,
+            upstreams=frozenset(config.spec.upstreams),
+            places=_places(config),
+            evidence_store=EvidenceStore(config.folder, lambda: config.expanded("evidence")),
+            sign_passport=lambda *what: keys.passport_signer().sign(store.governance.origin, *what),
+        )
+        self.engine = Engine(self.ctx, lambda: keys.log_signer(store.governance.log_key))
+        self._publisher = Publisher(config, self.ctx, self.engine.checkpoints)
+        self.connected: dict[str, Upstream] = {}
+        self.upstreams: dict[str, McpUpstream] = {}  # those of them that speak MCP
+        self.on_call: Callable[[str, float], None] | None = None  # hears each answer's state and seconds
+        self._observers = AsyncExitStack()
+        self._telemetry: Telemetry | None = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        config: Config,
+        mode: Mode = "acts",
+        tenant: str | None = None,
+        database: Database | None = None,
+        create: bool = False,
+    ) -> AsyncIterator["Runtime"]:
+        """The default tenant is made on first use; any other only with `create`. Raises StoreLost.
+
+        `database` stands in for the one that `store:` names, and leaves no marks.
+        """
+        tenant = tenant or chosen_tenant()
+        check_name(tenant, "a tenant")
+        makes = create or tenant == DEFAULT_TENANT or database is not None
+        remembered, is_marked = remembered_of(config), database is None
+        if lost := await remembered.objection(tenant):
+            # Another ledger in its place can still be looked at, and halted.
+            if mode != "inspects" or (is_marked and tenant not in await remembered.tenants()):
+                raise lost
+            log.warning("%s", lost)
+            is_marked = False
+        private_folder(config.private_folder)
+        database = database or open_database(config)
+        liveness = Liveness(config.private_folder / "run")
+        try:
+            keys = Keyring(config)
+            store = await Store.open(database, keys.for_new_ledger if makes else None, tenant)
+            if is_marked := is_marked and not (isinstance(database, Sqlite) and database.is_retired()):
+                await remembered.halt_if_behind(store)
+            runtime = cls(config, store, keys, liveness)
+            try:
+                if is_marked:
+                    await remembered.watch(store, runtime.ctx.spawn)
+                sound = mode == "inspects" or await runtime.engine.checkpoints.check()
+                if sound and (mode == "acts" or (mode == "reports" and not store.governance.policies)):
+                    await runtime.engine.adopt(config.policy)
+                if mode == "acts":
+                    await start_notifiers(config, runtime.ctx, runtime._observers)
+                    runtime._telemetry = start_telemetry(config, runtime.ctx, runtime._observers)
+                yield runtime
+            finally:
+                await _to_the_end(runtime._close())
+        finally:
+            await database.close()
+
+    async def _close(self) -> None:
+        await self.engine.close()
+        await self._publisher.close()
+        await asyncio.gather(*(upstream.close() for upstream in self.connected.values()))
+        await self._observers.aclose()
+        if not self.ctx.left_running:  # else others could prove this process dead while a tool still sends
+            self._liveness.leave()
+
+    async def call(
+        self, request: Request, wait_s: float | None = None, mcp: Mapping[str, Any] | None = None
+    ) -> Answer:
+        """Every door's way in. `mcp` holds that protocol's attributes, for telemetry."""
+        ctx, began = with_tool(self.ctx, request.tool) if request.elsewhere else self.ctx, self.ctx.clock()
+        ctx.catalog.find(request.tool, permitted=request.permitted)
+        if self.store.governance.policy.spec.agent_roles:
+            await self.engine.alive(request.agent)
+        if self._telemetry:
+            answer = await self._telemetry.call(ctx, request, mcp, lambda: intake.call(ctx, request, wait_s))
+        else:
+            answer = await intake.call(ctx, request, wait_s)
+        if self.on_call:
+            self.on_call(
+                answer.conflict or (answer.action.state if answer.action else "read"), ctx.clock() - began
+            )
+        return answer
+
+    def move_to(self, place: Place | None) -> None:
+        """Work where an earlier call was made, or else in the configuration's folder. Before `connect`."""
+        places = self.ctx.places
+        places.here = place or Place(folder=places.home)
+        if places.modules:
+            try:
+                os.chdir(places.here.folder)
+            except OSError as error:
+                raise BadInput(f"It belongs in {places.here.folder}: {error.strerror}.") from None
+
+    def serve_others(self) -> None:
+        """A server's callers are somewhere else, so their calls belong to the configuration's folder."""
+        places = self.ctx.places
+        places.here, places.recorded = Place(folder=places.home), False
+
+    async def repeat(
+        self,
+        action_id: str,
+        agent: str,
+        permitted: Sequence[str],
+        wait_s: float | None = None,
+        relay: Any = None,
+    ) -> Answer:
+        call = (await self.store.read(lambda tx: tx.action(action_id))).call
+        if call.agent == agent and not call.elsewhere:
+            self.ctx.catalog.find(str(call.tool), permitted=permitted)
+        return await intake.repeat(self.ctx, action_id, agent, wait_s, relay)
+
+    async def connect(self, names: Iterable[str] | None = None, errors: TextIO | None = None) -> None:
+        """Start upstreams, all by default. `errors` takes what they write to standard error."""
+        declared, roots = (
+            self.config.spec.upstreams,
+            self.ctx.places.here.roots if self.ctx.places.here else (),
+        )
+        for name in (wanted := list(declared if names is None else names)):
+            if name not in declared:
+                raise BadInput(f"The file has no upstream `{name}`. {suggestion(name, declared)}")
+        for name in wanted:
+            spec, stream = self.config.upstream(name), errors or sys.__stderr__ or sys.stderr
+            self.connected[name] = make_upstream(
+                name, spec, self.config.folder, self.engine.offer, stream, self._secrets_of
+            )
+            if spec.speaks_mcp:
+                self.upstreams[name] = cast("McpUpstream", self.connected[name])
+                self.upstreams[name].roots.folders = roots
+        starts = [self.connected[name].start() for name in wanted]
+        for outcome in await asyncio.gather(*starts, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        if roots:
+            await asyncio.gather(*(upstream.roots.taken_up() for upstream in self.upstreams.values()))
+
+    def _secrets_of(self, tool: ToolName) -> list[str]:
+        return self.store.governance.policy.contract(tool).secrets
+
+    async def catch_up(self) -> None:
+        """Expire what is due and take note of dead senders, as a live process would have."""
+        dead = self._liveness.known_dead()
+        with suppress(PointsmanError):
+            self._liveness.forget(dead - await self.engine.scheduler.catch_up())
+
+    async def work(self) -> None:
+        """Begin to send, recover and drive. Only the first call does anything."""
+        if self.engine.started:
+            return
+        await halt_if_rolled_back(self.config, self.store, remembered_of(self.config))
+        self._liveness.announce()
+        await self.catch_up()
+        self.engine.start()
+        self._publisher.start()
+
+
+def _places(config: Config) -> Places:
+    upstreams = config.spec.upstreams.items()
+    return Places(
+        home=os.path.realpath(config.folder),
+        here=Place(folder=os.path.realpath(os.curdir)),
+        programs=frozenset(name for name, spec in upstreams if spec.command),
+        modules=frozenset(name for name, spec in upstreams if spec.python or spec.plugin),
+    )
+
+
+async def _to_the_end(work: Awaitable[None]) -> None:
+    """A drain goes on although its caller is cancelled."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise

@@ -1,0 +1,447 @@
+"""What people and agents are shown: plain JSON, with secrets masked."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from pointsman.engine.catalog import Listed
+from pointsman.engine.comparing import difference_found
+from pointsman.engine.context import Context, log
+from pointsman.engine.plans.steps import step_actions, unknown_outcomes
+from pointsman.engine.records import contract_of, stored_reply
+from pointsman.engine.undo import latest_undo
+from pointsman.extensions.cases.registers import state_of
+from pointsman.ledger import entries as e
+from pointsman.ledger.fold import Subject, position_of
+from pointsman.rules.actions import ActionRecord, Place
+from pointsman.rules.authority import halt_on
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.governance import (
+    RESTORE,
+    Accept,
+    Activate,
+    Change,
+    Governance,
+    Halt,
+    Proposal,
+    Resolve,
+    Resume,
+    change_digest,
+)
+from pointsman.rules.policy import Policy
+from pointsman.rules.reviews import Review, can_fill, counted_votes, open_roles
+from pointsman.rules.sealed import credentials_in
+from pointsman.rules.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
+from pointsman.rules.text import timestamp
+from pointsman.service.journal import change_words
+from pointsman.service.lint import stored_warnings
+from pointsman.store.transaction import Transaction, Values
+
+View = dict[str, Any]
+
+
+def review_view(tx: Transaction, review: Review, digest: str) -> View:
+    """`digest` is worked out afresh from what is shown, so that nobody signs for something else."""
+    if digest != review.digest:
+        raise LedgerFault(f"The review {review.id} is not of what is stored. Run `pointsman verify`.")
+    people = tx.governance.people
+    counted = counted_votes(review, people)
+    return {
+        "id": review.id,
+        "digest": review.digest,
+        "grade": review.grade,
+        "roles": list(review.roles),
+        "can_pass": can_fill(review.roles, [each for each in people.values() if not review.bars(each.name)]),
+        "waiting_for": open_roles(review, people),
+        "deadline": timestamp(review.deadline),
+        "seconds_left": max(review.deadline - tx.now, 0) // 1000,
+        "votes": [
+            {
+                "person": vote.person,
+                "role": vote.role,
+                "verdict": vote.verdict,
+                "reason": vote.reason,
+                "signed": bool(vote.signature),
+                "counts": vote in counted or vote.verdict != "pass",
+            }
+            for _, vote in review.votes
+        ],
+    }
+
+
+def shown(values: Values, reveal: bool = False) -> View:
+    return {name: sealed.shown(reveal) for name, sealed in values.items()}
+
+
+def place_view(place: Place | None) -> View | None:
+    return None if place is None else {"folder": place.folder, "roots": list(place.roots)}
+
+
+def resume_command(scope: str) -> str:
+    kind, _, name = scope.partition(":")
+    return f"pointsman resume --{kind} {shlex.quote(name)}" if name else "pointsman resume"
+
+
+def halt_view(halt: Halt) -> View:
+    return {
+        "id": f"K{halt.index}",
+        "kind": "halt",
+        "state": "halted",
+        "scope": halt.scope,
+        "by": halt.by,
+        "reason": halt.reason,
+        "requested": timestamp(halt.time),
+        "next": [resume_command(halt.scope)],
+    }
+
+
+def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> View:
+    """`reveal` shows plain credentials, and never what a contract declares secret."""
+    call, contract, values = action.call, contract_of(tx, action), tx.values(action.values_at)
+    if any(sealed.digest() != getattr(call, name) for name, sealed in values.items()):
+        raise LedgerFault(f"The values stored for {action.id} are not its own. Run `pointsman verify`.")
+    reply = stored_reply(tx, action, masked=True)
+    secrets = values["args"].secrets if values else ()
+    halt = halt_on(call, tx.governance) if action.unfinished else None
+    return {
+        "id": action.id,
+        "kind": "action",
+        "state": action.state,
+        "effect": action.effect,
+        "tool": call.tool.name,
+        "upstream": call.tool.upstream,
+        "agent": call.agent,
+        "person": call.person or None,
+        "resource": call.resource or None,
+        "task": call.task or None,
+        "step": call.step or None,
+        "args": None,
+        **shown(values, reveal),
+        "masked": sorted(
+            {name for each in values.values() for name in credentials_in(each.value)} - {*secrets}
+        ),
+        "before": _earlier_revision(tx, action),
+        "edited_by": action.edited_by or None,
+        "repeats": call.repeats or None,
+        "undoes": call.undoes or None,
+        "forced": call.forced,
+        "difference": difference_found(tx, action),
+        "twins": [_twin_view(tx, tx.action(twin)) for twin in call.twins],
+        "place": place_view(call.place),
+        "elsewhere": call.elsewhere,
+        "code": action.code or None,
+        "reason": action.reason,
+        "observed": action.observed,
+        "requested": timestamp(action.requested),
+        "age_seconds": (tx.now - action.requested) // 1000,
+        "review": action.review and review_view(tx, action.review, call.review_digest(action.id)),
+        "halted": halt and halt_view(halt),
+        "undo": contract.undo.tool if contract.undo else None,
+        "can_look": contract.lookup is not None,
+        "key": action.key if action.attempts else None,
+        "attempts": [
+            {"started": timestamp(each.started), "outcome": each.outcome, "ended": each.ended is not None}
+            for each in action.attempts
+        ],
+        "look": action.look and {"finding": action.look.finding, "began": timestamp(action.look.began)},
+        "result": reply.value if reply else None,
+        "error": (reply.error or None) if reply else None,
+        "recovered": action.state == "succeeded" and action.settled_by == "lookup",
+        "settled_by": action.settled_by or None,
+        "contradicted": action.contradicted,
+        "undone": action.undone,
+        "erased": action.erased,
+        "marker": action.last,
+        "next": _next_for_action(action, contract.lookup is not None, halt),
+    }
+
+
+def _twin_view(tx: Transaction, twin: ActionRecord) -> View:
+    return {
+        "id": twin.id,
+        "state": twin.state,
+        "effect": twin.effect,
+        "tool": twin.call.tool.name,
+        "agent": twin.call.agent,
+        "requested": timestamp(twin.requested),
+        "args": shown(tx.values(twin.values_at)).get("args"),
+    }
+
+
+def _earlier_revision(tx: Transaction, action: ActionRecord) -> View | None:
+    """The values of the latest revision that differed from this one."""
+    if action.values_at == position_of(action.id) or action.erased:
+        return None
+    call = action.call
+    for index, entry in tx.history(action):
+        if isinstance(entry, e.Decided) and (entry.call.args, entry.call.watch) != (call.args, call.watch):
+            return shown(tx.values(index))
+    return None
+
+
+def _next_for_action(action: ActionRecord, can_look: bool, halt: Halt | None) -> list[str]:
+    if action.state == "held":
+        return [
+            resume_command(halt.scope) if halt else f"pointsman approve {action.id}",
+            f"pointsman reject {action.id}",
+        ]
+    if action.state in ("in_doubt", "unknown_manual") or action.contradicted or action.failed_unproven:
+        ways = ["--look"] * (can_look and action.state != "succeeded") + ["--happened"]
+        ways += ["--did-not-happen"] * (action.state != "succeeded")
+        return [f"pointsman resolve {action.id} {way}" for way in ways]
+    return []
+
+
+def change_view(tx: Transaction, change: Change) -> View:
+    """A change, with what it would replace."""
+    governance, told = tx.governance, msgspec.json.decode(msgspec.json.encode(change), type=View)
+    if isinstance(change, Activate):
+        replaced = governance.policies.get(change.replaces)
+        told["before"] = replaced.document if replaced else {}
+    if isinstance(change, Accept):
+        told["definitions"] = [
+            {
+                "tool": f"{upstream}/{name}",
+                "before": tx.definition(old)
+                if (old := governance.pins.get(upstream, {}).get(name))
+                else None,
+                "after": tx.definition(digest),
+            }
+            for upstream, tools in change.tools.items()
+            for name, digest in tools.items()
+        ]
+    if isinstance(change, Resume) and any(halt.by == RESTORE for halt in governance.halts.values()):
+        told["trusted"] = [  # the store may have forgotten that one of them was revoked
+            *(f"{each.name} ({', '.join(each.roles)})" for each in governance.people.values()),
+            *(f"{name} (agent)" for name in governance.agents),
+            *(f"{name} (invited)" for name in governance.invitations),
+        ]
+    if isinstance(change, Resolve):
+        told["about"] = action_view(tx, tx.action(change.action))
+    return told
+
+
+def proposal_view(tx: Transaction, proposal: Proposal) -> View:
+    held, change = proposal.state == "held", proposal.change
+    values = shown(tx.values(position_of(proposal.id) or 0))
+    return {
+        "id": proposal.id,
+        "kind": "change",
+        "state": proposal.state,
+        "by": proposal.by,
+        "reason": proposal.reason,
+        "requested": timestamp(proposal.requested),
+        "title": change_words(proposal.change),
+        "change": change_view(tx, proposal.change)
+        | ({"result": values["result"]["result"]} if values else {}),
+        "warnings": stored_warnings(tx, Policy(change.policy))
+        if held and isinstance(change, Activate)
+        else [],
+        "review": review_view(tx, proposal.review, change_digest(proposal.change)),
+        "next": [f"pointsman approve {proposal.id}", f"pointsman reject {proposal.id}"] if held else [],
+    }
+
+
+_SECTIONS: dict[type[e.Entry], str] = {
+    e.Attached: "evidence",
+    e.Hypothesised: "hypotheses",
+    e.RiskNoted: "risks",
+    e.RightNoted: "rights",
+    e.Learned: "lessons",
+}
+
+
+def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> View:
+    governance, submission = tx.governance, task.submission
+    history = list(tx.history(task))
+    halt = governance.halt_over(task.scopes(governance)) if task.phase != "closed" else None
+    plan, before = _plans(tx, task, history, reveal)
+    audits = [(index, entry) for index, entry in history if isinstance(entry, e.Audited) and entry.reason]
+    return task_summary(task, governance) | {
+        "stops": [
+            {"name": stop.name, "passed": stop.name in task.passed} for stop in stops(task, governance.policy)
+        ],
+        "stage": submission.stage if submission else None,
+        "files": submission.files if submission else {},
+        "plan": plan,
+        "place": place_view(task.plan.place if task.plan else None),
+        "masked": list(credentials_in(plan)),
+        "before": before,
+        "steps": _steps(tx, task, plan) if plan else [],
+        "checks": list(audits[0][1].checks) if audits else [],
+        "readings": shown(tx.values(audits[0][0])).get("readings", []) if audits else [],
+        "markers": [
+            {"marker": f"K{i}", "label": m.label} for i, m in history[::-1] if isinstance(m, e.Marked)
+        ],
+        **case_file(tx, history),
+        "shared_state": state_of(tx, task),
+        "review": task.review
+        and submission
+        and review_view(tx, task.review, submission.review_digest(task.id)),
+        "halted": halt and halt_view(halt),
+        "phase_at": task.phase_at,
+        "next": _next_for_task(tx, task, halt),
+    }
+
+
+def case_file(tx: Transaction, history: list[tuple[int, e.Entry]]) -> dict[str, list[View]]:
+    """What people and agents have added to a task, the earliest first."""
+    sections: dict[str, list[View]] = {name: [] for name in _SECTIONS.values()}
+    for index, entry in reversed(history):
+        if isinstance(entry, e.Contributed) and (section := _SECTIONS.get(type(entry))):
+            own = (name for name in entry.__struct_fields__ if name not in e.Contributed.__struct_fields__)
+            row = {name: getattr(entry, name) for name in own}
+            if entry.digests():
+                row |= shown(tx.values(index)) or dict.fromkeys(entry.digests(), "[erased]")
+            if isinstance(entry, e.Hypothesised):
+                row["cites"] = [f"K{cited}" for cited in entry.cites]
+            sections[section].append({"marker": f"K{index}", "by": entry.agent or entry.person, **row})
+    return sections
+
+
+def task_summary(task: TaskRecord, governance: Governance) -> View:
+    return {
+        "id": task.id,
+        "kind": "task",
+        "state": task.state,
+        "track": track_of(task, governance),
+        "verdict": task.verdict,
+        "checked": task.checked,
+        "title": task.title,
+        "owner": task.owner or None,
+        "agent": task.agent or None,
+        "grade": task.grade,
+        "revision": task.revision,
+        "attempt": task.attempt,
+        "erased": task.erased,
+        "reason": task.reason,
+        "requested": timestamp(task.requested),
+    }
+
+
+def _plans(
+    tx: Transaction, task: TaskRecord, history: list[tuple[int, e.Entry]], reveal: bool
+) -> tuple[View | None, View | None]:
+    """The frozen plan, and the revision before it."""
+    if task.plan is None or task.plan_at is None:
+        return None, None
+    sealed = tx.values(task.plan_at).get("plan")
+    submitted = task.submission.plan if task.submission and task.submission.plan else task.plan
+    if sealed and sealed.digest() != submitted.digest:
+        raise LedgerFault(f"The plan stored for {task.id} is not its own. Run `pointsman verify`.")
+    frozen = sealed.shown(reveal) if sealed else None
+    for index, entry in history:
+        if isinstance(entry, e.Submitted) and entry.submission.plan not in (None, task.plan):
+            return frozen, shown(tx.values(index), reveal).get("plan", {}).get("plan")
+    return frozen, None
+
+
+def _steps(tx: Transaction, task: TaskRecord, frozen: View) -> list[View]:
+    # An earlier round's actions are not those of a plan that has yet to be approved.
+    actions = step_actions(tx, task) if task.phase != "open" or task.approved_at else {}
+    return [
+        {"args": {}, "bind": {}, **step} | _step(tx, frozen["steps"][step["id"]], actions.get(step["id"]))
+        for step in frozen["plan"]["steps"]
+    ]
+
+
+def _step(tx: Transaction, frozen: View, action: ActionRecord | None) -> View:
+    undo = action and latest_undo(tx, action)
+    return {
+        "grade": frozen["grade"],
+        "reads": frozen.get("reads", False),
+        **{name: frozen.get(name) for name in ("undo", "before", "after")},
+        **({"watch": frozen["watch"]} if "watch" in frozen else {}),
+        "action": action and action.id,
+        "state": action and ("undone" if action.undone else action.state),
+        "undo_action": undo and undo.id,
+    }
+
+
+def _next_for_task(tx: Transaction, task: TaskRecord, halt: Halt | None) -> list[str]:
+    if halt:
+        return [resume_command(halt.scope)]
+    if task.review:
+        return [f"pointsman approve {task.id}", f"pointsman reject {task.id}"]
+    if task.phase == "closed":
+        return []
+    if task.phase == "stopped" and (unknown := unknown_outcomes(tx, task)):
+        return [f"pointsman show {action.id}" for action in unknown]
+    closing = [f"pointsman task close {task.id}"] if task.can_be_closed else []
+    return _ways_on(tx, task) + closing
+
+
+def _ways_on(tx: Transaction, task: TaskRecord) -> list[str]:
+    with_plan, with_files = (
+        f"pointsman plan run FILE --task {task.id}",
+        f"pointsman task submit {task.id} FILE",
+    )
+    if task.phase == "stopped" and (task.stopped_by != "unknown" or task.track != "mainline"):
+        return [f"pointsman task takeover {task.id}"]
+    if task.phase != "open":
+        return [with_plan if task.track == "siding" else f"pointsman plan run --task {task.id}"]
+    stop = next_stop(task, tx.governance.policy)
+    if task.staged and (stop is None or stop.name != APPROVAL):
+        return [with_files]
+    return [with_plan, with_files] if task.staged and not (task.plan or task.round) else [with_plan]
+
+
+async def tools_shown(ctx: Context, permitted: Sequence[str]) -> list[dict[str, Any]]:
+    listed = [each for each in ctx.catalog if each.among(permitted)]
+    return await ctx.store.read(lambda tx: [shown for each in listed if (shown := _shown(tx, each))])
+
+
+def _shown(tx: Transaction, listed: Listed) -> dict[str, Any] | None:
+    """A changed tool is listed as it was accepted, and a new one not at all."""
+    governance, name, definition = tx.governance, listed.name, listed.tool.definition
+    if listed.changed(governance):
+        if not (pinned := governance.pin_of(name)):
+            return None
+        definition = tx.definition(pinned)
+    schema, filled = (
+        dict(definition.get("inputSchema", {"type": "object"})),
+        governance.policy.contract(name).filled,
+    )
+    if "properties" in schema:
+        schema["properties"] = {
+            key: value for key, value in schema["properties"].items() if key not in filled
+        }
+    if "required" in schema:
+        schema["required"] = [key for key in schema["required"] if key not in filled]
+    return definition | {"name": name.name, "inputSchema": schema}
+
+
+def view(tx: Transaction, subject: Subject, reveal: bool = False) -> View:
+    if isinstance(subject, ActionRecord):
+        return action_view(tx, subject, reveal)
+    return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
+
+
+def _unless_damaged(tx: Transaction, subject: Subject) -> View | None:
+    try:
+        return view(tx, subject)
+    except LedgerFault as fault:
+        log.error("%s cannot be shown. %s", subject.id, fault)
+        return None
+
+
+def pending(tx: Transaction) -> list[View]:
+    """All that needs a person."""
+    governance = tx.governance
+    changed = [
+        {
+            "id": f"{upstream}/{name}",
+            "kind": "tool",
+            "state": "changed",
+            "next": ["pointsman tools accept --all"],
+        }
+        for upstream, tools in governance.offered.items()
+        for name in tools
+    ]
+    return [
+        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
+        *map(halt_view, governance.halts.values()),
+        *changed,
+    ]

@@ -1,0 +1,41 @@
+"""The server does what its OpenAPI file says, whatever it is sent."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pointsman.keys import tokens
+from pointsman.keys.keys import Home, Key
+from tests.http.running import Server
+from tests.support.outside import python_with
+
+CHECKS = "not_a_server_error,ignored_auth," + ",".join(
+    f"{what}_conformance" for what in ("status_code", "content_type", "response_schema")
+)
+
+
+@pytest.mark.integration
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("who", ["agents", "people"])
+def test_schemathesis_finds_nothing(tmp_path, who, monkeypatch):
+    fuzzer = Path(python_with("schemathesis", "schemathesis>=4,<5")).with_name("schemathesis")
+    server = Server(tmp_path, "wait: 100ms")
+    monkeypatch.setenv("POINTSMAN_HOME", server.env["POINTSMAN_HOME"])
+    token, key = server.token("support"), Key.load(Home().keys_of("olga")[0])
+    with server.serving():
+        if who == "people":
+            token = server.sign_in(key, lasts_ms=2 * tokens.LIFETIME_MS)
+        options = [
+            *("--include-tag", who, "--header", f"Authorization: Bearer {token}"),
+            *("--checks", CHECKS, "--phases", "coverage,fuzzing", "--suppress-health-check", "all"),
+            *("--max-examples", "15", "--generation-deterministic"),
+        ]
+        done = subprocess.run(
+            [fuzzer, "run", f"{server.url}/openapi.json", *options],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    server.run("verify")
