@@ -69,11 +69,12 @@ class History:
         traits = {name: rng.random() < chance for name, chance in _CHANCES.items()}
         traits["kind"] = rng.choice((*KINDS, "lookup, bound", "plain"))  # most can go wrong in those two
         traits["mishap"] = rng.choices(("", "clock", "store put back", "store missing"), (82, 9, 7, 2))[0]
+        traits["flaky"] = seed % 25 == 24  # the store fails many writes
         traits = self.traits = traits | (given or {})
         self.setting = setting(*map(traits.get, ("kind", "once_per", "watch", "exclusive", "forgetful")))
         self.setting.memory.begin_anew()
         self.scheduler = Scheduler()
-        self.weather = Weather(rng, self.scheduler, self._crash, traits["outage"])
+        self.weather = Weather(rng, self.scheduler, self._crash, traits["outage"], traits["flaky"])
         self.bank = Bank(rng, self.scheduler, self.weather, self.setting)
         self.bank.lookups_work = rng.random() > 0.03
         self.one_host = rng.random() < 0.85  # otherwise no death can be proved

@@ -7,12 +7,13 @@ STORM_S, LONGEST_PAUSE_S = 2.5, 3.5
 
 
 class Weather:
-    def __init__(self, rng, scheduler, on_crash=None, outage=False):
+    def __init__(self, rng, scheduler, on_crash=None, outage=False, flaky=False):
         """With nothing to do on a crash, it is calm throughout."""
         self._rng, self._scheduler, self._on_crash = rng, scheduler, on_crash
         self.ends = STORM_S if on_crash else 0.0
         self.struck = Counter()
         self._crashes, self._pauses, self._store = (rng.choice((0, 0, 0.02, 0.08)) for _ in range(3))
+        self._store = 0.2 if flaky else self._store
         self._messages = rng.choice((0.2, 0.5, 0.8))
         start = rng.uniform(0, STORM_S) if outage else STORM_S
         self._outage = (start, start + rng.uniform(0, 1.5))
