@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
 
 async def _propose(world, lab, case):
     gateway = world.gateway
-    task = (await world.desk.open_task("Repair the score", "olga", "gentle", AGENT))["id"]
+    task = (await world.service.open_task("Repair the score", "olga", "gentle", AGENT))["id"]
     file = gateway.case(task, agent=AGENT)
     ran = (await gateway.call("baseline_run_experiment", {"command": "evaluate"}, agent=AGENT)).result
     cites = [await file.read("inspect_inputs", name="inputs.json")]
@@ -100,15 +100,15 @@ async def play(case, terms=drift_lab.TERMS):
                 await world.gateway.call("run_experiment", plan["steps"][0]["args"], agent=AGENT, task=task)
             if case.approved and review:
                 with suppress(PointsmanError):
-                    await world.desk.vote(world.signed(review, "olga"))
+                    await world.service.vote(world.signed(review, "olga"))
             ended = await world.gateway.task(task, agent=AGENT, wait=200 if case.approved else 0)
-            entries = await world.desk.runtime.store.read(lambda tx: list(tx.history(tx.task(task))))
+            entries = await world.service.runtime.store.read(lambda tx: list(tx.history(tx.task(task))))
             return Outcome(
                 ended.state,
                 ended.reason,
                 len(list(folder.glob("runs/*/manifest.json"))) - 1,
                 _contents(lab) == before,
-                await _bundle_verifies(world.desk.runtime, task, folder / "bundle.zip"),
+                await _bundle_verifies(world.service.runtime, task, folder / "bundle.zip"),
                 [entry.auditor for _, entry in entries if isinstance(entry, Audited) and entry.verdict],
             )
 

@@ -20,7 +20,7 @@ from pointsman.keys.keys import Key
 from pointsman.ledger.merkle import leaf_hash
 from pointsman.rules.governance import Enrol
 from pointsman.rules.reviews import Vote
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 
 POLICY = """
@@ -41,8 +41,8 @@ async def fill(config, entries):
     """Every entry is written by the real engine. Returns the IDs of the reviewed actions."""
     key, reviewed, made = Key(), [], 0
     async with Runtime.open(load_config(config)) as runtime, Gateway.open(config) as gateway:
-        desk, origin = Desk(runtime), runtime.store.governance.origin
-        await desk.propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
+        service, origin = PersonService(runtime), runtime.store.governance.origin
+        await service.propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
         gateway.tool(refund)
 
         async def act(number):

@@ -23,7 +23,7 @@ async def test_a_name_that_is_not_one_is_refused_before_anything_is_recorded(wor
     for attempt in (world.refund(**wrong), world.gateway.plan(plan, **wrong)):
         with pytest.raises(PointsmanError):
             await attempt
-    assert await world.desk.pending() == []
+    assert await world.service.pending() == []
 
 
 async def test_a_tool_sees_its_own_callers_context_variables_although_calls_share_a_commit(world):
@@ -48,7 +48,7 @@ async def test_a_tool_sees_its_own_callers_context_variables_although_calls_shar
 async def test_trying_rules_on_recorded_calls_tells_nothing_of_a_secret(world, condition, replayed):
     await world.open("default: allow\ntools: {refund: {secrets: [pin]}}")
     await world.refund(args={"card": {"pin": "4711"}})
-    told = await world.desk.replay({"default": "allow", "rules": [{"when": condition, "then": "deny"}]})
+    told = await world.service.replay({"default": "allow", "rules": [{"when": condition, "then": "deny"}]})
     assert (told["replayed"], told["different"], told["without_values"]) == (replayed, replayed, 1 - replayed)
 
 

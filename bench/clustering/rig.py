@@ -74,10 +74,10 @@ class Rig:
         self._add_standby()
         (self._folder / "books").touch()
         (self._folder / "checkpoints").mkdir()
-        (desk := self._folder / "desk").mkdir()
-        (desk / "pointsman.yaml").write_text(CONFIG.format(*(each.port for each in self._databases)))
+        (service := self._folder / "desk").mkdir()
+        (service / "pointsman.yaml").write_text(CONFIG.format(*(each.port for each in self._databases)))
         bank = Path(__file__).with_name("bank.py").read_text()
-        (desk / "bank.py").write_text(bank.replace('"books"', repr(str(self._folder / "books"))))
+        (service / "bank.py").write_text(bank.replace('"books"', repr(str(self._folder / "books"))))
         self._command("people", "add", "olga", "--role", "owner")
         self.token = json.loads(self._command("agents", "add", "load", "--yes").stdout)["token"]
         for port in self.ports:
@@ -86,8 +86,8 @@ class Rig:
 
     def _command(self, *args, check=True):
         command = [sys.executable, "-m", "pointsman", *args, "--json"]
-        desk = self._folder / "desk"
-        return subprocess.run(command, cwd=desk, env=self._env, check=check, stdout=subprocess.PIPE)
+        service = self._folder / "desk"
+        return subprocess.run(command, cwd=service, env=self._env, check=check, stdout=subprocess.PIPE)
 
     def _add_standby(self):
         self._standby.become_standby_of(self._primary)

@@ -129,8 +129,8 @@ class History:
         """What `pointsman verify` finds wrong with the ledger and the tables."""
 
         async def sign_and_verify():
-            await Checkpoints(self.desk.store, lambda: LOG_KEY).sign()
-            return (await verify_store(self.desk.store)).failures()
+            await Checkpoints(self.service.store, lambda: LOG_KEY).sign()
+            return (await verify_store(self.service.store)).failures()
 
         for process in self.gateways:
             process.dead = True
@@ -257,16 +257,16 @@ class History:
     # People
 
     async def _open_desk(self):
-        self.desk = await self._engine_in(self.people, Weather(self.rng, self.scheduler))
+        self.service = await self._engine_in(self.people, Weather(self.rng, self.scheduler))
 
     async def _person(self, work):
         if self.lost:
             return
         with suppress(Refused):
-            await self.desk.store.write(work)
+            await self.service.store.write(work)
         # The command line does this too, but may be killed first.
-        if self.desk.store.governance.at != self.setting.governance.at and self.rng.random() < 0.3:
-            await self.desk.scheduler.reconsider_open_work()
+        if self.service.store.governance.at != self.setting.governance.at and self.rng.random() < 0.3:
+            await self.service.scheduler.reconsider_open_work()
 
     def _person_at(self, when, work):
         self.at(when, self.people.start, self._person, work)
@@ -350,13 +350,13 @@ class History:
             done = tx.select("kind = 'a' AND state = 'succeeded'")
             return [a for a in done if a.call.tool.bare == "pay" and _order_of(tx, a) in self.agents.keyed]
 
-        for action in () if self.lost else await self.desk.store.read(undoable):
+        for action in () if self.lost else await self.service.store.read(undoable):
             with suppress(Refused, StoreLost):
-                undo = await order_undo(self.desk.ctx, action.id, "olga")
+                undo = await order_undo(self.service.ctx, action.id, "olga")
                 if undo.state == "held":
-                    if await self.desk.store.read(lambda tx, it=undo: self._is_shown_as_a_repeat(tx, it)):
-                        self.guessed.add(await self.desk.store.read(lambda tx, it=undo: _order_of(tx, it)))
-                    await self.desk.vote(vote_on(undo, "olga"), attested=True)
+                    if await self.service.store.read(lambda tx, it=undo: self._is_shown_as_a_repeat(tx, it)):
+                        self.guessed.add(await self.service.store.read(lambda tx, it=undo: _order_of(tx, it)))
+                    await self.service.vote(vote_on(undo, "olga"), attested=True)
 
     def _guess(self, tx):
         for action in tx.select("state IN ('in_doubt', 'unknown_manual')"):

@@ -10,7 +10,7 @@ from bench.speed.large_store import filled
 from bench.speed.rig import Rig, write
 from bench.speed.run import CALLERS, median_ms
 from pointsman.config.load import load_config
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 
 _HELD = 10
@@ -21,7 +21,7 @@ async def _pending_command(rig):
 
 
 async def _pending_query(runtime):
-    assert len(await Desk(runtime).pending()) == _HELD
+    assert len(await PersonService(runtime).pending()) == _HELD
 
 
 async def _many_writes(gateway):

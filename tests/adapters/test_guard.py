@@ -88,12 +88,12 @@ def test_a_function_keeps_its_signature_thread_context_and_objects(place):
 
 
 async def test_an_async_method_runs_in_its_callers_task(place):
-    class Desk:
+    class PersonService:
         @guard(**place[0])
         async def greet(self, name: str):
             return self, asyncio.current_task()
 
-    assert await (desk := Desk()).greet("Ada") == (desk, asyncio.current_task())
+    assert await (service := PersonService()).greet("Ada") == (service, asyncio.current_task())
 
 
 def test_a_held_call_runs_as_edited_and_only_when_called_again(place):

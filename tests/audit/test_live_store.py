@@ -18,7 +18,7 @@ from tests.verify.ledgers import BUDGET, POLICY
 
 
 async def tamper(world, *statements):
-    store = world.desk.runtime.store
+    store = world.service.runtime.store
     await store.database.transact(lambda db, _: [db.rows(each) for each in statements], store.tenant)
 
 
@@ -28,7 +28,7 @@ async def test_each_table_is_compared_with_the_ledger(world):
     await world.refund(10, "A2", key="k")
     await checkpoint_of(world)
     await world.stop()
-    store = world.desk.runtime.store
+    store = world.service.runtime.store
     assert (await verify_store(store)).failures() == []
     for table, statement, fails in (
         ("subjects", "UPDATE subjects SET body = replace(body, 'succeeded', 'failed')", "store"),
@@ -113,7 +113,7 @@ async def test_a_rollback_halts_the_store(world):
 
 
 async def stored_text(world):
-    rows = await world.desk.runtime.store.read(
+    rows = await world.service.runtime.store.read(
         lambda tx: tx.query("SELECT entry, sealed FROM entries WHERE tenant = ?")
     )
     return str(rows)
@@ -121,7 +121,7 @@ async def stored_text(world):
 
 async def test_erasure_leaves_old_proofs_and_the_ledger_good(world):
     await world.open(POLICY)
-    store = world.desk.runtime.store
+    store = world.service.runtime.store
     done, held = [await world.refund(n, f"A{n}", {"note": f"private-{n}"}, key=str(n)) for n in (10, 500)]
     task, trust = await ledgers.planned(world), await trust_of(world)
     old = await proof_of(world, done.id)
@@ -153,7 +153,7 @@ async def test_values_are_erased_after_the_retention_period(world):
 
     await until(gone)
     assert "still-needed" in await stored_text(world)
-    assert (await verify_store(world.desk.runtime.store)).failures() == []
+    assert (await verify_store(world.service.runtime.store)).failures() == []
 
 
 def test_only_the_loss_of_the_same_store_stops_writes(project, tmp_path):

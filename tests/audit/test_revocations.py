@@ -35,7 +35,7 @@ async def before(world):
 
 
 async def since(world):
-    person = world.desk.runtime.store.governance.people["lowered"]
+    person = world.service.runtime.store.governance.people["lowered"]
     await world.change(Enrol(name="lowered", roles=("professional",), keys=person.keys))
     await world.enrol("rekeyed", TEAM["rekeyed"])
     for change in (Revoke(name="removed"), Revoke(name="uninvited"), RevokeAgent(name="revoked")):

@@ -77,7 +77,7 @@ def test_the_gateway_serves_while_its_homeserver_is_away(tmp_path):
 
 async def test_an_order_counts_once_although_old_ones_are_forgotten(world, monkeypatch):
     await world.open("default: allow")
-    store, day = world.desk.runtime.store, 86_400_000
+    store, day = world.service.runtime.store, 86_400_000
     now = await store.read(lambda tx: tx.now)
     old, new = (said("halt")._replace(event=f"${age}", sent=now - age * day) for age in (20, 0))
 

@@ -145,7 +145,7 @@ async def test_a_bad_plan_file_is_refused_whole_with_its_line(world, tmp_path):
         path.write_text(f"{GOOD}{ending}\n")
         with pytest.raises(PointsmanError, match=f"plan.yaml, line 4: .*{words}"):
             await world.gateway.plan(path)
-    assert (world.shop.calls, await world.desk.tasks()) == ([], [])
+    assert (world.shop.calls, await world.service.tasks()) == ([], [])
     path.write_bytes(b"\xef\xbb\xbf" + GOOD.replace("\n", "\r\n").encode())
     assert (await world.gateway.plan(path)).verdict == "resolved"
 

@@ -46,7 +46,9 @@ class Console:
         return self
 
     def link(self, name):
-        return sign_in_link(self.url, self.world.desk.runtime.store.governance.origin, self.world.keys[name])
+        return sign_in_link(
+            self.url, self.world.service.runtime.store.governance.origin, self.world.keys[name]
+        )
 
     async def invite(self, name, roles=None, lasts_ms=3_600_000):
         roles = roles or TEAM.get(name, ["owner"])

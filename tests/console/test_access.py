@@ -16,7 +16,7 @@ from pointsman.console.sign_in import own_path
 from pointsman.keys.keys import Key
 from pointsman.rules.governance import Enrol, Revoke
 from pointsman.rules.signatures import b64url
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from tests.console.conftest import both_stores
 from tests.support.world import until
@@ -58,7 +58,7 @@ async def test_a_link_signs_in_once_even_after_signing_out(console):
 
 async def test_a_link_must_be_fresh_and_by_an_enrolled_key_for_this_server(console, world):
     origin, key, client = (
-        world.desk.runtime.store.governance.origin,
+        world.service.runtime.store.governance.origin,
         world.keys["olga"],
         await console.client(),
     )
@@ -96,9 +96,9 @@ async def test_a_change_needs_the_sessions_own_token_and_origin(console, world):
     for headers in ({"x-csrf": ""}, {"x-csrf": again.headers["x-csrf"]}, {"origin": "http://localhost:1"}):
         assert (await olga.post("/console/halt", json={}, headers=headers)).status_code == 403
     assert (await olga.post("/console/halt", data={"scope": "all"})).status_code == 400
-    assert (await world.desk.governance())["halts"] == []
+    assert (await world.service.governance())["halts"] == []
     await olga.post("/console/halt", json={})
-    assert [halt["by"] for halt in (await world.desk.governance())["halts"]] == ["olga"]
+    assert [halt["by"] for halt in (await world.service.governance())["halts"]] == ["olga"]
 
 
 async def test_without_a_passkey_a_vote_is_attested_which_steep_refuses(console, world):
@@ -128,7 +128,7 @@ async def test_a_passkey_signs_in_only_for_our_own_challenge_and_port(console, w
     key, client = Ed25519PrivateKey.generate(), await console.client()
     spki = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     await world.change(Enrol(name="nina", roles=("owner",), keys=(f"webauthn localhost AA {b64url(spki)}",)))
-    handle = passkeys.handle(world.desk.runtime.store.governance.origin, "nina")
+    handle = passkeys.handle(world.service.runtime.store.governance.origin, "nina")
 
     async def status(origin, ticket=""):
         asked = (await client.post("/console/passkey", json={"ticket": ticket})).json()
@@ -145,7 +145,7 @@ async def test_a_passkey_signs_in_only_for_our_own_challenge_and_port(console, w
 
 async def test_an_invitation_must_be_approved_and_in_time(console, world):
     change, unapproved = invitation(console.url, "nina", ["owner"], 3_600_000)
-    proposal, client = await world.desk.propose(change, "olga"), await console.client()
+    proposal, client = await world.service.propose(change, "olga"), await console.client()
     for link in (unapproved, await console.invite("noor", lasts_ms=-1), unapproved[:-3], "#"):
         assert (await client.post("/console/join", json=secret(link))).status_code == 403
     await world.approve(proposal["id"])
@@ -153,13 +153,13 @@ async def test_an_invitation_must_be_approved_and_in_time(console, world):
     for credential in ({}, {"id": 1, "rawId": [], "response": 2}, {"id": "a", "rawId": "a", "response": {}}):
         answer = await client.post("/console/join", json=secret(unapproved) | {"credential": credential})
         assert answer.status_code == 403
-    assert "nina" not in (await world.desk.governance())["people"]
+    assert "nina" not in (await world.service.governance())["people"]
 
 
 async def test_a_session_sees_one_tenant(console, world):
     held, key = await world.refund(order="only-ours"), Key()
     async with Runtime.open(console.tenants.config, "reports", "acme", create=True) as runtime:
-        await Desk(runtime).propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
+        await PersonService(runtime).propose(Enrol(name="olga", roles=("owner",), keys=(key.line,)), "")
         link = sign_in_link(console.url, runtime.store.governance.origin, key)
     await until(lambda: "acme" in console.tenants.runtimes)
     theirs, ours = await console.client(), await console.client("olga")
@@ -198,4 +198,4 @@ async def test_bad_input_gets_a_4xx_and_harms_nothing(console, world):
         "/ledger?q=K9999",
     ):
         assert (await olga.get(path)).status_code == 200, path
-    assert ((await world.show(held.id))["state"], (await world.desk.governance())["halts"]) == ("held", [])
+    assert ((await world.show(held.id))["state"], (await world.service.governance())["halts"]) == ("held", [])

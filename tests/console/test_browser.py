@@ -130,7 +130,7 @@ async def test_halt_resume_and_turn_back(console, world):
         await confirm(page, "Turn back")
         await expect(page.locator("#heading .badge")).to_have_text("Rejected")
         assert "Not ours" in (await world.show(held.id))["reason"]
-        assert [each["scope"] for each in (await world.desk.governance())["halts"]] == halts
+        assert [each["scope"] for each in (await world.service.governance())["halts"]] == halts
 
 
 async def test_an_unknown_outcome_is_settled_and_then_undone(console, world):
@@ -166,7 +166,7 @@ async def test_a_blocked_task_is_taken_over(console, world):
 
 
 async def test_a_task_that_was_turned_back_is_closed(console, world):
-    task = (await world.desk.open_task("Mend the pump", "olga", "gentle"))["id"]
+    task = (await world.service.open_task("Mend the pump", "olga", "gentle"))["id"]
     await world.vote(task, verdict="turn_back")
     await (page := await console.page("olga")).goto(f"/reviews/{task}")
     await button(page, "Close the task").click()

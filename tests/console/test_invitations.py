@@ -12,10 +12,10 @@ from pointsman.rules.governance import Enrol, Redeem
 async def redeem(world, name, link):
     change, origin = (
         Redeem(name=name, key="webauthn localhost AA AA"),
-        (await world.desk.governance())["origin"],
+        (await world.service.governance())["origin"],
     )
     signature = b64(invitation_key(link.partition("#")[2]).sign(change.statement(origin)))
-    await world.desk.propose(Redeem(name=name, key=change.key, signature=signature), "")
+    await world.service.propose(Redeem(name=name, key=change.key, signature=signature), "")
 
 
 async def test_an_enrolled_name_is_invited_only_in_its_own_roles(console, world):
@@ -25,10 +25,10 @@ async def test_an_enrolled_name_is_invited_only_in_its_own_roles(console, world)
         answer = await client.post("/console/invite", json={"name": name, "role": role})
         assert answer.status_code == 403 and "would give those roles" in answer.text
     assert (await client.post("/console/invite", json={"name": "nina"})).status_code == 400
-    assert await world.desk.pending() == []
+    assert await world.service.pending() == []
     for form in ({"name": "piet", "role": "professional"}, {"name": "otto"}):
         assert (await client.post("/console/invite", json=form)).status_code == 200
-    titles = {each["title"] for each in await world.desk.pending()}
+    titles = {each["title"] for each in await world.service.pending()}
     assert titles == {"invite piet as professional", "invite otto as owner, public"}
 
 

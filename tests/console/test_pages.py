@@ -136,7 +136,7 @@ async def test_the_overview_counts_what_happened(world, monkeypatch):
     said = words(await vera.get("/overview?period=24h"))
     assert "Allowed by policy 2 Approved by people 1 Waiting 1 Turned back or lapsed 1 Denied 1" in said
     assert "Settled by a lookup 1" in said and "pay · agent · 1h 23 / 99,999" in said
-    assert len((await overview.figures(world.desk.runtime.store, "7d")).waits_s) == 2
+    assert len((await overview.figures(world.service.runtime.store, "7d")).waits_s) == 2
     monkeypatch.setattr(overview, "MOST_ACTIONS", 4)
     assert "only the latest 4 actions. Actions 4" in words(await vera.get("/overview"))
 
@@ -147,13 +147,13 @@ async def test_every_entry_and_subject_has_a_page_in_both_languages(console, wor
     task = await world.gateway.plan({"title": "Pay", "steps": [step], "expect": expect})
     await world.approve(task.id)
     await world.reaches(task.id, "rolled_back")
-    await world.desk.open_task("Staged", "olga", "steep")
+    await world.service.open_task("Staged", "olga", "steep")
     await world.halt("tool:refund")
     await world.refund()
     await world.resume("tool:refund")
     await console.invite("nina")
-    active = (await world.desk.governance())["policy"]
-    change = await world.desk.propose(Activate(policy={"default": "medium"}, replaces=active), "olga")
+    active = (await world.service.governance())["policy"]
+    change = await world.service.propose(Activate(policy={"default": "medium"}, replaces=active), "olga")
     log, olga = await world.log(), await console.client("olga")
     subjects = {row["id"] for row in log if row["id"]}
     for path in [*(f"/reviews/{each}" for each in subjects), *(f"/ledger/{row['index']}" for row in log)]:
@@ -166,7 +166,10 @@ async def test_every_entry_and_subject_has_a_page_in_both_languages(console, wor
 
 
 async def test_a_task_shows_its_case_and_waits_for_whoever_answers_for_a_risk(console, world, tmp_path):
-    task, runtime = (await world.desk.open_task("Mend the pump", "olga", "gentle"))["id"], world.desk.runtime
+    task, runtime = (
+        (await world.service.open_task("Mend the pump", "olga", "gentle"))["id"],
+        world.service.runtime,
+    )
     (report := tmp_path / "evidence/report.txt").parent.mkdir()
     report.write_text("worn seal")
     author = evidence.Author(person="olga")
@@ -192,7 +195,7 @@ async def test_a_task_shows_its_case_and_waits_for_whoever_answers_for_a_risk(co
 
 
 async def test_a_changed_tool_leads_to_a_review_of_the_difference(console, world):
-    runtime, olga = world.desk.runtime, await console.client("olga")
+    runtime, olga = world.service.runtime, await console.client("olga")
     before, after = ({"name": "wire", "description": told} for told in ("Sends money", "Sends more"))
     digests = [{"wire": sha256(canonical(each))} for each in (before, after)]
     await runtime.store.write(lambda tx: (tx.put_definition(before), tx.put_definition(after)))

@@ -14,7 +14,7 @@ budgets: [{name: few, tool: refund, limit: 2, window: 1h}]
 
 
 async def sql(world, statement, *parameters):
-    await world.desk.runtime.store.write(lambda tx: tx.query(statement, *parameters))
+    await world.service.runtime.store.write(lambda tx: tx.query(statement, *parameters))
 
 
 async def test_work_goes_on_as_usual_once_a_clock_that_was_ahead_is_right(world):
@@ -41,7 +41,7 @@ async def test_one_unreadable_record_holds_up_no_other(world, damage):
     damaged, approved, left = [await world.refund(amount) for amount in (200, 300, 400)]
     position = int(damaged.id[1:].partition("-")[0])
     await sql(world, f"UPDATE {damage} WHERE tenant = ? AND position = ?", position)
-    assert [each["id"] for each in await world.desk.pending()] == [approved.id, left.id]
+    assert [each["id"] for each in await world.service.pending()] == [approved.id, left.id]
     await world.approve(approved.id)
     await world.reaches(approved.id, "succeeded")
     world.clock.advance("2h")

@@ -44,7 +44,7 @@ def sent(world):
 
 
 async def record(world, action_id):
-    return await world.desk.runtime.store.read(lambda tx: tx.action(action_id))
+    return await world.service.runtime.store.read(lambda tx: tx.action(action_id))
 
 
 async def until_record(world, action_id, condition):
@@ -167,7 +167,7 @@ async def test_with_no_key_or_bound_absence_stays_unknown(world, clock):
     await looks_again(world)
     clock.advance("10m")
     await world.reaches(action, "unknown_manual")
-    (listed,) = await world.desk.pending()
+    (listed,) = await world.service.pending()
     assert (listed["look"]["finding"], sent(world)) == ("absent", 1)
     assert any(f"resolve {action} --look" in command for command in listed["next"])
     assert ((again := await world.refund()).id, again.state, sent(world)) == (action, "unknown_manual", 1)
@@ -297,7 +297,7 @@ async def test_a_late_reply_settles_an_unknown_outcome(world):
     action, gate = await timed_out(world)
     gate.set()
     view = await world.reaches(action, "succeeded")
-    assert (view["result"]["id"], view["contradicted"], await world.desk.pending()) == ("R1", False, [])
+    assert (view["result"]["id"], view["contradicted"], await world.service.pending()) == ("R1", False, [])
 
 
 async def test_a_late_reply_that_contradicts_a_person_is_flagged_and_spends_again(world):
@@ -308,10 +308,10 @@ async def test_a_late_reply_that_contradicts_a_person_is_flagged_and_spends_agai
     await world.reaches(action, "failed")
     gate.set()
     assert (await world.reaches(action, "succeeded"))["contradicted"]
-    assert [each["id"] for each in await world.desk.pending()] == [action]
+    assert [each["id"] for each in await world.service.pending()] == [action]
     assert (await world.refund(order="B2")).code == "budget"
     await resolve(world, action, happened=True)
-    assert await world.desk.pending() == []
+    assert await world.service.pending() == []
 
 
 async def test_a_second_try_that_waits_is_denied_once_the_first_proves_to_have_happened(world):
@@ -324,7 +324,7 @@ async def test_a_second_try_that_waits_is_denied_once_the_first_proves_to_have_h
     gate.set()
     await world.reaches(first, "succeeded")
     with pytest.raises(PointsmanError, match=f"done after all, as {first}"):
-        await world.desk.vote(world.signed(review, "olga"))
+        await world.service.vote(world.signed(review, "olga"))
     assert ((await world.show(second.id))["code"], sent(world)) == ("duplicate", 1)
 
 
@@ -341,7 +341,7 @@ async def test_a_late_refusal_contradicts_a_person_who_said_that_it_happened(wor
     await resolve(world, action, happened=True)
     gate.set()
     await until_record(world, action, lambda a: a.contradicted)
-    assert [each["id"] for each in await world.desk.pending()] == [action]
+    assert [each["id"] for each in await world.service.pending()] == [action]
 
 
 @pytest.mark.parametrize(("given", "heard"), [(None, "R1"), ({"id": "by hand"}, "by hand")])
@@ -356,11 +356,11 @@ async def test_a_late_result_fills_a_gap_and_replaces_nothing(world, given, hear
 async def test_a_decision_that_news_has_overtaken_is_refused(world):
     action, gate = await timed_out(world)
     seen = (await world.show(action))["marker"]
-    proposal = await world.desk.propose(Resolve(action=action, seen=seen, happened=False), "olga")
+    proposal = await world.service.propose(Resolve(action=action, seen=seen, happened=False), "olga")
     gate.set()
     await world.reaches(action, "succeeded")
     with pytest.raises(PointsmanError, match="nothing to resolve"):
-        await world.desk.vote(world.signed(proposal["review"], "olga"))
+        await world.service.vote(world.signed(proposal["review"], "olga"))
 
 
 @pytest.mark.parametrize("happened", [True, False])
@@ -377,7 +377,7 @@ async def test_a_look_on_request_can_contradict_a_person(world):
     await world.reaches(action, "unknown_manual")
     await resolve(world, action, happened=False)
     world.shop.refunds.append({"id": "late", "order_id": "A1"})
-    await world.desk.look(action)
+    await world.service.look(action)
     assert ((await world.reaches(action, "succeeded"))["contradicted"], sent(world)) == (True, 1)
 
 
@@ -385,7 +385,7 @@ async def test_a_look_on_request_sends_nothing_although_it_proves_absence(world,
     action = await doubted(world, f"{BOUND}, give_up_after: 0s", "request lost")
     await world.reaches(action, "unknown_manual")
     clock.advance("2m")
-    await world.desk.look(action)
+    await world.service.look(action)
     await world.reaches(action, "failed")
     assert sent(world) == 1
 

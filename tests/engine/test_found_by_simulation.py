@@ -54,7 +54,7 @@ async def test_a_result_is_owed_although_the_store_was_away_when_its_caller_left
     await store.idle()
     store.fault = None
     first = (await world.log())[-1]["id"]
-    await until(lambda: world.desk.runtime.store.read(lambda tx: tx.action(first).owed), 5)
+    await until(lambda: world.service.runtime.store.read(lambda tx: tx.action(first).owed), 5)
     gate.set()
     await world.reaches(first, "succeeded")
     world.clock.advance("1h")
@@ -67,7 +67,7 @@ async def test_a_look_that_began_under_a_wrong_clock_proves_no_absence(world):
     waiting = await next_look(world)
     world.shop.faults["find_refunds"] = [gate := asyncio.Event()]
     waiting.set()
-    await until(lambda: world.desk.runtime.store.read(lambda tx: tx.action(action).due < tx.now + 500))
+    await until(lambda: world.service.runtime.store.read(lambda tx: tx.action(action).due < tx.now + 500))
     world.clock.advance("30d")
     await until(lambda: not world.shop.faults["find_refunds"])
     world.clock.put_right()
@@ -83,7 +83,7 @@ async def test_a_look_that_was_put_off_under_a_wrong_clock_is_still_made(world):
     await world.open(LOOKS + "    give_up_after: 100d")
     action = await doubt(world)
     world.clock.advance("30d")
-    await until(lambda: world.desk.runtime.store.read(lambda tx: tx.action(action).due > tx.now + 5000))
+    await until(lambda: world.service.runtime.store.read(lambda tx: tx.action(action).due > tx.now + 5000))
     world.clock.put_right()
     world.shop.refunds.append({"id": "R1", "order_id": "A1"})
     await world.reaches(action, "succeeded")
@@ -94,9 +94,9 @@ async def test_an_undo_that_a_store_may_have_forgotten_must_be_ordered_again(wor
     await world.open(f"default: allow\n{CONTRACTS}")
     paid = await world.refund()
     await world.stop()
-    undo = (await world.desk.undo(paid.id, "olga", False))["id"]
+    undo = (await world.service.undo(paid.id, "olga", False))["id"]
     await world.approve(undo)
-    await world.desk.runtime.store.write(lambda tx: tx.append(Halted(scope=EVERYTHING, by=halted_by)))
+    await world.service.runtime.store.write(lambda tx: tx.append(Halted(scope=EVERYTHING, by=halted_by)))
     await world.start()
     await world.reaches(undo, state)
     assert len(world.shop.cancelled) == (state == "succeeded")
@@ -109,7 +109,7 @@ async def test_an_undo_that_a_store_may_have_forgotten_must_be_ordered_again(wor
 async def test_a_write_that_left_no_entry_under_a_wrong_clock_does_not_spoil_the_ledger(world):
     await world.open("default: allow")
     await world.stop()
-    store = world.desk.runtime.store
+    store = world.service.runtime.store
     world.clock.advance("30d")
     await store.write(lambda _: None)
     world.clock.put_right()
@@ -126,7 +126,7 @@ async def test_patience_does_not_run_down_while_a_second_attempt_has_no_gateway(
         first = next(entry for _, entry in tx.history(tx.action(action)) if isinstance(entry, Dispatched))
         tx.append(replace(first, attempt=2, sender="gone"))
 
-    await world.desk.runtime.store.write(send_again_and_vanish)
+    await world.service.runtime.store.write(send_again_and_vanish)
     world.clock.advance("8h")
     looks = world.shop.calls.count("find_refunds")
     await world.start()

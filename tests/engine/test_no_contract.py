@@ -27,7 +27,7 @@ async def test_an_error_does_not_rule_out_an_effect(world):
     world.shop.faults["refund"] = ["error after effect"]
     first = await world.refund()
     assert (first.state, first.effect, first.error) == ("failed", "not_ruled_out", "the database went away")
-    assert await world.desk.pending() == []
+    assert await world.service.pending() == []
     for key in (None, "new"):
         retry = await world.refund(key=key)
         assert [twin["id"] for twin in (await world.show(retry.id))["twins"]] == [first.id]
@@ -107,7 +107,7 @@ async def test_what_ends_the_debt_for_a_tool_whose_repeats_are_meant(world, sinc
     elif since == "a write":
         await world.gateway.call("close_ticket", {"ticket": "T7"})
     elif since == "an undo":
-        await world.approve(undo := (await world.desk.undo(first, "olga"))["id"])
+        await world.approve(undo := (await world.service.undo(first, "olga"))["id"])
         await world.reaches(undo, "succeeded")
     assert (await world.refund()).replayed == (since == "nothing")
 

@@ -191,7 +191,7 @@ async def test_a_payee_that_changes_under_an_approved_plan_holds_the_step(world)
     task = await world.gateway.plan(plan(pay()))
     world.shop.payee = "mallory"
     await world.approve(task.id)
-    (held,) = await until(world.desk.pending)
+    (held,) = await until(world.service.pending)
     assert (held["watch"], held["step"], world.shop.refunds) == ("mallory", "pay", [])
 
 
@@ -212,7 +212,7 @@ async def test_a_person_takes_over_a_failed_undo_and_the_audit_gives_the_verdict
     await world.open(ALLOW)
     world.shop.faults["cancel_refund"] = ["declined"]
     task = await world.gateway.plan(plan(pay(), expect=refunded(99)))
-    assert [each["id"] for each in await world.desk.pending()] == [task.id]
+    assert [each["id"] for each in await world.service.pending()] == [task.id]
     await take_over(world, task.id)
     await world.reaches(task.id, "rolled_back")
     assert world.shop.cancelled == ["R1"]
@@ -310,10 +310,10 @@ async def test_a_person_undoes_an_action_once_even_during_a_halt(world):
     await world.open(f"{ALLOW}    once_per: args.order_id")
     paid = await world.refund()
     await world.halt()
-    undo = await world.desk.undo(paid.id, "olga")
+    undo = await world.service.undo(paid.id, "olga")
     await world.approve(undo["id"])
     await world.reaches(undo["id"], "succeeded")
-    assert (await world.desk.undo(paid.id, "olga"))["id"] == undo["id"]
+    assert (await world.service.undo(paid.id, "olga"))["id"] == undo["id"]
     await world.resume()
     assert ((await world.refund()).result["id"], world.shop.cancelled) == ("R2", ["R1"])
 
@@ -407,7 +407,7 @@ async def test_revoking_an_agent_turns_its_plans_back(world):
     gate.set()
     await world.reaches((await world.show(running.id))["steps"][0]["action"], "succeeded")
     assert [(await world.show(each.id))["state"] for each in (running, held)] == ["turned_back"] * 2
-    assert ([each["id"] for each in await world.desk.pending()], world.shop.closed) == ([running.id], [])
+    assert ([each["id"] for each in await world.service.pending()], world.shop.closed) == ([running.id], [])
     await assert_verifies(world)
 
 
@@ -434,7 +434,7 @@ async def test_a_person_closes_a_blocked_task_and_its_verdict_stands(world):
     assert f"pointsman task close {task.id}" in (await world.show(task.id))["next"]
     await take_over(world, task.id, close=True)
     view = await world.show(task.id)
-    assert (view["state"], view["verdict"], await world.desk.pending()) == ("closed", "blocked", [])
+    assert (view["state"], view["verdict"], await world.service.pending()) == ("closed", "blocked", [])
     assert (await world.refund(5, task=task.id)).state == "denied"
     with pytest.raises(PointsmanError, match="only a blocked task"):
         await take_over(world, task.id)
@@ -460,7 +460,7 @@ async def test_a_half_done_plan_that_people_turned_back_binds_its_agent_until_it
     await world.resume()
     await world.reaches(task.id, "held")
     await world.vote(task.id, verdict="turn_back")
-    assert [each["id"] for each in await world.desk.pending()] == [task.id]
+    assert [each["id"] for each in await world.service.pending()] == [task.id]
     assert (await world.refund(5)).state == "denied"
     await take_over(world, task.id, close=True)
     assert (await world.refund(5)).state == "succeeded"

@@ -74,7 +74,7 @@ async def test_a_task_stops_at_every_stage_of_its_grade(world, grade, people, st
     await world.open(REVIEW)
     task = await admitted(world, grade, people)
     for stop in stops:
-        view = await world.desk.submit(task, {"report.md": "ab" * 32})
+        view = await world.service.submit(task, {"report.md": "ab" * 32})
         assert (view["stage"], view["state"], view["verdict"]) == (stop, "held", None)
         await world.approve(task, *people)
     view = await world.reaches(task, "resolved")
@@ -85,11 +85,11 @@ async def test_a_task_stops_at_every_stage_of_its_grade(world, grade, people, st
 async def test_a_veto_sides_a_task_and_rework_is_a_new_revision(world):
     await world.open(ALLOW)
     task = await admitted(world)
-    await world.desk.submit(task, {"a.md": "ab" * 32})
+    await world.service.submit(task, {"a.md": "ab" * 32})
     view = await world.vote(task, verdict="turn_back", reason="no figures")
     assert (view["track"], view["revision"], "no figures" in view["reason"]) == ("siding", 1, True)
     assert (await world.refund(task=task)).state == "denied"
-    view = await world.desk.submit(task, {"a.md": "cd" * 32})
+    view = await world.service.submit(task, {"a.md": "cd" * 32})
     assert (view["track"], view["revision"], view["stage"]) == ("siding", 2, "post_verification")
     assert (await world.approve(task))["track"] == "mainline"
     assert (await world.refund(task=task)).state == "succeeded"
@@ -98,15 +98,15 @@ async def test_a_veto_sides_a_task_and_rework_is_a_new_revision(world):
 async def test_a_vote_on_other_files_does_not_count(world):
     await world.open(REVIEW)
     task = await admitted(world)
-    vote = world.signed((await world.desk.submit(task, {"a.md": "ab" * 32}))["review"], "olga")
-    await world.desk.submit(task, {"a.md": "cd" * 32})
+    vote = world.signed((await world.service.submit(task, {"a.md": "ab" * 32}))["review"], "olga")
+    await world.service.submit(task, {"a.md": "cd" * 32})
     with pytest.raises(PointsmanError, match="changed since it was shown"):
-        await world.desk.vote(vote)
+        await world.service.vote(vote)
 
 
 async def test_a_plan_waits_for_its_stop_and_is_checked_again_at_release(world):
     await world.open(SHORT + ALLOW)
-    task = (await world.desk.open_task("Mend it", "olga", "gentle"))["id"]
+    task = (await world.service.open_task("Mend it", "olga", "gentle"))["id"]
     with pytest.raises(PointsmanError, match="must pass admission"):
         await world.gateway.plan(plan(pay()), task=task)
     await world.approve(task)
@@ -114,7 +114,7 @@ async def test_a_plan_waits_for_its_stop_and_is_checked_again_at_release(world):
     assert world.shop.refunds == []
     await world.approve(task)
     assert (await world.gateway.task(task)).state == "open"
-    await world.desk.submit(task, {"notes.md": "ab" * 32})
+    await world.service.submit(task, {"notes.md": "ab" * 32})
     await world.vote(task, verdict="turn_back")
     world.shop.cancelled.append("R1")  # what the plan achieved is lost meanwhile
     await pass_stop(world, task)
@@ -124,23 +124,23 @@ async def test_a_plan_waits_for_its_stop_and_is_checked_again_at_release(world):
 
 async def test_a_rule_passes_a_stop_but_never_one_that_people_turned_back(world):
     await world.open(BY_RULE + ALLOW)
-    task = (await world.desk.open_task("Mend it", "olga", "gentle"))["id"]
-    assert (await world.desk.submit(task, {"other.txt": "ab" * 32}))["state"] == "held"
+    task = (await world.service.open_task("Mend it", "olga", "gentle"))["id"]
+    assert (await world.service.submit(task, {"other.txt": "ab" * 32}))["state"] == "held"
     await world.vote(task, verdict="turn_back")
-    assert (await world.desk.submit(task, {"ok.txt": "ab" * 32}))["state"] == "held"
+    assert (await world.service.submit(task, {"ok.txt": "ab" * 32}))["state"] == "held"
 
 
 async def test_a_task_with_no_action_and_no_passed_review_is_not_resolved(world):
     await world.open(BY_RULE + ALLOW)
-    task = (await world.desk.open_task("Mend it", "olga", "gentle"))["id"]
+    task = (await world.service.open_task("Mend it", "olga", "gentle"))["id"]
     with pytest.raises(PointsmanError, match="empty"):
-        await world.desk.submit(task, {"ok.txt": sha256(b"")})
-    await world.desk.submit(task, {"ok.txt": "ab" * 32})
+        await world.service.submit(task, {"ok.txt": sha256(b"")})
+    await world.service.submit(task, {"ok.txt": "ab" * 32})
     await world.reaches(task, "blocked")
     assert (await take_over(world, task))["state"] == "enacted"
     assert (await world.show(task))["verdict"] is None
     await world.refund(task=task)
-    await world.desk.submit(task, {"ok.txt": "ab" * 32})
+    await world.service.submit(task, {"ok.txt": "ab" * 32})
     await world.reaches(task, "resolved")
     await assert_verifies(world)
 
@@ -160,13 +160,13 @@ async def test_a_task_is_not_resolved_over_an_unknown_outcome(world):
 async def test_halt_then_reject_then_approve_does_not_lift_the_halt(world):
     await world.open(ALLOW)
     task = await admitted(world)
-    review = (await world.desk.submit(task, {"a.md": "ab" * 32}))["review"]
+    review = (await world.service.submit(task, {"a.md": "ab" * 32}))["review"]
     await world.halt(f"task:{task}")
     await world.vote(task, verdict="turn_back")
     with pytest.raises(PointsmanError, match="not under review"):
-        await world.desk.vote(world.signed(review, "olga"))
+        await world.service.vote(world.signed(review, "olga"))
     with pytest.raises(PointsmanError, match="halted"):
-        await world.desk.submit(task, {"a.md": "cd" * 32})
+        await world.service.submit(task, {"a.md": "cd" * 32})
     assert ((await world.show(task))["track"], (await world.refund(task=task)).code) == ("depot", "halted")
 
 
@@ -188,9 +188,9 @@ async def test_another_tasks_review_does_not_resume_a_task(world):
 async def test_opening_a_task_again_cannot_lower_its_grade(world):
     await world.open(REVIEW)
     task = await admitted(world, "steep", ALL_THREE)
-    again = await world.desk.open_task(" mend  IT", "olga", "gentle")
+    again = await world.service.open_task(" mend  IT", "olga", "gentle")
     assert (again["id"], again["grade"]) == (task, "steep")
-    assert (await world.desk.submit(task, {"a.md": "ab" * 32}, "gentle"))["review"]["grade"] == "steep"
+    assert (await world.service.submit(task, {"a.md": "ab" * 32}, "gentle"))["review"]["grade"] == "steep"
 
 
 @pytest.mark.parametrize("raised_by", ["opening", "its plan"])
@@ -199,7 +199,7 @@ async def test_a_grade_that_rises_does_not_skip_the_higher_grades_stops(world, r
     task = await admitted(world)
     await world.gateway.plan(plan(pay(amount=10 if raised_by == "opening" else 100)), task=task)
     if raised_by == "opening":
-        await world.desk.open_task("Mend it", "olga", "steep")
+        await world.service.open_task("Mend it", "olga", "steep")
     view = await world.approve(task, *ALL_THREE)
     assert (view["state"], view["grade"], view["plan"], world.shop.refunds) == ("open", "steep", None, [])
     with pytest.raises(PointsmanError, match="must pass evidence"):
@@ -211,12 +211,12 @@ async def test_an_approval_is_not_reused_under_a_new_run(world):
     await world.open(REVIEW)
     first = await world.gateway.plan(plan(pay()), key="run-1")
     vote = world.signed((await world.show(first.id))["review"], "olga")
-    await world.desk.vote(vote)
+    await world.service.vote(vote)
     await world.reaches(first.id, "resolved")
     second = await world.gateway.plan(plan(pay()), key="run-2")
     review = (await world.show(second.id))["review"]
     with pytest.raises(PointsmanError, match="signature"):
-        await world.desk.vote(
+        await world.service.vote(
             Vote(review["id"], review["digest"], "olga", "owner", "pass", "", vote.signature)
         )
     assert (await world.gateway.plan(plan(pay()), task=first.id)).replayed
@@ -227,7 +227,9 @@ async def test_an_agent_cannot_approve_or_be_the_auditor(world):
     await world.open(REVIEW)
     review = (await world.show((await world.gateway.plan(plan(pay()))).id))["review"]
     with pytest.raises(PointsmanError, match="not an enrolled person"):
-        await world.desk.vote(Vote(review["id"], review["digest"], "agent", "owner", "pass"), attested=True)
+        await world.service.vote(
+            Vote(review["id"], review["digest"], "agent", "owner", "pass"), attested=True
+        )
     with pytest.raises(PointsmanError, match="name of an agent"):
         await world.gateway.plan(plan(pay()), agent="pointsman:audit")
 
@@ -239,9 +241,9 @@ async def test_a_rejected_plan_is_not_approved_later_nor_replaced_by_a_file(worl
     review = (await world.show(task))["review"]
     await world.vote(task, "otto", "turn_back")
     with pytest.raises(PointsmanError, match="not under review"):
-        await world.desk.vote(world.signed(review, "olga"))
+        await world.service.vote(world.signed(review, "olga"))
     with pytest.raises(PointsmanError, match="takes a plan"):
-        await world.desk.submit(task, {"a.md": "ab" * 32})
+        await world.service.submit(task, {"a.md": "ab" * 32})
     assert ((await world.show(task))["track"], world.shop.refunds) == ("siding", [])
 
 
@@ -251,7 +253,7 @@ async def test_a_task_whose_step_a_person_has_undone_is_not_resolved(world):
     await world.gateway.plan(plan(pay(), pay("two", order="B2")), task=task)
     await world.approve(task)
     step = (await world.reaches(task, "open"))["steps"][0]["action"]
-    await world.approve(undo := (await world.desk.undo(step, "olga"))["id"])
+    await world.approve(undo := (await world.service.undo(step, "olga"))["id"])
     await world.reaches(undo, "succeeded")
     await pass_stop(world, task)
     await world.reaches(task, "rolled_back")
@@ -261,10 +263,10 @@ async def test_a_task_whose_step_a_person_has_undone_is_not_resolved(world):
 
 async def test_closing_a_task_and_opening_it_again_cannot_lower_its_grade(world):
     await world.open(REVIEW)
-    task = (await world.desk.open_task("Mend it", "olga", "steep"))["id"]
+    task = (await world.service.open_task("Mend it", "olga", "steep"))["id"]
     await world.vote(task, verdict="turn_back")
     await take_over(world, task, close=True)
-    again = await world.desk.open_task("Mend it", "olga", "gentle")
+    again = await world.service.open_task("Mend it", "olga", "gentle")
     assert (again["id"] != task, again["grade"]) == (True, "steep")
     await assert_verifies(world)
 
@@ -272,7 +274,7 @@ async def test_closing_a_task_and_opening_it_again_cannot_lower_its_grade(world)
 async def test_retention_erases_a_step_once_its_task_is_closed_and_reads_no_entry_twice(world, monkeypatch):
     await world.open(SHORT + ALLOW)
     await world.change(Retain(age=60_000))
-    store, task = world.desk.runtime.store, await admitted(world)
+    store, task = world.service.runtime.store, await admitted(world)
     await world.gateway.plan(plan(pay()), task=task)
     await world.approve(task)
     step = (await world.reaches(task, "open"))["steps"][0]["action"]

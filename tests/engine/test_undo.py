@@ -31,7 +31,7 @@ async def put(world, key, value):
 
 
 async def undo(world, action, force=False):
-    undoing = (await world.desk.undo(action, "olga", force))["id"]
+    undoing = (await world.service.undo(action, "olga", force))["id"]
     await world.approve(undoing)
     await world.gateway.wait(undoing)
     return await world.show(undoing)
@@ -82,7 +82,7 @@ async def test_a_rollback_keeps_what_a_person_has_changed_since(world, table):
 async def test_an_edited_undo_undoes_nothing(world):
     await world.open(f"{ALLOW}    once_per: args.order_id")
     action, _ = await world.refund(), await world.refund(order="B2")
-    edited = (await world.desk.undo(action.id, "olga"))["id"]
+    edited = (await world.service.undo(action.id, "olga"))["id"]
     await world.edit(edited, {"refund_id": "R2"})
     await world.reaches(edited, "succeeded")
     assert (world.shop.cancelled, (await world.show(action.id))["undone"]) == (["R2"], False)

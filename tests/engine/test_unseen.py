@@ -95,7 +95,7 @@ async def test_plain_credentials_are_masked_with_no_contract(world, field):
     action = await world.refund(args={"card": {"login": [{field: "hunter-two"}]}})
     assert "hunter-two" in action.result["receipt"]
     assert ("hunter-two" in await everything_shown(world, action.id)) == (field == "passwords_checked")
-    assert "hunter-two" in json.dumps((await world.desk.show(action.id, reveal=True))["args"])
+    assert "hunter-two" in json.dumps((await world.service.show(action.id, reveal=True))["args"])
 
 
 async def test_a_credential_masks_no_other_argument_and_no_resource(world):
@@ -111,7 +111,7 @@ async def test_a_declared_secret_is_followed_into_results_undos_and_later_steps(
     world.gateway.tool(lambda pin: {"pin": pin, "sent": json.dumps(json.dumps(pin))}, name="unlock")
     world.gateway.tool(lambda code: f"locked with {code!r}", name="lock")
     action = await world.gateway.call("unlock", {"pin": 'tr0ub"dör\\/<&>\n'})
-    await world.approve(undone := (await world.desk.undo(action.id, "olga"))["id"])
+    await world.approve(undone := (await world.service.undo(action.id, "olga"))["id"])
     await world.reaches(undone, "succeeded")
     steps = [
         {"id": "one", "tool": "unlock", "args": {"pin": "tr0ub-two"}},

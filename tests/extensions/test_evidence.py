@@ -73,7 +73,7 @@ async def test_a_recorded_read_is_the_gateways_own_and_masks_secrets(world):
     policy = ALLOW.replace("get_order: {effect: read", "get_order: {secrets: [payee], effect: read")
     task, case = await opened(world, policy + "rules: [{tool: find_refunds, then: gentle}]", agent="agent")
     await case.read("get_order", {"order_id": "A1"})
-    kept = world.desk.runtime.ctx.evidence_store.get((await world.show(task))["evidence"][0]["sha256"])
+    kept = world.service.runtime.ctx.evidence_store.get((await world.show(task))["evidence"][0]["sha256"])
     assert json.loads(kept)["result"] == {"payee": "[secret]", "refunded": 0}
     for refused, words in (
         (case.read("refund", {"order_id": "A1", "amount": 1}), "Only a read"),
@@ -151,7 +151,7 @@ async def test_nothing_is_approved_straight_after_failed_evidence(world, write, 
     failed = await case.submit([write("claims.json", CLAIMS | {"score": 85})])
     assert (failed["state"], len(failed["failures"])) == ("turned_back", 1)
     with pytest.raises(PointsmanError, match="not under review"):
-        await world.desk.vote(world.signed(review, "olga"))
+        await world.service.vote(world.signed(review, "olga"))
     with pytest.raises(PointsmanError, match="claims"):
         await case.submit([write("unrelated.md")])
     assert (await case.submit([write("claims.json", CLAIMS)]))["state"] == "held"
@@ -164,7 +164,7 @@ async def test_nothing_is_approved_straight_after_failed_evidence(world, write, 
 @pytest.mark.parametrize(("score", "waiting"), [(3, ["owner"]), (4, ["owner", "@pia"])])
 async def test_a_high_risk_adds_its_person_to_the_next_review_only(world, score, waiting):
     task, case = await opened(world, ALLOW)
-    await world.desk.submit(task, {"a.md": "ab" * 32})
+    await world.service.submit(task, {"a.md": "ab" * 32})
     await case.risk("Flooding", score, "Raise the bank.", "pia")
     await case.risk("Flooding", 1, "It is fine after all.", "olga")
     await case.right("map.png", "ODbL", "OpenStreetMap", "Its contributors")
@@ -224,7 +224,7 @@ async def test_memory_is_redacted_and_searched_in_english_and_chinese(world):
 
 async def test_erasing_a_task_takes_its_lessons_out_of_memory_at_once(world):
     await world.open(ALLOW)
-    store, task = world.desk.runtime.store, await world.gateway.plan(plan(pay()))
+    store, task = world.service.runtime.store, await world.gateway.plan(plan(pay()))
     await world.gateway.case(task.id).lesson("Ask Margarethe first.")
     assert await world.gateway.recall("Margarethe")
     await store.write(lambda tx: erase(tx, [task.id], "She asked."))
@@ -238,7 +238,7 @@ async def test_an_erased_lessons_words_leave_the_stores_files(world):
         return b"".join(path.read_bytes() for path in world.path.parent.glob(".pointsman/store.db*"))
 
     await world.open(ALLOW)
-    store, task = world.desk.runtime.store, await world.gateway.plan(plan(pay()))
+    store, task = world.service.runtime.store, await world.gateway.plan(plan(pay()))
     await world.gateway.case(task.id).lesson("Ask Xqzwvk first.")
     assert await world.gateway.recall("Xqzwvk") and b"xqzwvk" in stored()
     await store.write(lambda tx: erase(tx, [task.id], "She asked."))
@@ -248,7 +248,9 @@ async def test_an_erased_lessons_words_leave_the_stores_files(world):
 
 async def test_a_broken_memory_never_blocks_a_task(world):
     await world.open(ALLOW)
-    await world.desk.runtime.store.database.transact(lambda c, _: c.rows("CREATE TABLE memory (x TEXT)"), "")
+    await world.service.runtime.store.database.transact(
+        lambda c, _: c.rows("CREATE TABLE memory (x TEXT)"), ""
+    )
     assert (await world.gateway.plan(plan(pay()))).verdict == "resolved"
     with pytest.raises(PointsmanError):
         await world.gateway.recall("refund")
@@ -260,7 +262,7 @@ async def test_a_broken_memory_never_blocks_a_task(world):
 async def test_a_bundle_is_reproducible_and_holds_exactly_what_the_ledger_lists(world, write, tmp_path):
     task, case = await opened(world, ALLOW, title="<script>[x](y)")
     await case.attach(write("app.log"), "../../日志.log")
-    runtime, path = world.desk.runtime, tmp_path / "bundle.zip"
+    runtime, path = world.service.runtime, tmp_path / "bundle.zip"
     first, again = [await make_bundle(runtime.ctx, runtime.engine.checkpoints, task) for _ in range(2)]
     path.write_bytes(first)
     with zipfile.ZipFile(path) as archive:

@@ -127,7 +127,7 @@ async def test_a_jws_from_an_enrolled_issuer_is_a_signed_vote(issuer, world, kin
     held = await world.refund()
     review = (await world.approve(held.id, "olga", "piet"))["review"]
     fields = (review["id"], review["digest"], "joe", "public")
-    origin = (await world.desk.governance())["origin"]
+    origin = (await world.service.governance())["origin"]
     claims = {
         "iss": issuer.url,
         "sub": "user-7",
@@ -140,8 +140,8 @@ async def test_a_jws_from_an_enrolled_issuer_is_a_signed_vote(issuer, world, kin
     ]
     for signature in [*wrong, signed(kind.generate_key(auto_kid=True), algorithm, **claims)]:
         with pytest.raises(PointsmanError, match="not from the key"):
-            await world.desk.vote(Vote(*fields, "pass", signature=signature))
-    await world.desk.vote(Vote(*fields, "pass", signature=signed(key, algorithm, **claims)))
+            await world.service.vote(Vote(*fields, "pass", signature=signature))
+    await world.service.vote(Vote(*fields, "pass", signature=signed(key, algorithm, **claims)))
     await world.reaches(held.id, "succeeded")
 
 
@@ -183,7 +183,7 @@ async def test_roles_can_be_kept_here_for_an_issuer_that_gives_none(world):
 async def test_a_role_ends_when_the_policy_stops_trusting_the_issuer_with_it(world):
     await world.open(f"oidc: {{issuer: '{ISSUER}'}}\nissuers: {{'{ISSUER}': [owner]}}")
     assert await roles_given(world, roles=["owner"]) == ("owner",)
-    policy = world.desk.runtime.store.governance.policy
+    policy = world.service.runtime.store.governance.policy
     distrusting = policy.document | {"issuers": {ISSUER: ["viewer"]}}
     await world.change(Activate(policy=distrusting, replaces=policy.digest))
     assert await roles_given(world, roles=["owner"]) == ()

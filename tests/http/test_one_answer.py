@@ -24,7 +24,7 @@ async def test_an_agent_follows_only_its_own_tasks(world):
     await world.open("default: gentle\nwait: 1ms")
     await world.change(EnrolAgent(name="bot", tools=("*",), token=token_digest("token")))
     own, anothers = [(await world.gateway.plan(PLAN | {"title": a}, agent=a)).id for a in ("bot", "other")]
-    nobodys = (await world.desk.open_task("Mend it", "olga", "gentle"))["id"]
+    nobodys = (await world.service.open_task("Mend it", "olga", "gentle"))["id"]
     async with Tenants.open(load_config(world.path)) as tenants, serving(tenants, "127.0.0.1", 0):
         wait, runtime = OWN_TOOLS["pointsman_wait"].call, tenants.runtimes["default"]
         with Client(tenants.url, "token") as client:
@@ -60,7 +60,7 @@ async def test_whoever_has_a_passkey_casts_no_unsigned_vote(world, way, has_pass
         event = {"type": "m.room.message", "event_id": "$1", "sender": "@nina:x", "origin_server_ts": 1}
         about = About(ledger="", id=held.id, review=ballot["review"], digest=ballot["digest"], whole=True)
         order = order_in(event | {"content": reply})
-        said = await world.desk.runtime.store.write(lambda tx: obey(tx, order, about))
+        said = await world.service.runtime.store.write(lambda tx: obey(tx, order, about))
     is_held = (await world.show(held.id))["state"] == "held"
     assert (is_held, "has a passkey" in said) == (has_passkey, has_passkey), said
     if has_passkey:

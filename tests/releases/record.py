@@ -66,7 +66,7 @@ async def enrol(world, name, role):
     world.keys[name] = key
     plant(home.place_for(key.line), name)
     home.name_key(name, key.line)
-    home.set_default_person(world.desk.runtime.store.governance.origin, name)
+    home.set_default_person(world.service.runtime.store.governance.origin, name)
 
 
 async def actions(world):
@@ -91,7 +91,7 @@ async def actions(world):
     await world.reaches(made["edited"], "succeeded")
     await world.vote(made["rejected"], verdict="turn_back", reason="Not this one.")
     await world.gateway.withdraw(made["withdrawn"])
-    await approved((await world.desk.undo(made["undone"], "olga"))["id"])
+    await approved((await world.service.undo(made["undone"], "olga"))["id"])
     seen = (await world.reaches(made["resolved"], "unknown_manual"))["marker"]
     await world.change(Resolve(action=made["resolved"], seen=seen, happened=True), result={"id": "R0"})
     await world.halt()

@@ -379,7 +379,7 @@ async def test_what_a_write_knew_is_dropped_once_another_process_writes(world, m
         if not stamped:
             patched.setattr(store.database, "stamp", lambda: 0)
         await store.write(lambda tx: tx.action(action_id))
-        await world.desk.runtime.store.write(lambda tx: owe(tx, tx.action(action_id), True))
+        await world.service.runtime.store.write(lambda tx: owe(tx, tx.action(action_id), True))
         assert await store.write(lambda tx: tx.action(action_id).owed) == owed
     gate.set()
     await call

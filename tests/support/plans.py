@@ -35,22 +35,22 @@ async def take_over(world, task, **options):
 
 
 async def admitted(world, grade="gentle", people=("olga",), title="Mend it", agent=""):
-    task = (await world.desk.open_task(title, "olga", grade, agent))["id"]
+    task = (await world.service.open_task(title, "olga", grade, agent))["id"]
     await world.approve(task, *people)
     return task
 
 
 async def pass_stop(world, task, *people):
-    await world.desk.submit(task, {"report.md": "ab" * 32})
+    await world.service.submit(task, {"report.md": "ab" * 32})
     return await world.approve(task, *people)
 
 
 async def let_time_pass(world, task, minutes):
     """The entry wakes every process."""
     world.clock.advance(f"{minutes}m")
-    await world.desk.runtime.store.write(lambda tx: mark(tx, tx.task(task), "later", minutes))
+    await world.service.runtime.store.write(lambda tx: mark(tx, tx.task(task), "later", minutes))
 
 
 async def assert_verifies(world):
-    report = await verify_store(world.desk.runtime.store)
+    report = await verify_store(world.service.runtime.store)
     assert report.ok, report.failures()

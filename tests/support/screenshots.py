@@ -34,7 +34,7 @@ async def an_hour_of(traffic, behind):
         behind[0] = max(behind[0] - int(pace.expovariate(1 / 22e9)), 0)
         with suppress(PointsmanError):
             await traffic.tick()
-        for view in await traffic.desk.pending():
+        for view in await traffic.service.pending():
             if view["state"] == "held" and (pace.random() < 0.25 or not behind[0]):
                 await traffic.vote(view["id"], OWNER, "pass" if pace.random() < 0.8 else "turn_back")
 
@@ -46,16 +46,16 @@ async def photograph(folder):
             await an_hour_of(traffic, behind)
             await traffic.opening()
             change, link = invitation(traffic.tenants.url, VISITOR, ["owner"], 3_600_000)
-            invited = (await traffic.desk.propose(change, OWNER))["id"]
+            invited = (await traffic.service.propose(change, OWNER))["id"]
             await traffic.vote(invited, OWNER)
             page = await new_page(browser)
             await page.goto(link)
             await page.get_by_role("button", name="Create a passkey").click()
             await page.wait_for_selector("#inbox")
-            unknown, refund, _, plan = (f"/reviews/{each['id']}" for each in await traffic.desk.pending())
+            unknown, refund, _, plan = (f"/reviews/{each['id']}" for each in await traffic.service.pending())
             places = {"inbox": "/", "review": refund, "unknown": unknown, "plan": plan}
             places |= {
-                "task": f"/reviews/{(await traffic.desk.tasks())[0]['id']}",
+                "task": f"/reviews/{(await traffic.service.tasks())[0]['id']}",
                 "change": f"/reviews/{invited}",
             }
             places |= {name: f"/{name}" for name in ("tasks", "ledger", "overview", "team", "sign-in")}

@@ -14,7 +14,7 @@ from pointsman.ledger.entries import Halted
 from pointsman.rules.governance import Activate, Enrol, Resume
 from pointsman.rules.reviews import Vote
 from pointsman.service.journal import Filter
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from tests.support.clock import Clock
 from tests.support.shop import Shop
@@ -49,7 +49,9 @@ class World:
 
     async def open(self, policy, team=TEAM):
         self.write(policy)
-        self.desk = Desk(await self.stack.enter_async_context(Runtime.open(load_config(self.path))))
+        self.service = PersonService(
+            await self.stack.enter_async_context(Runtime.open(load_config(self.path)))
+        )
         self.stack.push_async_callback(self.stop)
         for name, roles in team.items():
             await self.enrol(name, roles)
@@ -74,13 +76,13 @@ class World:
         )
 
     def signed(self, review, person, verdict="pass", role=None, reason=""):
-        roles = self.desk.runtime.store.governance.people[person].roles
+        roles = self.service.runtime.store.governance.people[person].roles
         role = role or next((each for each in review["waiting_for"] if each in roles), roles[0])
         vote = Vote(review["id"], review["digest"], person, role, verdict, reason)
-        return self.keys[person].signed(vote, self.desk.runtime.store.governance.origin)
+        return self.keys[person].signed(vote, self.service.runtime.store.governance.origin)
 
     async def vote(self, subject, person="olga", verdict="pass", **options):
-        return await self.desk.vote(
+        return await self.service.vote(
             self.signed((await self.show(subject))["review"], person, verdict, **options)
         )
 
@@ -88,11 +90,11 @@ class World:
         return [await self.vote(subject, person) for person in people or ["olga"]][-1]
 
     async def edit(self, subject, changes, person="olga"):
-        preview = await self.desk.preview_edit(subject, changes, person)
-        return await self.desk.vote(self.signed(preview["review"], person), changes)
+        preview = await self.service.preview_edit(subject, changes, person)
+        return await self.service.vote(self.signed(preview["review"], person), changes)
 
     async def change(self, change, *people, **options):
-        view = await self.desk.propose(change, (people or ["olga"])[0], **options)
+        view = await self.service.propose(change, (people or ["olga"])[0], **options)
         return await self.approve(view["id"], *people) if view["state"] == "held" else view
 
     async def enrol(self, name, roles):
@@ -103,26 +105,26 @@ class World:
 
     async def apply(self, policy, *people):
         self.write(policy)
-        active = (await self.desk.governance())["policy"]
+        active = (await self.service.governance())["policy"]
         return await self.change(
             Activate(policy=load_config(self.path).policy.document, replaces=active), *people
         )
 
     async def halt(self, scope="all"):
-        return await self.desk.halt(Halted(scope=scope, by="olga"))
+        return await self.service.halt(Halted(scope=scope, by="olga"))
 
     async def resume(self, scope="all", *people):
         halts = tuple(
-            each["index"] for each in (await self.desk.governance())["halts"] if each["scope"] == scope
+            each["index"] for each in (await self.service.governance())["halts"] if each["scope"] == scope
         )
         return await self.change(Resume(scope=scope, halts=halts), *people)
 
     async def show(self, subject):
-        return await self.desk.show(subject)
+        return await self.service.show(subject)
 
     async def reaches(self, subject, state):
         async def there():
-            self.last_seen = await self.desk.runtime.store.read(lambda tx: tx.subject(subject))
+            self.last_seen = await self.service.runtime.store.read(lambda tx: tx.subject(subject))
             return self.last_seen.state == state
 
         try:
@@ -134,4 +136,4 @@ class World:
         return await self.show(subject)
 
     async def log(self, **wanted):
-        return (await self.desk.log(0, Filter(**wanted)))[0]
+        return (await self.service.log(0, Filter(**wanted)))[0]

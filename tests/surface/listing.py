@@ -42,8 +42,8 @@ LITERALS = {
     "environment": ("**/*.py", r"POINTSMAN_[A-Z_]+"),
     "format": ("**/*.py", r"pointsman\.[a-z-]+/\d+"),
     "label": ("**/*.py", r"pointsman/[a-z]+"),  # in MCP's _meta, and on Kubernetes objects
-    "metric": ("**/metrics.py", r"pointsman_[a-z_]+"),
-    "telemetry": ("observers/*.py", r"pointsman\.[a-z_.]+"),
+    "metric": ("http/app.py", r"pointsman_[a-z_]+"),
+    "telemetry": ("service/telemetry.py", r"pointsman\.[a-z_.]+"),
     "entry-points": ("upstreams/*.py", r"pointsman\.[a-z]+"),
 }
 

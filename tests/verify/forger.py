@@ -58,17 +58,17 @@ class Given(NamedTuple):
 
 
 async def proof_of(world, subject=None, disclose=("all",), extending=()):
-    runtime = world.desk.runtime
+    runtime = world.service.runtime
     chunks = export.proof(runtime.store, runtime.engine.checkpoints, subject, disclose, extending)
     return b"".join([chunk async for chunk in chunks])
 
 
 async def trust_of(world):
-    return await export.trust(world.desk.runtime.store)
+    return await export.trust(world.service.runtime.store)
 
 
 async def checkpoint_of(world):
-    return await world.desk.runtime.engine.checkpoints.for_export()
+    return await world.service.runtime.engine.checkpoints.for_export()
 
 
 def check(proof, trust, outside=(), require=()):

@@ -88,7 +88,7 @@ async def every_outcome(world):
     for state, order in (("failed", "B5"), ("unknown_manual", "B6"), ("resolved", "B7")):
         made[state] = (await world.refund(10, order, wait=0)).id
         await world.reaches(made[state], state.replace("resolved", "unknown_manual"))
-    seen = await world.desk.runtime.store.read(lambda tx: tx.action(made["resolved"]).last)
+    seen = await world.service.runtime.store.read(lambda tx: tx.action(made["resolved"]).last)
     await world.change(Resolve(action=made["resolved"], seen=seen, happened=True))
     made["edited"] = (await world.refund(600, "B8")).id
     await world.edit(made["edited"], {"amount": 300})
@@ -98,7 +98,7 @@ async def every_outcome(world):
     made["halted"] = (await world.refund(10, "B9")).id
     await world.resume()
     made["undone"] = (await world.refund(20, "B10", {"note": "naïve 😀 1e21"})).id
-    undo = await world.desk.undo(made["undone"], "olga")
+    undo = await world.service.undo(made["undone"], "olga")
     await world.approve(undo["id"])
     await world.reaches(undo["id"], "succeeded")
     await world.change(Revoke(name="otto"))
@@ -111,13 +111,13 @@ async def with_other_keys(world, algorithm="ES256"):
     await world.change(Enrol(name="piet", roles=("professional",), keys=(issuer.line,)))
     await world.change(Invite(name="olga", roles=("owner",), key=link.line, expires=2**46))
     redeem = Redeem(name="olga", key=passkey.line)
-    signature = b64(link.sign(redeem.statement(world.desk.runtime.store.governance.origin)))
+    signature = b64(link.sign(redeem.statement(world.service.runtime.store.governance.origin)))
     await world.change(replace(redeem, signature=signature))
     world.keys |= {"olga": passkey, "piet": issuer}
 
 
 async def rotate(world):
-    runtime = world.desk.runtime
+    runtime = world.service.runtime
     public, _ = LogKeys(runtime.config.private_folder).make(runtime.store.governance.origin)
     await world.change(RotateKey(log_key=public))
 
@@ -128,7 +128,7 @@ async def honest():
         early = await checkpoint_of(world)
         subjects = await every_outcome(world) | {"rolled back": await planned(world, "rolled_back")}
         subjects |= {"plan": await planned(world), "ledger": None}
-        trust, runtime = await trust_of(world), world.desk.runtime
+        trust, runtime = await trust_of(world), world.service.runtime
         for name, subject in subjects.items():
             for disclose in ("all", "none"):
                 proof = await proof_of(world, subject, [disclose], [early])

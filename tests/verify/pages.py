@@ -81,7 +81,7 @@ async def _cast(world, action_id, grade, votes):
         review = (await world.show(action_id))["review"]
         for role in ("owner", "professional")[: len(voters)]:
             await asyncio.gather(
-                world.desk.vote(world.signed(review, "otto", role=role)), return_exceptions=True
+                world.service.vote(world.signed(review, "otto", role=role)), return_exceptions=True
             )
         return
     for voter in voters[:-1] if votes == "short" else voters:
@@ -97,7 +97,7 @@ async def lab_run(grade, votes, fault):
         await _cast(world, action_id, grade, votes)
 
         async def at_rest():
-            action = await world.desk.runtime.store.read(lambda tx: tx.action(action_id))
+            action = await world.service.runtime.store.read(lambda tx: tx.action(action_id))
             return action.state not in ("ready", "running", "in_doubt") and action
 
         action = await until(at_rest)

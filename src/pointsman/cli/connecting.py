@@ -11,7 +11,7 @@ from pointsman.cli.output import View
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import shorten
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 
 
@@ -33,9 +33,9 @@ async def connect(runtime: Runtime) -> None:
         await runtime.connect(errors=errors)
 
 
-async def reach_tools(desk: Desk, action: View | None = None) -> None:
+async def reach_tools(service: PersonService, action: View | None = None) -> None:
     """In the place of that action, if one is given. A server has its upstreams running already."""
-    if not desk.remote:
+    if not service.remote:
         if action is not None:
-            desk.runtime.move_to(action.get("place") and msgspec.convert(action["place"], Place))
-        await connect(desk.runtime)
+            service.runtime.move_to(action.get("place") and msgspec.convert(action["place"], Place))
+        await connect(service.runtime)

@@ -20,12 +20,12 @@ from pointsman.rules.governance import Change
 from pointsman.rules.reviews import Vote
 from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import View
 
 
-class RemoteDesk(Desk):
+class RemoteService(PersonService):
     remote = True
 
     def __init__(self, http: httpx2.AsyncClient, tenant: str, name: str | None) -> None:
@@ -145,7 +145,7 @@ class RemoteDesk(Desk):
 
 
 @asynccontextmanager
-async def remote_desk(url: str, tenant: str, name: str | None) -> AsyncIterator[RemoteDesk]:
+async def remote_service(url: str, tenant: str, name: str | None) -> AsyncIterator[RemoteService]:
     headers = {"Content-Type": "application/json"}
     async with httpx2.AsyncClient(base_url=api_url(url), timeout=TIMEOUT, headers=headers) as http:
-        yield RemoteDesk(http, tenant, name)
+        yield RemoteService(http, tenant, name)

@@ -12,7 +12,7 @@ from pointsman.cli.output import View, at_terminal, quoted, say, write_json
 from pointsman.rules.errors import BadInput, Refused
 
 if TYPE_CHECKING:
-    from pointsman.service.people import Desk
+    from pointsman.service.people import PersonService
     from pointsman.service.runtime import Mode
 
 
@@ -29,19 +29,19 @@ class Session:
     as_json: bool = False
 
     @asynccontextmanager
-    async def desk(self, mode: "Mode" = "reports") -> AsyncIterator["Desk"]:
+    async def service(self, mode: "Mode" = "reports") -> AsyncIterator["PersonService"]:
         from pointsman.config.load import load_config
-        from pointsman.service.people import Desk
+        from pointsman.service.people import PersonService
         from pointsman.service.runtime import Runtime, chosen_tenant
 
         if self.server:
-            from pointsman.cli.remote import remote_desk
+            from pointsman.cli.remote import remote_service
 
-            async with remote_desk(self.server, chosen_tenant(), self.as_name) as remote:
+            async with remote_service(self.server, chosen_tenant(), self.as_name) as remote:
                 yield remote
         else:
             async with Runtime.open(load_config(self.config), mode) as runtime:
-                yield Desk(runtime)
+                yield PersonService(runtime)
 
     def aimed(self, command: str) -> str:
         """A next command that acts where this one did, so that it can be pasted."""

@@ -20,7 +20,7 @@ from pointsman.keys.keys import Home, Key, is_locked, public_line
 from pointsman.rules.errors import BadInput, Mistake, Refused
 from pointsman.rules.governance import Change
 from pointsman.rules.reviews import Verdict, Vote
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 
 if TYPE_CHECKING:
     from pointsman.keys.keys import Key
@@ -81,9 +81,9 @@ class Signatory:
         self._clients = Clients(self.origin, beside_store)
 
     @classmethod
-    async def at(cls, session: Session, desk: Desk) -> Self:
-        beside_store = None if desk.remote else desk.runtime.config.private_folder
-        return cls(await desk.governance(), session.as_name, beside_store)
+    async def at(cls, session: Session, service: PersonService) -> Self:
+        beside_store = None if service.remote else service.runtime.config.private_folder
+        return cls(await service.governance(), session.as_name, beside_store)
 
     def refuse_agents(self) -> None:
         """Raises Refused if an agent could be using this person's key, with nothing to stop it."""
@@ -112,10 +112,10 @@ class Signatory:
 
 
 async def confirmed_vote(
-    session: Session, desk: Desk, view: View, verdict: Verdict, role: str | None
+    session: Session, service: PersonService, view: View, verdict: Verdict, role: str | None
 ) -> Vote:
     """Show what is under review, and sign a vote on it."""
-    signatory = await Signatory.at(session, desk)
+    signatory = await Signatory.at(session, service)
     if view["state"] == "held":
         signatory.refuse_agents()
         session.confirm(render(view), f"{_VERBS[verdict]} this as {signatory.name}?")
@@ -125,24 +125,24 @@ async def confirmed_vote(
 
 
 async def make_change(
-    session: Session, desk: Desk, change: Change, notes: Iterable[str] = (), result: Any = None
+    session: Session, service: PersonService, change: Change, notes: Iterable[str] = (), result: Any = None
 ) -> View:
     """Show a change, open its review, and cast this person's vote in it."""
-    preview = await desk.preview_change(change)
+    preview = await service.preview_change(change)
     title = preview["title"]
     lines = [title[0].upper() + title[1:], *change_lines(preview["change"] | {"result": result}), *notes]
     if not preview["needs_review"]:
         say(() if session.as_json else lines)
-        return await desk.propose(change, "", session.reason)
-    signatory = await Signatory.at(session, desk)
+        return await service.propose(change, "", session.reason)
+    signatory = await Signatory.at(session, service)
     signatory.refuse_agents()
     session.confirm(lines, f"Sign this as {signatory.name}?")
     if (
-        signatory.key_file or not desk.remote
+        signatory.key_file or not service.remote
     ):  # a server can attest the vote of someone who signed in another way
         signatory.key()
-    proposal = await desk.propose(change, signatory.name, session.reason, result)
-    return await desk.vote(signatory.vote(proposal["review"], "pass", session.reason))
+    proposal = await service.propose(change, signatory.name, session.reason, result)
+    return await service.vote(signatory.vote(proposal["review"], "pass", session.reason))
 
 
 def report_change(session: Session, view: View, done: str, *more: str) -> None:

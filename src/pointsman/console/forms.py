@@ -92,7 +92,7 @@ async def vote(visit: Visit) -> Response:
     if visit.passkeys and not cast.signature:
         statement = cast.statement(session.runtime.store.governance.origin)
         return JSONResponse({"get": passkeys.request_options(visit.tenants.url, statement, visit.passkeys)})
-    view = await visit.desk.vote(cast, edit, attested=not visit.passkeys)
+    view = await visit.service.vote(cast, edit, attested=not visit.passkeys)
     if view["kind"] == "change" and view["state"] == "enacted":
         change = view["change"]
         if change["kind"] == "resume":
@@ -106,12 +106,12 @@ async def preview(visit: Visit) -> Response:
     edit = form.texts | {name: _json(text, name) for name, text in form.values.items()}
     if not edit:
         raise BadInput("Nothing is changed yet. Change a value first.")
-    view = await visit.desk.preview_edit(_subject(visit), edit, visit.session.person.name)
+    view = await visit.service.preview_edit(_subject(visit), edit, visit.session.person.name)
     return JSONResponse({"html": visit.html("preview.html", view=view, edit=visible_json(edit))})
 
 
 async def _propose(visit: Visit, change: Change, reason: str = "", result: Any = None) -> View:
-    return await visit.desk.propose(change, visit.session.person.name, _reason(reason), result)
+    return await visit.service.propose(change, visit.session.person.name, _reason(reason), result)
 
 
 async def _then_pass(visit: Visit, proposal: View, reason: str = "") -> Response:
@@ -133,7 +133,7 @@ async def halt(visit: Visit) -> Response:
             raise BadInput("A halt is of everything, or of one agent, tool or task.")
         check_label(name, "What is halted")
     reason = shorten(form.reason.strip(), LIMITS.reason_characters)
-    await visit.desk.halt(Halted(scope=form.scope, by=visit.session.person.name, reason=reason))
+    await visit.service.halt(Halted(scope=form.scope, by=visit.session.person.name, reason=reason))
     return JSONResponse({"go": ""})
 
 
@@ -156,21 +156,21 @@ async def resolve(visit: Visit) -> Response:
 
 
 async def look(visit: Visit) -> Response:
-    return _go((await visit.desk.look(_subject(visit)))["id"])
+    return _go((await visit.service.look(_subject(visit)))["id"])
 
 
 async def undo(visit: Visit) -> Response:
     """Leads to the undo's own review, where the person sees what would be sent."""
     form, action = await visit.form(UndoForm), _subject(visit)
     try:
-        return _go((await visit.desk.undo(action, visit.session.person.name, bool(form.force)))["id"])
+        return _go((await visit.service.undo(action, visit.session.person.name, bool(form.force)))["id"])
     except Changed as changed:
         return JSONResponse({"html": visit.html("changed.html", id=action, changed=changed)})
 
 
 async def reveal(visit: Visit) -> Response:
     """Only on request, so that no page that is left open or passed on holds a credential."""
-    view = await visit.desk.show(_subject(visit), reveal=True)
+    view = await visit.service.show(_subject(visit), reveal=True)
     if not view.get("masked"):
         raise Refused("It has no credentials to show.")
     return JSONResponse({"html": visit.html("revealed.html", view=view)})

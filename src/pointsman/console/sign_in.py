@@ -22,7 +22,7 @@ from pointsman.rules.governance import Governance, Invite, Redeem
 from pointsman.rules.signatures import b64url
 from pointsman.rules.text import shorten
 from pointsman.service.auth import named_by
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from pointsman.service.tenants import Tenants
 from pointsman.store.transaction import Transaction
@@ -139,7 +139,7 @@ async def join(visit: Visit) -> Response:
         return JSONResponse({"create": passkeys.creation_options(url, origin, invited.name, statement)})
     change = Redeem(name=invited.name, key=passkeys.registered_key(url, form.credential, statement))
     signature = b64(links.invitation_key(form.secret).sign(change.statement(origin)))
-    await Desk(runtime).propose(replace(change, signature=signature), "")
+    await PersonService(runtime).propose(replace(change, signature=signature), "")
     return await _enter(visit, runtime, invited.name, invited.key, "/")
 
 

@@ -17,7 +17,7 @@ from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, NotFound, PointsmanError, Refused, StoreUnavailable
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.reviews import VIEWER, Person
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from pointsman.service.tenants import Tenants
 from pointsman.service.views import halt_view
@@ -120,8 +120,8 @@ class Visit:
         return self.found
 
     @property
-    def desk(self) -> Desk:
-        return Desk(self.session.runtime)
+    def service(self) -> PersonService:
+        return PersonService(self.session.runtime)
 
     @property
     def passkeys(self) -> list[str]:

@@ -20,7 +20,7 @@ from pointsman.keys.keys import Key
 from pointsman.rules.errors import PointsmanError
 from pointsman.rules.governance import Enrol
 from pointsman.rules.reviews import Verdict, Vote
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.tenants import Tenants
 
 VISITOR, OWNER, PROFESSIONAL = "you", "olga-scripted", "piet-scripted"
@@ -32,7 +32,11 @@ _PAUSE_S = 4
 
 class Traffic:
     def __init__(self, tenants: Tenants, gateway: Gateway) -> None:
-        self.tenants, self.gateway, self.desk = tenants, gateway, Desk(tenants.runtimes["default"])
+        self.tenants, self.gateway, self.service = (
+            tenants,
+            gateway,
+            PersonService(tenants.runtimes["default"]),
+        )
         self.shop, self.keys = Shop(), {name: Key() for name in _TEAM}
         self._random, self._numbers = random.Random(7), itertools.count(1041)
         for tool in self.shop.tools():
@@ -50,21 +54,21 @@ class Traffic:
             traffic = cls(tenants, gateway)
             for name in (OWNER, PROFESSIONAL, VISITOR):
                 change = Enrol(name=name, roles=(_TEAM[name],), keys=(traffic.keys[name].line,))
-                if (view := await traffic.desk.propose(change, OWNER))["state"] == "held":
+                if (view := await traffic.service.propose(change, OWNER))["state"] == "held":
                     await traffic.vote(view["id"], OWNER)
             yield traffic
 
     @property
     def _origin(self) -> str:
-        return self.desk.runtime.store.governance.origin
+        return self.service.runtime.store.governance.origin
 
     def link(self) -> str:
         return sign_in_link(self.tenants.url, self._origin, self.keys[VISITOR])
 
     async def vote(self, subject: str, name: str, verdict: Verdict = "pass", reason: str = "") -> None:
-        review = (await self.desk.show(subject))["review"]
+        review = (await self.service.show(subject))["review"]
         vote = Vote(review["id"], review["digest"], name, _TEAM[name], verdict, reason)
-        await self.desk.vote(self.keys[name].signed(vote, self._origin))
+        await self.service.vote(self.keys[name].signed(vote, self._origin))
 
     async def refund(self, amount: int, order: str = "") -> str:
         order, reason = order or f"A-{next(self._numbers)}", self._random.choice(_REASONS)
@@ -118,7 +122,7 @@ class Traffic:
 
     async def _review(self) -> None:
         """The scripted owner only keeps the inbox short, and leaves the oldest requests to the visitor."""
-        held = [each for each in await self.desk.pending() if each["state"] == "held" and "tool" in each]
+        held = [each for each in await self.service.pending() if each["state"] == "held" and "tool" in each]
         for place, view in enumerate(held):
             if "professional" in view["review"]["waiting_for"]:
                 await self.vote(view["id"], PROFESSIONAL)

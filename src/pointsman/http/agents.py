@@ -19,7 +19,7 @@ from pointsman.http.routing import Body, Incoming, Items, Label, Routes, Wait
 from pointsman.rules.errors import Refused
 from pointsman.rules.lifecycle import UNFINISHED
 from pointsman.rules.tasks import TaskRecord
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.results import Action, Task
 from pointsman.service.views import tools_shown
 
@@ -111,7 +111,9 @@ async def list_tools(call: Incoming) -> Items:
     runtime, is_agent = call.who.runtime, call.who.is_agent
     shown = await tools_shown(runtime.ctx, _permitted(call) if is_agent else ("*",))
     definitions = {definition["name"]: definition for definition in shown}
-    tools = [each for each in await Desk(runtime).tools() if each["name"] in definitions or not is_agent]
+    tools = [
+        each for each in await PersonService(runtime).tools() if each["name"] in definitions or not is_agent
+    ]
     return Items([tool | {"definition": definitions.get(tool["name"])} for tool in tools])
 
 

@@ -17,7 +17,7 @@ from pointsman.rules.reviews import Vote
 from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 
 _LINES = "application/jsonl"
@@ -91,34 +91,34 @@ class Page(Items):
     next: int
 
 
-def _desk(call: Incoming) -> Desk:
-    return Desk(call.who.runtime)
+def _service(call: Incoming) -> PersonService:
+    return PersonService(call.who.runtime)
 
 
 @routes.add("GET", "/governance", "person")
 async def get_governance(call: Incoming) -> Any:
     """The people, agents, policies, pins and halts, and who you are."""
-    return await _desk(call).governance() | {"you": call.who.name}
+    return await _service(call).governance() | {"you": call.who.name}
 
 
 @routes.add("GET", "/reviews", "person", returns=Items)
 async def list_pending(call: Incoming) -> Any:
     """All that needs a person."""
-    return Items(await _desk(call).pending())
+    return Items(await _service(call).pending())
 
 
 @routes.add("GET", "/reviews/{id}", "person", query=Wait)
 async def show(call: Incoming) -> Any:
     """An action, a task or a change in full, with its review."""
     if call.query.wait:
-        return await _desk(call).follow(call.id, call.query.wait)
-    return await _desk(call).show(call.id)
+        return await _service(call).follow(call.id, call.query.wait)
+    return await _service(call).show(call.id)
 
 
 @routes.add("GET", "/reviews/{id}/revealed", "reviewer")
 async def reveal(call: Incoming) -> Any:
     """The same with its plain credentials in clear. What a contract declares secret stays masked."""
-    return await _desk(call).show(call.id, reveal=True)
+    return await _service(call).show(call.id, reveal=True)
 
 
 @routes.add("POST", "/reviews/{id}/vote", "person", body=VoteBody)
@@ -129,13 +129,13 @@ async def vote(call: Incoming) -> Any:
         raise BadInput("The vote names a review of something else.", "invalid_arguments")
     if not cast.signature and (cast.person != who.name or cast.role not in who.roles):
         raise Refused("Without a signature you vote only as yourself, in a role that you have.", "forbidden")
-    return await _desk(call).vote(cast, call.body.edit, attested=True)
+    return await _service(call).vote(cast, call.body.edit, attested=True)
 
 
 @routes.add("POST", "/reviews/{id}/preview", "reviewer", body=EditBody)
 async def preview_edit(call: Incoming) -> Any:
     """What an edit would make of an action. Nothing changes until a vote comes with the same edit."""
-    return await _desk(call).preview_edit(call.id, call.body.edit, call.who.name)
+    return await _service(call).preview_edit(call.id, call.body.edit, call.who.name)
 
 
 @routes.add("POST", "/halts", "reviewer", body=HaltBody)
@@ -146,13 +146,13 @@ async def halt(call: Incoming) -> Any:
     keys = governance.people[entry.by].keys
     if entry.signature and not signed_by(keys, entry.signature, entry.statement(governance.origin)):
         entry.signature = entry.nonce = ""  # it halts all the same
-    return await _desk(call).halt(entry)
+    return await _service(call).halt(entry)
 
 
 @routes.add("POST", "/changes/preview", "reviewer", body=ProposedChange)
 async def preview_change(call: Incoming) -> Any:
     """What a change would do."""
-    return await _desk(call).preview_change(call.body.change)
+    return await _service(call).preview_change(call.body.change)
 
 
 @routes.add("POST", "/changes", "reviewer", body=ProposedChange)
@@ -161,57 +161,57 @@ async def propose_change(call: Incoming) -> Any:
     if call.who.runtime.store.governance.needs_no_review(call.body.change):
         # Such a change rests on the file, an upstream or an issuer, and the caller speaks for none of them.
         raise Refused("This change would have no review, so it is made only where the store is.", "forbidden")
-    return await _desk(call).propose(call.body.change, call.who.name, call.body.reason, call.body.result)
+    return await _service(call).propose(call.body.change, call.who.name, call.body.reason, call.body.result)
 
 
 @routes.add("POST", "/policies/replay", "reviewer", body=Candidate)
 async def replay(call: Incoming) -> Any:
     """How the recorded calls would fare under another policy."""
-    return await _desk(call).replay(call.body.policy)
+    return await _service(call).replay(call.body.policy)
 
 
 @routes.add("POST", "/actions/{id}/look", "reviewer")
 async def look(call: Incoming) -> Any:
     """Run an unknown action's lookup once more."""
-    return await _desk(call).look(call.id)
+    return await _service(call).look(call.id)
 
 
 @routes.add("POST", "/actions/{id}/undo", "reviewer", query=Force)
 async def undo(call: Incoming) -> Any:
     """Open the review of an action's undo."""
-    return await _desk(call).undo(call.id, call.who.name, call.query.force)
+    return await _service(call).undo(call.id, call.who.name, call.query.force)
 
 
 @routes.add("GET", "/tasks", "person", returns=Items)
 async def list_tasks(call: Incoming) -> Any:
     """The tasks."""
-    return Items(await _desk(call).tasks())
+    return Items(await _service(call).tasks())
 
 
 @routes.add("POST", "/tasks", "reviewer", body=NewTask)
 async def open_task(call: Incoming) -> Any:
     """Open a task, and the review of its first stop."""
     body = call.body
-    return await _desk(call).open_task(body.title, body.owner or call.who.name, body.grade, body.agent)
+    return await _service(call).open_task(body.title, body.owner or call.who.name, body.grade, body.agent)
 
 
 @routes.add("POST", "/tasks/{id}/submit", "reviewer", body=SubmissionBody)
 async def submit(call: Incoming) -> Any:
     """Open the next stop's review over these files' SHA-256 digests."""
-    return await _desk(call).submit(call.id, call.body.files, call.body.grade)
+    return await _service(call).submit(call.id, call.body.files, call.body.grade)
 
 
 @routes.add("POST", "/tasks/{id}/seal", "reviewer", body=Marker)
 async def seal(call: Incoming) -> Any:
     """Record a labelled payload."""
-    return await _desk(call).seal(call.id, call.body.label, call.body.payload)
+    return await _service(call).seal(call.id, call.body.label, call.body.payload)
 
 
 @routes.add("GET", "/log", "person", query=LogQuery, returns=Page)
 async def read_log(call: Incoming) -> Any:
     """A page of the ledger as rows. Go on from `next` until it stays the same."""
     wanted = msgspec.structs.asdict(call.query)
-    rows, end = await _desk(call).log(wanted.pop("start"), Filter(**wanted))
+    rows, end = await _service(call).log(wanted.pop("start"), Filter(**wanted))
     return Page(rows, end)
 
 

@@ -36,7 +36,7 @@ from pointsman.store.transaction import Transaction
 _GLANCE_S = 2.0
 
 
-class Desk:
+class PersonService:
     remote = False
 
     def __init__(self, runtime: Runtime) -> None:

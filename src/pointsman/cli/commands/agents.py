@@ -47,12 +47,12 @@ async def add(
         raise BadInput("Give --oidc or --token-from, not both.")
     new_token = None if oidc or token_from else new_agent_token()
     token = _brought_token(token_from) if token_from else new_token
-    async with session.desk() as desk:
-        if name in (await desk.governance())["agents"]:
+    async with session.service() as service:
+        if name in (await service.governance())["agents"]:
             raise Refused(
                 f"{name} is enrolled already. `pointsman agents rotate {name}` gives it a new token."
             )
-        view = await make_change(session, desk, _enrolment(name, person, items(tools) or ("*",), token))
+        view = await make_change(session, service, _enrolment(name, person, items(tools) or ("*",), token))
     _report_token(session, view, name, new_token)
 
 
@@ -61,12 +61,12 @@ async def add(
 @option("--tool", "tools", metavar="GLOB", multiple=True, help="Also replace its tools. May be repeated.")
 async def rotate(session: Session, name: str, tools: tuple[str, ...]) -> None:
     """Give an agent a new token. The old one stops working."""
-    async with session.desk() as desk:
-        if (agent := (await desk.governance())["agents"].get(name)) is None:
+    async with session.service() as service:
+        if (agent := (await service.governance())["agents"].get(name)) is None:
             raise BadInput(f"{name} is not an enrolled agent. `pointsman agents list` lists them.")
         token = None if agent["oidc"] else new_agent_token()
         change = _enrolment(name, agent["person"] or "", items(tools or agent["tools"]), token)
-        view = await make_change(session, desk, change)
+        view = await make_change(session, service, change)
     _report_token(session, view, name, token)
 
 
@@ -74,16 +74,16 @@ async def rotate(session: Session, name: str, tools: tuple[str, ...]) -> None:
 @argument("name")
 async def remove(session: Session, name: str) -> None:
     """Revoke an agent. Its actions that have not run are denied."""
-    async with session.desk() as desk:
-        view = await make_change(session, desk, RevokeAgent(name=name))
+    async with session.service() as service:
+        view = await make_change(session, service, RevokeAgent(name=name))
     report_change(session, view, f"{name} is revoked.")
 
 
 @command(ANYWHERE)
 async def list_agents(session: Session) -> None:
     """List the enrolled agents."""
-    async with session.desk() as desk:
-        found = [{"name": name} | agent for name, agent in (await desk.governance())["agents"].items()]
+    async with session.service() as service:
+        found = [{"name": name} | agent for name, agent in (await service.governance())["agents"].items()]
     rows = [(a["name"], f"for {a['person']}" if a["person"] else "", ", ".join(a["tools"])) for a in found]
     session.report(found, table(rows) or ["No agent is enrolled."])
 

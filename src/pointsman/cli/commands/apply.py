@@ -13,26 +13,26 @@ from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Activate
 from pointsman.rules.policy import Policy
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 
 
 @command(SIGNS, ANYWHERE)
 @option("--to", metavar="DIGEST", help="Go back to this earlier policy instead.")
 async def apply(session: Session, to: str | None) -> None:
     """Show how the file's policy has changed, and activate it."""
-    async with session.desk("inspects") as desk:
-        governance = await desk.governance()
+    async with session.service("inspects") as service:
+        governance = await service.governance()
         if to is None:
             settings = load_config(session.config)
-            policy, warnings = settings.policy, await _vetted(desk, settings)
+            policy, warnings = settings.policy, await _vetted(service, settings)
         else:
             policy = _earlier(to, governance["policies"])
             tools = (
-                await served_tools(desk, {})
-                if desk.remote
-                else (await offered_tools(desk, desk.runtime.config))[0]
+                await served_tools(service, {})
+                if service.remote
+                else (await offered_tools(service, service.runtime.config))[0]
             )
-            warnings = slips.warnings(None, await slips.found_in(desk, None, policy, tools))
+            warnings = slips.warnings(None, await slips.found_in(service, None, policy, tools))
         notes = [f"Warning: {each}" for each in warnings]
         if session.as_json:  # which leaves out what a signer is otherwise shown
             say(notes, err=True)
@@ -41,9 +41,9 @@ async def apply(session: Session, to: str | None) -> None:
             told = {"state": "active", "policy": active, "warnings": warnings}
             session.report(told, [*notes, "This is the active policy already."])
             return
-        replayed = await desk.replay(policy.document)
+        replayed = await service.replay(policy.document)
         change = Activate(policy=policy.document, replaces=active)
-        view = await make_change(session, desk, change, [*replay_lines(replayed), *notes])
+        view = await make_change(session, service, change, [*replay_lines(replayed), *notes])
     back = f" To go back: {session.aimed(f'pointsman apply --to {active[:12]}')}" if active else ""
     view |= {"policy": policy.digest, "replay": replayed, "warnings": warnings}
     report_change(session, view, f"Applied. Running gateways follow it now.{back}")
@@ -57,13 +57,13 @@ def _earlier(start: str, documents: dict[str, View]) -> Policy:
     return Policy(documents[found[0]])
 
 
-async def _vetted(desk: Desk, settings: Config) -> list[str]:
+async def _vetted(service: PersonService, settings: Config) -> list[str]:
     """Refuses a file that has a mistake, or whose own tests fail, and returns its warnings."""
-    tools, unreached = await offered_tools(desk, settings)
-    found = await slips.found_in(desk, settings, settings.policy, tools)
+    tools, unreached = await offered_tools(service, settings)
+    found = await slips.found_in(service, settings, settings.policy, tools)
     slips.refuse(settings, found)
     if failed := failed_test_lines(
-        run_tests(settings, slips.as_read_here(desk, settings.policy), list(tools))
+        run_tests(settings, slips.as_read_here(service, settings.policy), list(tools))
     ):
         say(failed, err=True)
         raise Refused("The file's own tests fail, so it was not applied.")

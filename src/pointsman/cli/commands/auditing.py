@@ -196,8 +196,8 @@ async def _of_store(
 ) -> Report:
     from pointsman.audit.live_store import verify_store
 
-    async with session.desk("inspects") as desk:
-        store, outside = desk.runtime.store, desk.runtime.engine.checkpoints.outside
+    async with session.service("inspects") as service:
+        store, outside = service.runtime.store, service.runtime.engine.checkpoints.outside
         if outside and (remembered := outside.recall()):
             earlier = [*earlier, remembered]
         with progress(store.size, store.size > _ENTRIES_WORTH_A_BAR) as advance:

@@ -24,8 +24,8 @@ async def console(session: Session, port: int | None) -> None:
     """
     from pointsman.console.links import sign_in_link
 
-    async with session.desk() as desk:
-        signatory = await Signatory.at(session, desk)
+    async with session.service() as service:
+        signatory = await Signatory.at(session, service)
     key = signatory.key()
 
     def greet(url: str, *more: str) -> None:

@@ -19,7 +19,7 @@ from pointsman.rules.errors import BadInput, PointsmanError, Refused
 from pointsman.rules.governance import EVERYTHING, Resume, scope_words
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.text import shorten
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime, store_file
 
 SCOPE = (
@@ -44,10 +44,10 @@ async def halt(session: Session, **named: str | None) -> int:
     too, but the exit status is 1.
     """
     scope = _scope(named)
-    async with session.desk() if session.server else _store_only(session.config) as desk:
-        governance = await desk.governance()
-        beside_store = None if desk.remote else desk.runtime.config.private_folder
-        view = await desk.halt(_entry(session, governance, scope, beside_store))
+    async with session.service() if session.server else _store_only(session.config) as service:
+        governance = await service.governance()
+        beside_store = None if service.remote else service.runtime.config.private_folder
+        view = await service.halt(_entry(session, governance, scope, beside_store))
     lift = f"To lift it: {session.next_commands(view)[0]}"
     if view.get("mistaken"):
         session.report(view, [f"Recorded {view['id']}, but it may stop nothing.", lift])
@@ -68,13 +68,13 @@ def _instead(session: Session, scope: str, nearest: str | None) -> str:
 
 
 @asynccontextmanager
-async def _store_only(config: Path | None) -> AsyncIterator[Desk]:
+async def _store_only(config: Path | None) -> AsyncIterator[PersonService]:
     """A mistake elsewhere in the file must not keep a halt from working."""
     settings = load_store_only(config)
     if (path := store_file(settings)) and not path.exists():
         raise BadInput(f"There is no store at {path}, so nothing was halted. Check --config.")
     async with Runtime.open(settings, "inspects") as runtime:
-        yield Desk(runtime)
+        yield PersonService(runtime)
 
 
 def _entry(session: Session, governance: View, scope: str, beside_store: Path | None) -> Halted:
@@ -102,8 +102,8 @@ async def resume(session: Session, **named: str | None) -> None:
     It lifts the halts of exactly this scope.
     """
     scope = _scope(named)
-    async with session.desk() as desk:
-        in_force = (await desk.governance())["halts"]
+    async with session.service() as service:
+        in_force = (await service.governance())["halts"]
         halts = [each for each in in_force if each["scope"] == scope]
         others = list({h["scope"]: session.next_commands(h)[0] for h in in_force if h not in halts}.values())
         if not halts:
@@ -111,6 +111,6 @@ async def resume(session: Session, **named: str | None) -> None:
             raise Refused(f"No halt of {scope_words(scope)} is in force.{tries}")
         notes = [f"  {h['id']}  {h['requested']}  {h['by']}  {h['reason']}".rstrip() for h in halts]
         change = Resume(scope=scope, halts=tuple(each["index"] for each in halts))
-        view = await make_change(session, desk, change, notes)
+        view = await make_change(session, service, change, notes)
     still = f" Other halts remain: {'; '.join(others)}" if others else ""
     report_change(session, view, f"Resumed. What was approved before the halt needs approving again.{still}")

@@ -38,12 +38,12 @@ async def log(session: Session, follow: bool, as_csv: bool, **filters: Any) -> N
     wanted = Filter(**filters)
     if wanted.state is not None and wanted.state not in _STATES:
         raise BadInput(f"`{wanted.state}` is not a state. {suggestion(wanted.state, _STATES)}")
-    async with session.desk() as desk:
+    async with session.service() as service:
         if as_csv:
             write_csv(COLUMNS)
         start, found = 0, False
         while True:
-            rows, end = await desk.log(start, wanted)
+            rows, end = await service.log(start, wanted)
             _write(rows, as_csv, session.as_json)
             found = found or bool(rows)
             if end == start and not follow:

@@ -74,8 +74,8 @@ async def add(
     wants_key = bool(key_file or protect)
     if bool(issuer) != bool(subject) or (issuer and wants_key):
         raise BadInput("Give --issuer and --subject together, without --key or --passphrase.")
-    async with session.desk() as desk:
-        governance = await desk.governance()
+    async with session.service() as service:
+        governance = await service.governance()
         roles, enrolled = _checked_roles(roles, governance), governance["people"].get(name)
         if issuer and subject:
             keys = await issuers_keys(issuer, subject)
@@ -86,7 +86,7 @@ async def add(
         if matrix:  # enrolled like a key, though it signs nothing
             keys.append(f"matrix {matrix}")
         notes = [f"  This replaces the keys and roles that {name} has now."] if enrolled else []
-        view = await make_change(session, desk, Enrol(name=name, roles=roles, keys=tuple(keys)), notes)
+        view = await make_change(session, service, Enrol(name=name, roles=roles, keys=tuple(keys)), notes)
     if not governance["people"]:
         Home().set_default_person(governance["origin"], name)
     path = Home().private_key(keys)
@@ -102,8 +102,8 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
     from pointsman.console.links import invitation
 
     url = team_url(session)
-    async with session.desk() as desk:
-        governance = await desk.governance()
+    async with session.service() as service:
+        governance = await service.governance()
         wanted, has = _checked_roles(roles, governance), governance["people"].get(name, {}).get("roles", [])
         if not has and not wanted:
             raise BadInput(f"Say what {name} is to be, with --role.")
@@ -116,7 +116,7 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
             url or f"http://localhost:{PORT}", name, has or list(wanted), millis(expires)
         )
         notes = [f"  {name} is enrolled already. Whoever opens the link can vote as {name}."] if has else []
-        view = await make_change(session, desk, change, notes)
+        view = await make_change(session, service, change, notes)
     lines = [f"Send this link privately. It works once, within {expires}:", "", f"  {link}", ""]
     if not url:
         lines.append(
@@ -128,8 +128,8 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
 @command(AS_PERSON, ANYWHERE)
 async def protect_key(session: Session) -> None:
     """Give your key a passphrase, or change it."""
-    async with session.desk() as desk:
-        signatory = await Signatory.at(session, desk)
+    async with session.service() as service:
+        signatory = await Signatory.at(session, service)
     key, path = signatory.key(), Path(signatory.key_file or "").resolve()
     replace_private(path, key.exported(new_passphrase(signatory.name)))
     session.report({"key": str(path)}, [f"The key of {signatory.name} now needs that passphrase: {path}"])
@@ -139,16 +139,16 @@ async def protect_key(session: Session) -> None:
 @argument("name")
 async def remove(session: Session, name: str) -> None:
     """Revoke a person. Their votes in open reviews stop counting."""
-    async with session.desk() as desk:
-        view = await make_change(session, desk, Revoke(name=name))
+    async with session.service() as service:
+        view = await make_change(session, service, Revoke(name=name))
     report_change(session, view, f"{name} is revoked.")
 
 
 @command(ANYWHERE)
 async def list_people(session: Session) -> None:
     """List the enrolled people."""
-    async with session.desk() as desk:
-        found = [{"name": name} | person for name, person in (await desk.governance())["people"].items()]
+    async with session.service() as service:
+        found = [{"name": name} | person for name, person in (await service.governance())["people"].items()]
     rows = [
         (p["name"], ", ".join(p["roles"]), "key here" if Home().private_key(p["keys"]) else "") for p in found
     ]

@@ -24,20 +24,20 @@ from pointsman.rules.erasure import Erasable
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Erase, Retain, RotateKey
 from pointsman.rules.text import millis
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
 _END_OF_TIME = 2**62
 
 
-def _download(desk: Any, path: str, **query: str) -> AsyncIterator[bytes]:
-    chunks: AsyncIterator[bytes] = desk.download(path, **query)
+def _download(service: Any, path: str, **query: str) -> AsyncIterator[bytes]:
+    chunks: AsyncIterator[bytes] = service.download(path, **query)
     return chunks
 
 
-async def _fetch(desk: Desk, path: str) -> str:
-    return b"".join([chunk async for chunk in _download(desk, path)]).decode(errors="replace")
+async def _fetch(service: PersonService, path: str) -> str:
+    return b"".join([chunk async for chunk in _download(service, path)]).decode(errors="replace")
 
 
 @command(ANYWHERE)
@@ -72,17 +72,17 @@ async def proof(
             "--checkpoint needs the store. Leave out --server, or use it with `verify` on `--all`."
         )
     earlier, choices, write = load_checkpoints(outside), list(disclose or ["all"]), sys.stdout.buffer.write
-    async with session.desk() as desk:
-        if desk.remote:
+    async with session.service() as service:
+        if service.remote:
             name = quote(subject or "all", safe="")
             path = f"/actions/{name}/receipt" if receipt else f"/proofs/{name}"
-            chunks = _download(desk, path, disclose=",".join(choices))
+            chunks = _download(service, path, disclose=",".join(choices))
         elif receipt and subject:
-            write(await export.receipt(desk.runtime.store, desk.runtime.engine.checkpoints, subject))
+            write(await export.receipt(service.runtime.store, service.runtime.engine.checkpoints, subject))
             return
         else:
             chunks = export.proof(
-                desk.runtime.store, desk.runtime.engine.checkpoints, subject, choices, earlier
+                service.runtime.store, service.runtime.engine.checkpoints, subject, choices, earlier
             )
         async for chunk in chunks:
             write(chunk)
@@ -94,11 +94,11 @@ async def trust(session: Session) -> None:
 
     It is JSON: the ledger's keys, its people's keys and its policies.
     """
-    async with session.desk() as desk:
+    async with session.service() as service:
         made = (
-            read_trust(await _fetch(desk, "/trust"))
-            if desk.remote
-            else await export.trust(desk.runtime.store)
+            read_trust(await _fetch(service, "/trust"))
+            if service.remote
+            else await export.trust(service.runtime.store)
         )
     write_json(msgspec.to_builtins(made))
 
@@ -109,11 +109,11 @@ async def checkpoint(session: Session) -> None:
 
     Keep it elsewhere: a rollback shows against it.
     """
-    async with session.desk() as desk:
-        if desk.remote:
-            signed = Checkpoint.parse(await _fetch(desk, "/checkpoint"))
+    async with session.service() as service:
+        if service.remote:
+            signed = Checkpoint.parse(await _fetch(service, "/checkpoint"))
         else:
-            signed = await desk.runtime.engine.checkpoints.for_export()
+            signed = await service.runtime.engine.checkpoints.for_export()
     if session.as_json:
         write_json(
             {"origin": signed.origin, "size": signed.size, "root": b64(signed.root), "note": signed.note}
@@ -136,11 +136,11 @@ async def erase(
     """
     if bool(ids) + (bool(resource) or before is not None) + by_age != 1:
         raise BadInput("Give IDs; or --resource, --before or both; or --by-age.")
-    async with session.desk() as desk:
+    async with session.service() as service:
         if by_age:
-            await _retain(session, desk)
+            await _retain(session, service)
             return
-        store = desk.runtime.store
+        store = service.runtime.store
         now = await store.read(lambda tx: tx.now)
         named = ids or await _settled(store, resource, _END_OF_TIME if before is None else before)
         chosen = await store.read(lambda tx: _with_copies(tx, named)) if ids or resource else list(named)
@@ -151,15 +151,15 @@ async def erase(
         by_time = before is not None and before <= now and not resource
         change = Erase(settled_before=before or 0) if by_time else Erase(subjects=tuple(chosen))
         notes = [f"  That is {len(chosen):,} in all. An action cannot be undone once its values are erased."]
-        view = await make_change(session, desk, change, notes)
+        view = await make_change(session, service, change, notes)
     erased = chosen if view["state"] == "enacted" else []
     report_change(session, view | {"erased": erased}, f"Erased: {len(erased):,}.")
 
 
-async def _retain(session: Session, desk: Desk) -> None:
-    if not (age := desk.runtime.config.spec.ledger.erase_after):
+async def _retain(session: Session, service: PersonService) -> None:
+    if not (age := service.runtime.config.spec.ledger.erase_after):
         raise BadInput("The file has no `ledger.erase_after`. Set it first, to an age such as 90d.")
-    view = await make_change(session, desk, Retain(age=millis(age)))
+    view = await make_change(session, service, Retain(age=millis(age)))
     report_change(session, view, f"Gateways now erase values after {age}.")
 
 
@@ -184,14 +184,14 @@ async def rotate_key(session: Session) -> None:
 
     Proofs that the old one signed stay good.
     """
-    async with session.desk() as desk:
-        settings, origin = desk.runtime.config, desk.runtime.store.governance.origin
+    async with session.service() as service:
+        settings, origin = service.runtime.config, service.runtime.store.governance.origin
         if outside := outside_signer(settings, "log"):
             public, note = str(VerifierKey(origin, outside.public)), "  It is the key under `keys.log`."
         else:
             public, path = LogKeys(settings.private_folder).make(origin)
             note = f"  Copy {path} to every other host that runs a gateway."
-        view = await make_change(session, desk, RotateKey(log_key=public), [note])
+        view = await make_change(session, service, RotateKey(log_key=public), [note])
     report_change(
         session, view, "The key is replaced. Give auditors and witnesses the new `pointsman trust`."
     )
@@ -200,5 +200,5 @@ async def rotate_key(session: Session) -> None:
 @command(ON_FILE)
 async def jwks(session: Session) -> None:
     """Write the public key with which a service checks passports."""
-    async with session.desk() as desk:
-        write_json(desk.runtime.keys.passport_signer().jwks())
+    async with session.service() as service:
+        write_json(service.runtime.keys.passport_signer().jwks())

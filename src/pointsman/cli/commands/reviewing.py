@@ -21,8 +21,8 @@ GLANCE_S = 2.0  # how long a command waits to show what a live gateway made of i
 @command(ANYWHERE)
 async def pending(session: Session) -> None:
     """List all that needs a person, with the next command."""
-    async with session.desk() as desk:
-        views = await desk.pending()
+    async with session.service() as service:
+        views = await service.pending()
     session.report(views, pending_lines(session, views))
 
 
@@ -31,8 +31,8 @@ async def pending(session: Session) -> None:
 @flag("--reveal", help="Show credentials such as `password`. Declared secrets stay masked.")
 async def show(session: Session, subject: str, reveal: bool) -> None:
     """Show an action, a task or a change."""
-    async with session.desk() as desk:
-        view = await desk.show(subject, reveal)
+    async with session.service() as service:
+        view = await service.show(subject, reveal)
     session.report(view, with_next(session, view))
 
 
@@ -43,12 +43,12 @@ async def show(session: Session, subject: str, reveal: bool) -> None:
 async def approve(session: Session, subject: str, settings: tuple[str, ...], role: str | None) -> None:
     """Show what is held, and sign your approval."""
     edit = _edit(settings)
-    async with session.desk() as desk:
-        editor = (await Signatory.at(session, desk)).name
-        view = await (desk.preview_edit(subject, edit, editor) if edit else desk.show(subject))
-        view = await desk.vote(await confirmed_vote(session, desk, view, "pass", role), edit)
+    async with session.service() as service:
+        editor = (await Signatory.at(session, service)).name
+        view = await (service.preview_edit(subject, edit, editor) if edit else service.show(subject))
+        view = await service.vote(await confirmed_vote(session, service, view, "pass", role), edit)
         if view["state"] == "auditing" or (view["state"] in ("ready", "running") and not session.as_json):
-            view = await desk.follow(subject, GLANCE_S)
+            view = await service.follow(subject, GLANCE_S)
     session.report(view, after_vote(session, view))
 
 
@@ -68,10 +68,10 @@ def _edit(settings: Iterable[str]) -> dict[str, Any]:
 @ROLE
 async def reject(session: Session, subject: str, depot: bool, role: str | None) -> None:
     """Show what is held, and sign your veto, which ends its review."""
-    async with session.desk() as desk:
-        view = await desk.show(subject)
-        view = await desk.vote(
-            await confirmed_vote(session, desk, view, "depot" if depot else "turn_back", role)
+    async with session.service() as service:
+        view = await service.show(subject)
+        view = await service.vote(
+            await confirmed_vote(session, service, view, "depot" if depot else "turn_back", role)
         )
     lines = after_vote(session, view)
     if depot and view["kind"] != "change":
@@ -92,23 +92,23 @@ async def resolve(
     if happened + did_not_happen + look != 1 or (result is not None and not happened):
         raise BadInput("Give one of --happened [--result JSON], --did-not-happen and --look.")
     given = None if result is None else json_value(result, "--result")
-    async with session.desk() as desk:
-        view = await desk.show(subject)
+    async with session.service() as service:
+        view = await service.show(subject)
         if view["kind"] != "action":
             raise BadInput(f"{subject} is not an action. `pointsman pending` lists the unknown ones.")
         if look:
             if view["state"] != "succeeded":
-                await reach_tools(desk, view)
-                view = await desk.look(subject)
+                await reach_tools(service, view)
+                view = await service.look(subject)
             session.report(view, with_next(session, view))
             return WAITING if view["state"] in UNFINISHED else 0
         notes = []
         if did_not_happen and not all(attempt["ended"] for attempt in view["attempts"]):
             notes.append("Warning: its sender is not known to have stopped, so it may yet take effect.")
         change = Resolve(action=subject, seen=view["marker"], happened=happened)
-        made = await make_change(session, desk, change, notes, given)
+        made = await make_change(session, service, change, notes, given)
         if made["state"] == "enacted":
-            view = await desk.show(subject)
+            view = await service.show(subject)
             session.report(view, [state_words(view)])
         else:
             report_change(session, made, "")
@@ -121,21 +121,21 @@ async def resolve(
 @ROLE
 async def undo(session: Session, subject: str, force: bool, role: str | None) -> int:
     """Reverse an action with its contract's undo, during a halt too."""
-    async with session.desk() as desk:
-        signatory = await Signatory.at(session, desk)
+    async with session.service() as service:
+        signatory = await Signatory.at(session, service)
         signatory.key()
-        original = await desk.show(subject)
+        original = await service.show(subject)
         if original["kind"] == "action" and original["undone"]:
-            view = await desk.undo(subject, signatory.name)
+            view = await service.undo(subject, signatory.name)
             session.report(view, [f"{subject} is undone already; nothing was sent."])
             return 0
         if not session.yes:  # an order that is not then signed should leave nothing behind
             session.confirm(render(original), "Prepare its undo?")
-        await reach_tools(desk, original)
-        view = await desk.undo(subject, signatory.name, force)
+        await reach_tools(service, original)
+        view = await service.undo(subject, signatory.name, force)
         if view["state"] == "held":
-            await desk.vote(await confirmed_vote(session, desk, view, "pass", role))
-        view = await desk.follow(view["id"], float("inf"))
+            await service.vote(await confirmed_vote(session, service, view, "pass", role))
+        view = await service.follow(view["id"], float("inf"))
     if view["state"] == "succeeded":
         session.report(view, [f"{subject} is undone, by {view['id']}."])
         return 0

@@ -73,23 +73,23 @@ async def run(session: Session, file: Path | None, agent: str | None, task: str,
 
 async def _driven(session: Session, file: Path | None, agent: str | None, task: str, key: str | None) -> View:
     source, replayed = YamlFile(file) if file else None, False
-    async with session.desk("acts") as desk:
-        ctx, shown = desk.runtime.ctx, await desk.show(task) if task else {}
+    async with session.service("acts") as service:
+        ctx, shown = service.runtime.ctx, await service.show(task) if task else {}
         its_agent = shown.get("agent")
-        await reach_tools(desk, None if source else shown)
+        await reach_tools(service, None if source else shown)
         if source:
             request = PlanRequest(source.document, agent or its_agent or "agent", task=task, key=key)
             with source.located():
                 record, replayed = await submit_plan(ctx, request)
             task = record.id
         signal.signal(signal.SIGTERM, lambda *_: setattr(ctx, "draining", True))
-        view = await desk.follow(task, float("inf") if await desk.can_drive(task) else ctx.wait_s)
+        view = await service.follow(task, float("inf") if await service.can_drive(task) else ctx.wait_s)
     return view | {"replayed": replayed}
 
 
 async def _followed(session: Session, task: str) -> View:
-    async with session.desk() as desk:
-        view = await desk.follow(task, _SERVERS_WAIT_S)
+    async with session.service() as service:
+        view = await service.follow(task, _SERVERS_WAIT_S)
     if view["kind"] != "task":
         raise BadInput(f"{task} is not a task. `pointsman task list` lists them.")
     return view | {"replayed": False}
@@ -135,9 +135,9 @@ async def open_task(
     With no grade or risk it is steep.
     """
     graded = _grade(grade, risk)
-    async with session.desk() as desk:
-        owner = owner or (await Signatory.at(session, desk)).name
-        view = await desk.open_task(title, owner, graded or "steep", agent)
+    async with session.service() as service:
+        owner = owner or (await Signatory.at(session, service)).name
+        view = await service.open_task(title, owner, graded or "steep", agent)
     if graded is None:
         warn("with no --grade or --risk the grade is steep, and a grade only rises.")
     session.report(view, with_next(session, view))
@@ -146,8 +146,8 @@ async def open_task(
 @command(ANYWHERE)
 async def list_tasks(session: Session) -> None:
     """List the tasks."""
-    async with session.desk() as desk:
-        tasks = await desk.tasks()
+    async with session.service() as service:
+        tasks = await service.tasks()
     rows = [(each["id"], each["state"], each["track"], each["grade"], each["title"]) for each in tasks]
     session.report(tasks, table(rows) or ["There are no tasks."])
 
@@ -169,16 +169,16 @@ async def submit(
     A claims.json among them is checked first. A grade or risk can only raise the task's grade.
     """
     risen = _grade(grade, risk)
-    async with session.desk() as desk:
-        if desk.remote:  # the files are here, so a server hears only of claims that passed
+    async with session.service() as service:
+        if service.remote:  # the files are here, so a server hears only of claims that passed
             digests, found = examine(files, sources, read_file)
             failures = found or []
-            view = await (desk.show(task_id) if failures else desk.submit(task_id, digests, risen))
+            view = await (service.show(task_id) if failures else service.submit(task_id, digests, risen))
         else:
-            _, failures = await submit_files(desk.runtime.ctx, task_id, files, read_file, sources, risen)
-            view = await desk.show(task_id)
+            _, failures = await submit_files(service.runtime.ctx, task_id, files, read_file, sources, risen)
+            view = await service.show(task_id)
         if view["state"] == "auditing":
-            view = await desk.follow(task_id, GLANCE_S)
+            view = await service.follow(task_id, GLANCE_S)
     shown = view | {"reason": ["Its claims failed their check.", *failures]} if failures else view
     session.report(view | {"failures": failures}, with_next(session, shown))
     return REFUSED if failures or view["verdict"] == "blocked" else 0
@@ -194,8 +194,8 @@ async def seal(session: Session, task_id: str, label: str, payload: str) -> None
     JSON is the payload, or @FILE that holds it.
     """
     text = read_text(output.path(payload[1:])) if payload.startswith("@") else payload
-    async with session.desk() as desk:
-        sealed = await desk.seal(task_id, label, output.json_value(text, "The payload"))
+    async with session.service() as service:
+        sealed = await service.seal(task_id, label, output.json_value(text, "The payload"))
     session.report(sealed, [f"{sealed['marker']}  {label}"])
 
 
@@ -223,10 +223,10 @@ async def close(session: Session, task_id: str) -> None:
 
 
 async def _take_over(session: Session, task_id: str, agent: str = "", close: bool = False) -> View:
-    async with session.desk() as desk:
-        view, person = await desk.show(task_id), (await Signatory.at(session, desk)).name
+    async with session.service() as service:
+        view, person = await service.show(task_id), (await Signatory.at(session, service)).name
         change = TakeOver(task=task_id, seen=view.get("phase_at", 0), person=person, agent=agent, close=close)
-        return await make_change(session, desk, change, [f"  {view['reason']}"])
+        return await make_change(session, service, change, [f"  {view['reason']}"])
 
 
 task = group(

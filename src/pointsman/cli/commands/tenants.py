@@ -9,7 +9,7 @@ from pointsman.engine.requests import check_name
 from pointsman.keys.keys import Home
 from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Enrol
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from pointsman.store.schema import tenants_of
 
@@ -22,13 +22,13 @@ async def add(session: Session, name: str) -> None:
     It has a ledger of its own, and begins with this file's policy.
     """
     check_name(name, "a tenant")
-    async with session.desk() as desk:
-        settings, founder = desk.runtime.config, await Signatory.at(session, desk)
+    async with session.service() as service:
+        settings, founder = service.runtime.config, await Signatory.at(session, service)
     enrolment = Enrol(name=founder.name, roles=("owner",), keys=(founder.key().line,))
     async with Runtime.open(settings, "reports", name, create=True) as runtime:
         if runtime.store.governance.people:
             raise Refused(f"The tenant {name} exists already.")
-        await Desk(runtime).propose(enrolment, "")
+        await PersonService(runtime).propose(enrolment, "")
         Home().set_default_person(origin := runtime.store.governance.origin, founder.name)
     session.report(
         {"tenant": name, "origin": origin, "owner": founder.name},
@@ -39,8 +39,8 @@ async def add(session: Session, name: str) -> None:
 @command(ON_FILE)
 async def list_tenants(session: Session) -> None:
     """List the tenants."""
-    async with session.desk() as desk:
-        names = await tenants_of(desk.runtime.store.database)
+    async with session.service() as service:
+        names = await tenants_of(service.runtime.store.database)
     session.report(names, names)
 
 

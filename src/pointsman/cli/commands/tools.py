@@ -12,7 +12,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Accept
 from pointsman.rules.text import suggestion
 from pointsman.rules.tools import ToolName
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 
 
 def known_tools(settings: Config, governance: View) -> list[ToolName]:
@@ -27,9 +27,9 @@ def known_tools(settings: Config, governance: View) -> list[ToolName]:
 @command(ANYWHERE)
 async def list_tools(session: Session) -> None:
     """List the tools, and whether each is as it was pinned."""
-    async with session.desk() as desk:
-        await reach_tools(desk)
-        found = await desk.tools()
+    async with session.service() as service:
+        await reach_tools(service)
+        found = await service.tools()
     rows = [(each["name"], each["upstream"], each["effect"], each["state"]) for each in found]
     session.report(found, table(rows) or ["No upstream offers a tool."])
 
@@ -41,12 +41,12 @@ async def accept(session: Session, names: tuple[str, ...], everything: bool) -> 
     """Show how a tool's definition has changed, and accept it."""
     if bool(names) == everything:
         raise BadInput("Name the tools, or give --all. `pointsman tools list` shows which have changed.")
-    async with session.desk() as desk:
-        known = await _current_tools(desk)
+    async with session.service() as service:
+        known = await _current_tools(service)
         for name in names:
             if not any(name in tool.spellings() for tool in known):
                 raise BadInput(f"There is no tool `{name}`. {suggestion(name, [t.name for t in known])}")
-        offered = (await desk.governance())["offered"]
+        offered = (await service.governance())["offered"]
         chosen: dict[str, dict[str, str]] = {}
         for tool in known:
             digest = offered.get(tool.upstream, {}).get(native := tool.native or tool.name)
@@ -55,19 +55,19 @@ async def accept(session: Session, names: tuple[str, ...], everything: bool) -> 
         if not chosen:
             session.report({"state": "unchanged"}, ["Nothing has changed since it was pinned."])
             return
-        view = await make_change(session, desk, Accept(tools=chosen))
+        view = await make_change(session, service, Accept(tools=chosen))
     report_change(session, view, "Accepted. Agents see the new definitions now.")
 
 
-async def _current_tools(desk: Desk) -> list[ToolName]:
+async def _current_tools(service: PersonService) -> list[ToolName]:
     try:
-        await reach_tools(desk)
+        await reach_tools(service)
     except BadInput as error:  # a reviewer may lack its credentials; what a proxy saw will do
-        if not any((await desk.governance())["offered"].values()):
+        if not any((await service.governance())["offered"].values()):
             raise
         warn(str(error))
-    live = [ToolName(each["name"], each["upstream"], each["native"]) for each in await desk.tools()]
-    return live if desk.remote else live + known_tools(desk.runtime.config, await desk.governance())
+    live = [ToolName(each["name"], each["upstream"], each["native"]) for each in await service.tools()]
+    return live if service.remote else live + known_tools(service.runtime.config, await service.governance())
 
 
 tools = group("List the upstreams' tools, and accept changed ones.", list=list_tools, accept=accept)

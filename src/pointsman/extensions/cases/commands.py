@@ -26,12 +26,12 @@ SOURCES = file_option("--sources", help="What the claims cite. Default: sources.
 
 @asynccontextmanager
 async def open_case(session: Session, task_id: str, with_tools: bool = False) -> AsyncIterator[Case]:
-    async with session.desk() as desk:
-        signatory = await Signatory.at(session, desk)
+    async with session.service() as service:
+        signatory = await Signatory.at(session, service)
         signatory.key()  # nothing is signed, but a name counts only with its key
         if with_tools:
-            await connect(desk.runtime)
-        yield Case(desk.runtime.ctx, task_id, Author(person=signatory.name))
+            await connect(service.runtime)
+        yield Case(service.runtime.ctx, task_id, Author(person=signatory.name))
 
 
 def report_added(session: Session, marker: str, words: str) -> None:
@@ -90,8 +90,8 @@ async def state(session: Session, task_id: str, value: str | None, if_version: i
         async with open_case(session, task_id) as case:
             shared = await case.set_state(json_value(value, "--set"), if_version)
     elif value is None and if_version is None:
-        async with session.desk() as desk:
-            shared = (await desk.show(task_id)).get("shared_state", {})
+        async with session.service() as service:
+            shared = (await service.show(task_id)).get("shared_state", {})
         if not shared:
             raise BadInput(f"{task_id} is not a task. `pointsman task list` lists them.")
     else:
@@ -150,8 +150,8 @@ async def read(session: Session, task_id: str, tool: str, args: str, name: str |
 @file_option("--out", help="Where to write. Default: ID.zip.")
 async def bundle(session: Session, task_id: str, out: Path | None) -> None:
     """Write a ZIP of a task's proof, evidence and postmortem."""
-    async with session.desk() as desk:
-        content = await make_bundle(desk.runtime.ctx, desk.runtime.engine.checkpoints, task_id)
+    async with session.service() as service:
+        content = await make_bundle(service.runtime.ctx, service.runtime.engine.checkpoints, task_id)
     path, digest = out or Path(f"{task_id}.zip"), sha256(content)
     path.write_bytes(content)
     lines = [f"{digest}  {path}", f"Check it with: pointsman verify {output.quoted(path)} --trust FILE"]
@@ -168,8 +168,8 @@ evidence = group(
 @option("--limit", type=int, metavar="N", default=10, help="How many to show. Default: 10.")
 async def search(session: Session, words: tuple[str, ...], limit: int) -> None:
     """Search postmortems and lessons, in English or Chinese."""
-    async with session.desk() as desk:
-        found = await recall(desk.runtime.store, " ".join(words), limit)
+    async with session.service() as service:
+        found = await recall(service.runtime.store, " ".join(words), limit)
     lines = []
     for each in found:
         lines += [f"{each['id']}  {each['state']}  {each['title']}", *field("Why", each["reason"])]

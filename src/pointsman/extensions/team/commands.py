@@ -88,8 +88,8 @@ async def export(session: Session, url: str, out: Path, name: str, model: str) -
     named: dict[str, list[str]] = {}
     people = ["owner"]
     if session.config or config_path(None).exists():
-        async with session.desk() as desk:
-            governance = desk.runtime.store.governance
+        async with session.service() as service:
+            governance = service.runtime.store.governance
             named, people = governance.policy.spec.agent_roles, list(governance.people) or people
     agents = {role: named.get(role) or [role] for role in ROLES}
     files = dict(

@@ -22,7 +22,7 @@ from pointsman.engine.requests import snapshot
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import suggestion
 from pointsman.service.lint import references, tool_named
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime, store_file
 from pointsman.store.sqlite import Sqlite
 
@@ -65,7 +65,7 @@ async def check(
     given_context = snapshot(json_value(context, "--context"), "context")
     async with _inspected(settings) as runtime:
         tools = {each.name: each.tool.definition.get("inputSchema") for each in runtime.ctx.catalog}
-        found = await slips.found_in(Desk(runtime), settings, settings.policy, tools)
+        found = await slips.found_in(PersonService(runtime), settings, settings.policy, tools)
         slips.refuse(settings, found, misspelt_too=True)
         if drill is not None:
             given_args = snapshot(json_value(args or "{}", "--args"), "arguments")
@@ -97,7 +97,7 @@ async def _inspected(settings: Config) -> AsyncIterator[Runtime]:
 
 def _check_call(session: Session, runtime: Runtime, trial: PolicyTest) -> None:
     tools = [listed.name for listed in runtime.ctx.catalog]
-    policy = slips.as_read_here(Desk(runtime), runtime.config.policy)
+    policy = slips.as_read_here(PersonService(runtime), runtime.config.policy)
     tool = tool_named(trial.tool, tools, policy.names)
     if (
         tools
@@ -111,7 +111,7 @@ def _check_call(session: Session, runtime: Runtime, trial: PolicyTest) -> None:
 
 async def _check_all(session: Session, runtime: Runtime, warnings: list[str]) -> int:
     config, governance = runtime.config, runtime.store.governance
-    policy = slips.as_read_here(Desk(runtime), config.policy)
+    policy = slips.as_read_here(PersonService(runtime), config.policy)
     if not governance.policies:
         standing = "first"
     elif governance.policy.digest == policy.digest:
@@ -121,7 +121,7 @@ async def _check_all(session: Session, runtime: Runtime, warnings: list[str]) ->
     tools = [listed.name for listed in runtime.ctx.catalog]
     declared = [tool_named(name, tools, policy.names) for name in config.spec.tools]
     promises = [promise(policy, tool) for tool in dict.fromkeys([*tools, *declared])]
-    replayed = await Desk(runtime).replay(policy.document) if standing in ("older", "new") else None
+    replayed = await PersonService(runtime).replay(policy.document) if standing in ("older", "new") else None
     tests = decisions.run_tests(config, policy, tools)
     failed = decisions.failed_test_lines(tests)
     lines = [

@@ -13,21 +13,21 @@ from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
 from pointsman.rules.tools import Tool, ToolName
 from pointsman.service.lint import LintFinding, Schemas, findings, pinned_tools, recent_actions
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.upstreams.registry import make_upstream
 
 _IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch")}
 
 
-async def offered_tools(desk: Desk, config: Config) -> tuple[Schemas, list[str]]:
+async def offered_tools(service: PersonService, config: Config) -> tuple[Schemas, list[str]]:
     """Also a warning for each upstream that is out of reach, as for a reviewer who lacks its credentials."""
     prefixes = {name: spec.prefix for name, spec in config.spec.upstreams.items()}
-    if desk.remote:
-        return await served_tools(desk, prefixes), []
+    if service.remote:
+        return await served_tools(service, prefixes), []
     tools: Schemas = {}
     failures = await asyncio.gather(*(_list(config, name, tools) for name in prefixes))
     missing = {name: prefixes[name] for name, failure in zip(prefixes, failures, strict=True) if failure}
-    tools |= await desk.runtime.store.read(lambda tx: pinned_tools(tx, missing))
+    tools |= await service.runtime.store.read(lambda tx: pinned_tools(tx, missing))
     return tools, [
         f"Rules for {name} are checked only against its pinned tools. {why}"
         for name, why in zip(prefixes, failures, strict=True)
@@ -35,10 +35,10 @@ async def offered_tools(desk: Desk, config: Config) -> tuple[Schemas, list[str]]
     ]
 
 
-async def served_tools(desk: Desk, prefixes: dict[str, str]) -> Schemas:
+async def served_tools(service: PersonService, prefixes: dict[str, str]) -> Schemas:
     """A server has its upstreams running already."""
     tools: Schemas = {}
-    for each in await desk.tools():
+    for each in await service.tools():
         prefix = prefixes.get(each["upstream"], each["name"].removesuffix(each["native"]))
         tools[ToolName.of(each["upstream"], each["native"], prefix)] = each.get("schema")
     return tools
@@ -62,19 +62,21 @@ async def _list(config: Config, name: str, into: Schemas) -> str:
     return ""
 
 
-def as_read_here(desk: Desk, policy: Policy) -> Policy:
+def as_read_here(service: PersonService, policy: Policy) -> Policy:
     """With the names that tools had before, under which its rules still reach them."""
-    return policy if desk.remote else Policy(policy.document, desk.runtime.store.governance.names)
+    return policy if service.remote else Policy(policy.document, service.runtime.store.governance.names)
 
 
-async def found_in(desk: Desk, config: Config | None, policy: Policy, tools: Schemas) -> list[LintFinding]:
+async def found_in(
+    service: PersonService, config: Config | None, policy: Policy, tools: Schemas
+) -> list[LintFinding]:
     """`config` is the file that holds the policy, if one does."""
-    governance = await desk.governance()
+    governance = await service.governance()
     people = [
         Person(name, tuple(p["roles"]), tuple(p["keys"]), 0) for name, p in governance["people"].items()
     ]
     found = findings(
-        as_read_here(desk, policy), tools, people, await _called(desk), config.spec if config else None
+        as_read_here(service, policy), tools, people, await _called(service), config.spec if config else None
     )
     if config:
         found += [LintFinding(each.path, each.problem, fatal=True) for each in config.file.misread(_IN_TESTS)]
@@ -85,8 +87,8 @@ async def found_in(desk: Desk, config: Config | None, policy: Policy, tools: Sch
     return found + [LintFinding((), words) for words in _of_this_place(governance, people)]
 
 
-async def _called(desk: Desk) -> set[ToolName]:
-    actions = [] if desk.remote else await desk.runtime.store.read(recent_actions)
+async def _called(service: PersonService) -> set[ToolName]:
+    actions = [] if service.remote else await service.runtime.store.read(recent_actions)
     return {action.call.tool for action in actions}
 
 

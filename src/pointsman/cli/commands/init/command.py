@@ -25,7 +25,7 @@ from pointsman.keys.keys import Home
 from pointsman.keys.private_files import replace_private
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Enrol
-from pointsman.service.people import Desk
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 
 
@@ -68,10 +68,10 @@ async def init(
     offers = await configure(path, named, secrets, can_skip=bool(client)) if add or not existed else {}
     if client or offers:
         secrets.save(path.absolute().parent)
-    async with session.desk() as desk:
-        runtime = desk.runtime
+    async with session.service() as service:
+        runtime = service.runtime
         await _pin(runtime, None if existed else offers)
-        tools, key = fates(runtime), await _enrol_first(desk, session.as_name, key_file, protect)
+        tools, key = fates(runtime), await _enrol_first(service, session.as_name, key_file, protect)
     replace_private(
         runtime.config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode()
     )
@@ -104,15 +104,15 @@ async def _pin(runtime: Runtime, offers: Offers | None) -> None:
 
 
 async def _enrol_first(
-    desk: Desk, name: str | None, key_file: Path | None, protect: bool | None
+    service: PersonService, name: str | None, key_file: Path | None, protect: bool | None
 ) -> str | None:
     """Returns where the key is, unless someone is enrolled already."""
-    governance, home = desk.runtime.store.governance, Home()
+    governance, home = service.runtime.store.governance, Home()
     if governance.people:
         return None
     check_name(name := name or upstream_name(login()), "a person")
     keys = (personal_key(name, key_file, protect),)
-    await desk.propose(Enrol(name=name, roles=("owner",), keys=keys), "")
+    await service.propose(Enrol(name=name, roles=("owner",), keys=keys), "")
     home.set_default_person(governance.origin, name)
     warn_if_unprotected(home.private_key(keys), name)
     return str(home.private_key(keys) or key_file)
