@@ -1,6 +1,5 @@
 """verify, query and attest. Checking a proof imports neither the store nor the engine."""
 
-import asyncio
 import io
 import sys
 from collections import Counter
@@ -11,7 +10,6 @@ from typing import Any
 
 from click import argument, option, progressbar
 
-from pointsman.audit.attest import Auditor, CannotTell
 from pointsman.cli import output
 from pointsman.cli.options import CSV, ON_FILE, ON_STORE, command, file_option, flag
 from pointsman.cli.output import REFUSED, View, say, table, write_csv, write_json
@@ -19,18 +17,13 @@ from pointsman.cli.session import Session
 from pointsman.cli.signing import unlocked
 from pointsman.config.load import load_config
 from pointsman.extensions.cases.bundle import is_bundle, read_bundle
-from pointsman.ledger.entries import Entry
-from pointsman.ledger.fold import Subject
-from pointsman.ledger.merkle import leaf_hash
-from pointsman.ledger.note import LONGEST_NOTE, Checkpoint
-from pointsman.ledger.proof import Line, Trust, encode_line, read_proof, read_trust
-from pointsman.rules.actions import ActionRecord
+from pointsman.ledger.note import Checkpoint
+from pointsman.ledger.proof import Trust
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.policy import matches
 from pointsman.rules.text import shorten, suggestion, timestamp, visible_json
-from pointsman.upstreams.registry import make_upstream
+from pointsman.service.verifying import Attested, Attester, load_checkpoints, load_trust
 from pointsman.verify.checks import Check, Report
-from pointsman.verify.outcomes import outcome_of
 from pointsman.verify.proofs import Verifier
 from pointsman.verify.query import COLUMNS, Query, Question
 
@@ -38,7 +31,6 @@ TRUST = file_option("--trust", "trust_file", help="From `pointsman trust`, obtai
 OUTSIDE = file_option(
     "--checkpoint", "outside", multiple=True, help="An earlier one, or a folder of them. May be repeated."
 )
-_LARGEST_TRUST = 16 * 2**20
 _WORTH_A_BAR = 4 * 2**20
 _SCOPES = {"ledger": "The whole ledger", "excerpt": "An excerpt of", "receipt": "A receipt from"}
 _WORDS = {"passed": "passed", "failed": "FAILED", "not_established": "not established"}
@@ -50,38 +42,6 @@ VERIFIES = (
         "--require", metavar="CHECK", multiple=True, help="Fail unless it passes: a name, a number or all."
     ),
 )
-
-
-def _text(path: Path, most: int) -> str:
-    with path.open("rb") as file:
-        data = file.read(most + 1)
-    if len(data) > most:
-        raise BadInput(f"{path} is over the limit of {most >> 10:,} KiB for such a file. Check the path.")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeError:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def load_trust(path: Path | None) -> Trust:
-    if path is None:
-        raise BadInput("A proof is checked against a trust file. Name one with --trust FILE.")
-    return read_trust(_text(path, _LARGEST_TRUST))
-
-
-def load_checkpoints(paths: Iterable[Path]) -> list[Checkpoint]:
-    checkpoints = []
-    for given in paths:
-        files = sorted(given.rglob("*.checkpoint")) if given.is_dir() else [given]
-        if not files:
-            raise BadInput(f"{given} holds no file whose name ends in .checkpoint. Check the path.")
-        for path in files:
-            text = _text(path, LONGEST_NOTE)
-            try:
-                checkpoints.append(Checkpoint.parse(text.strip() + "\n"))
-            except BadInput as error:
-                raise BadInput(f"{path}: {error}. `pointsman checkpoint` writes one.") from None
-    return checkpoints
 
 
 @contextmanager
@@ -194,14 +154,12 @@ def _of_bundle(verifier: Verifier, path: Path) -> Report:
 async def _of_store(
     session: Session, trust: Trust | None, earlier: list[Checkpoint], require: list[str]
 ) -> Report:
-    from pointsman.audit.live_store import verify_store
+    from pointsman.service import proofs
 
     async with session.service("inspects") as service:
-        store, outside = service.runtime.store, service.runtime.engine.checkpoints.outside
-        if outside and (remembered := outside.recall()):
-            earlier = [*earlier, remembered]
-        with progress(store.size, store.size > _ENTRIES_WORTH_A_BAR) as advance:
-            return await verify_store(store, trust, earlier, require, advance)
+        size = proofs.ledger_size(service.runtime)
+        with progress(size, size > _ENTRIES_WORTH_A_BAR) as advance:
+            return await proofs.verify_store(service.runtime, trust, earlier, require, advance)
 
 
 @command(VERIFIES)
@@ -290,66 +248,20 @@ async def attest(session: Session, proof: Path, key_file: Path, trust_file: Path
 
     It uses the upstreams in your own configuration, and writes the proof with your findings added.
     """
-    trust, own, key = load_trust(trust_file), load_config(session.config), unlocked(key_file)
-    name = _auditor_name(trust, key.line)
-    if not proof.is_file():
-        raise BadInput(f"{proof} is not a file. The proof is read twice, so save it first.")
-    outcomes: dict[str, tuple[int, str | None]] = {}  # each subject's last, and the entry that gave it
-    steps: dict[str, set[str]] = {}  # by task
-
-    def observe(index: int, _entry: Entry, subject: Subject | None) -> None:
-        if isinstance(subject, ActionRecord) and subject.call.plan:
-            steps.setdefault(subject.call.task, set()).add(subject.id)
-        if subject and (outcome := outcome_of(subject)) != outcomes.get(subject.id, (0, None))[1]:
-            outcomes[subject.id] = index, outcome
-
-    trust.require = []  # it may well demand what is being added now
-    with Verifier(trust, observer=observe) as verifier:
+    attester = Attester(load_trust(trust_file), load_config(session.config), unlocked(key_file))
+    with attester.verifier as verifier:
+        if not proof.is_file():
+            raise BadInput(f"{proof} is not a file. The proof is read twice, so save it first.")
         stop_unless_verified(read_into(verifier, proof))
-        auditor = Auditor(name, key, own.policy, verifier.case)
-        settled = {index: subject for subject, (index, outcome) in outcomes.items() if outcome}
-        upstreams = [
-            make_upstream(each, own.upstream(each), own.folder, auditor.offer, sys.stderr)
-            for each in own.spec.upstreams
-        ]
-        try:
-            for upstream in upstreams:
-                await upstream.start()
-            return 0 if await _copy_with_findings(proof, verifier, auditor, settled, steps) else REFUSED
-        finally:
-            await asyncio.gather(*(upstream.close() for upstream in upstreams))
+        contradicted = False
+        async with attester.connected():
+            async for found in attester.attest(proof, sys.stdout.buffer.write):
+                contradicted |= found.agrees is False
+                say([f"{found.subject}  {found.outcome}  {_finding_words(found)}"], err=True)
+    return REFUSED if contradicted else 0
 
 
-def _auditor_name(trust: Trust, public: str) -> str:
-    for name, keys in trust.auditors.items():
-        if public in (" ".join(key.split()[:2]) for key in keys):  # without its comment
-            return name
-    raise BadInput(f'This key is not in the trust file. Add "auditors": {{"NAME": ["{public}"]}} to it.')
-
-
-async def _copy_with_findings(
-    proof: Path, verifier: Verifier, auditor: Auditor, settled: dict[int, str], steps: dict[str, set[str]]
-) -> bool:
-    """Returns whether the auditor agreed with every outcome that it could look up."""
-    write, agreed = sys.stdout.buffer.write, True
-    with proof.open("rb") as file:
-        header, lines = read_proof(file)
-        write(encode_line(header))
-        for line in lines:
-            write(encode_line(line))
-            if not (
-                line.entry and line.index and (subject := verifier.case.subject(settled.get(line.index, "")))
-            ):
-                continue
-            actions = list(filter(None, map(verifier.case.action, sorted(steps.get(subject.id, ())))))
-            leaf = leaf_hash(line.entry.encode())
-            try:
-                finding, remark = await auditor.attest(subject, line.index, leaf, actions)
-            except CannotTell as error:
-                words = f"not signed: {error}."
-            else:
-                write(encode_line(Line(attestation=finding)))
-                words, agreed = "agreed" if finding.agrees else "CONTRADICTED", agreed and finding.agrees
-                words += f" ({remark})" if remark else ""
-            say([f"{subject.id}  {outcome_of(subject)}  {words}"], err=True)
-    return agreed
+def _finding_words(found: Attested) -> str:
+    if found.agrees is None:
+        return f"not signed: {found.remark}."
+    return ("agreed" if found.agrees else "CONTRADICTED") + (f" ({found.remark})" if found.remark else "")

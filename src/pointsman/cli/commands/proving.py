@@ -1,8 +1,7 @@
 """proof, trust, checkpoint, erase, rotate-key and jwks."""
 
 import sys
-from collections.abc import AsyncIterator, Iterable
-from fnmatch import fnmatchcase
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,25 +9,17 @@ from urllib.parse import quote
 import msgspec
 from click import argument, option
 
-from pointsman.audit import erasure, export
-from pointsman.audit.keyring import LogKeys, outside_signer
-from pointsman.cli.commands.auditing import OUTSIDE, load_checkpoints
+from pointsman.cli.commands.auditing import OUTSIDE
 from pointsman.cli.options import ANYWHERE, ON_FILE, ON_STORE, SIGNS, command, flag
 from pointsman.cli.output import moment, write_json
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
-from pointsman.ledger.note import Checkpoint, VerifierKey, b64
+from pointsman.ledger.note import Checkpoint, b64
 from pointsman.ledger.proof import read_trust
-from pointsman.rules.actions import ActionRecord
-from pointsman.rules.erasure import Erasable
-from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.governance import Erase, Retain, RotateKey
-from pointsman.rules.text import millis
+from pointsman.rules.errors import BadInput
+from pointsman.service import proofs
 from pointsman.service.people import PersonService
-from pointsman.store.store import Store
-from pointsman.store.transaction import Transaction
-
-_END_OF_TIME = 2**62
+from pointsman.service.verifying import load_checkpoints
 
 
 def _download(service: Any, path: str, **query: str) -> AsyncIterator[bytes]:
@@ -78,12 +69,10 @@ async def proof(
             path = f"/actions/{name}/receipt" if receipt else f"/proofs/{name}"
             chunks = _download(service, path, disclose=",".join(choices))
         elif receipt and subject:
-            write(await export.receipt(service.runtime.store, service.runtime.engine.checkpoints, subject))
+            write(await proofs.receipt(service.runtime, subject))
             return
         else:
-            chunks = export.proof(
-                service.runtime.store, service.runtime.engine.checkpoints, subject, choices, earlier
-            )
+            chunks = await proofs.proof(service.runtime, subject, choices, earlier)
         async for chunk in chunks:
             write(chunk)
 
@@ -98,7 +87,7 @@ async def trust(session: Session) -> None:
         made = (
             read_trust(await _fetch(service, "/trust"))
             if service.remote
-            else await export.trust(service.runtime.store)
+            else await proofs.trust(service.runtime)
         )
     write_json(msgspec.to_builtins(made))
 
@@ -113,7 +102,7 @@ async def checkpoint(session: Session) -> None:
         if service.remote:
             signed = Checkpoint.parse(await _fetch(service, "/checkpoint"))
         else:
-            signed = await service.runtime.engine.checkpoints.for_export()
+            signed = await proofs.checkpoint(service.runtime)
     if session.as_json:
         write_json(
             {"origin": signed.origin, "size": signed.size, "root": b64(signed.root), "note": signed.note}
@@ -132,50 +121,24 @@ async def erase(
 ) -> None:
     """Erase the stored values of actions and tasks, after a review.
 
-    They are gone for good once it passes. The ledger and its proofs still verify.
+    They are gone for good once it is approved. The ledger and its proofs still verify.
     """
     if bool(ids) + (bool(resource) or before is not None) + by_age != 1:
         raise BadInput("Give IDs; or --resource, --before or both; or --by-age.")
     async with session.service() as service:
         if by_age:
-            await _retain(session, service)
+            retention = proofs.prepare_retention(service.runtime)
+            view = await make_change(session, service, retention.change)
+            report_change(session, view, f"Gateways now erase values after {retention.age}.")
             return
-        store = service.runtime.store
-        now = await store.read(lambda tx: tx.now)
-        named = ids or await _settled(store, resource, _END_OF_TIME if before is None else before)
-        chosen = await store.read(lambda tx: _with_copies(tx, named)) if ids or resource else list(named)
+        change, chosen = await proofs.prepare_erasure(service.runtime, ids, resource, before)
         if not chosen:
             session.report({"erased": []}, ["There is nothing to erase."])
             return
-        # Every proof holds every change, so a long list of IDs is left out where a time says the same.
-        by_time = before is not None and before <= now and not resource
-        change = Erase(settled_before=before or 0) if by_time else Erase(subjects=tuple(chosen))
         notes = [f"  That is {len(chosen):,} in all. An action cannot be undone once its values are erased."]
         view = await make_change(session, service, change, notes)
     erased = chosen if view["state"] == "enacted" else []
     report_change(session, view | {"erased": erased}, f"Erased: {len(erased):,}.")
-
-
-async def _retain(session: Session, service: PersonService) -> None:
-    if not (age := service.runtime.config.spec.ledger.erase_after):
-        raise BadInput("The file has no `ledger.erase_after`. Set it first, to an age such as 90d.")
-    view = await make_change(session, service, Retain(age=millis(age)))
-    report_change(session, view, f"Gateways now erase values after {age}.")
-
-
-async def _settled(store: Store, resource: str | None, before: int) -> list[str]:
-    def wanted(subject: Erasable) -> bool:
-        own = subject.call.resource if isinstance(subject, ActionRecord) else ""
-        return not resource or (bool(own) and (own == resource or fnmatchcase(own, resource)))
-
-    return [each async for batch in erasure.erasable(store, wanted, before) for each in batch]
-
-
-def _with_copies(tx: Transaction, ids: Iterable[str]) -> list[str]:
-    subjects = {s.id: s for each in ids for s in erasure.with_what_repeats_it(tx, tx.subject(each))}
-    if problem := erasure.first_obstacle(tx, subjects):
-        raise Refused(problem)
-    return [each.id for each in subjects.values() if not getattr(each, "erased", False)]
 
 
 @command(SIGNS, ON_STORE)
@@ -185,13 +148,11 @@ async def rotate_key(session: Session) -> None:
     Proofs that the old one signed stay good.
     """
     async with session.service() as service:
-        settings, origin = service.runtime.config, service.runtime.store.governance.origin
-        if outside := outside_signer(settings, "log"):
-            public, note = str(VerifierKey(origin, outside.public)), "  It is the key under `keys.log`."
-        else:
-            public, path = LogKeys(settings.private_folder).make(origin)
-            note = f"  Copy {path} to every other host that runs a gateway."
-        view = await make_change(session, service, RotateKey(log_key=public), [note])
+        change, key_file = proofs.prepare_rotation(service.runtime)
+        note = "  It is the key under `keys.log`."
+        if key_file:
+            note = f"  Copy {key_file} to every other host that runs a gateway."
+        view = await make_change(session, service, change, [note])
     report_change(
         session, view, "The key is replaced. Give auditors and witnesses the new `pointsman trust`."
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from click import argument, option
 
-from pointsman.cli.commands.auditing import TRUST, load_trust
+from pointsman.cli.commands.auditing import TRUST
 from pointsman.cli.options import ON_FILE, ON_STORE, Option, command, file_option, flag, port_option
 from pointsman.cli.output import path, say, table, warn
 from pointsman.cli.session import Session
@@ -22,6 +22,7 @@ from pointsman.keys.private_files import private_folder
 from pointsman.ledger.note import KEY_NAME
 from pointsman.rules.errors import BadInput, Mistake
 from pointsman.service.runtime import Runtime
+from pointsman.service.verifying import load_trust
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
