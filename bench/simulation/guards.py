@@ -8,7 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from bench.simulation.swapping import set_to, swapped
-from pointsman.audit.opening import Remembered
+from pointsman.audit.losses import LossDetector
 from pointsman.audit.recovery import halt_if_behind
 from pointsman.engine.comparing import change_since
 from pointsman.engine.context import Places
@@ -238,7 +238,7 @@ GUARDS = {
     ],
     "marks of how far the store has come": [_always(reaches, True)],
     "a new process halts a store that went back": [_swap(halt_if_behind, _forgets_marks)],
-    "a new process refuses a missing store": [_skipped(Remembered.objection)],
+    "a new process refuses a missing store": [_skipped(LossDetector.objection)],
     "ordering an undo again after a restore": [_always(ordered_before_restore, False)],
     "a call runs in its own place": [_always(Places.can_run, True)],
     "an undo compares first": [_skipped(change_since)],

@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from pointsman.audit.opening import Remembered
-from pointsman.audit.recovery import halt_if_behind, track
+from pointsman.audit.losses import LossDetector, track
+from pointsman.audit.recovery import halt_if_behind
 from pointsman.store.store import DEFAULT_TENANT
 
 
@@ -27,7 +27,7 @@ class MarksInMemory:
         self._mark, self._governing = None, {}
 
 
-class Home(Remembered):
+class Home(LossDetector):
     def __init__(self):
         self.marks = MarksInMemory()
         self._folders = SimpleNamespace(

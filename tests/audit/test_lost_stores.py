@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from pointsman import Gateway, PointsmanError
-from pointsman.audit.marks import MarkFiles
+from pointsman.audit.mark_files import MarkFiles
 from pointsman.store.marks import Mark, StoreLost
 from tests.cli.test_store_commands import POLICY, Books, start
 from tests.support.world import until

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 from pointsman.engine.context import log
 from pointsman.ledger.note import Checkpoint, Signer, VerifierKey
 from pointsman.rules.errors import LedgerFault, Refused
+from pointsman.store.history import governing_texts
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 from pointsman.store.tree import REPLACED, Tree
@@ -49,9 +50,8 @@ class Checkpoints:
         def check(tx: Transaction) -> Checkpoint | None:
             tree = Tree(tx)
             if latest := tree.latest(remembered):
-                rows = tx.query("SELECT position FROM entries WHERE tenant = ? AND governs > 0 ORDER BY 1")
                 recent = range(latest.size - _REHASHED_AT_START, latest.size)
-                tree.rehash(latest, recent, [position for (position,) in rows])
+                tree.rehash(latest, recent, list(governing_texts(tx)))
                 if self._fault:
                     tree.rehash(latest, self._stretch())
             return latest

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from itertools import takewhile
 
-from pointsman.audit.export import governing_entries
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.rules.actions import ActionRecord
@@ -14,6 +13,7 @@ from pointsman.rules.governance import Erase, Retain
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten
+from pointsman.store import history
 from pointsman.store.search import forget
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
@@ -89,7 +89,7 @@ def _is_due(tx: Transaction, subject: Subject, before: int) -> bool:
 
 
 def _due_on_page(tx: Transaction, start: int, before: int) -> list[Erasable]:
-    subjects = tx.select("position >= ? AND position < ? ORDER BY position", start, start + _PAGE)
+    subjects = history.subjects_between(tx, start, start + _PAGE)
     return [each for each in subjects if isinstance(each, Erasable) and _is_due(tx, each, before)]
 
 
@@ -106,7 +106,9 @@ async def erasable(store: Store, wanted: Callable[[Erasable], bool], before: int
 
 def _has_passed(tx: Transaction, age_ms: int) -> bool:
     """The file's age is nobody's signed word. Raises Refused if it needs a review that it has not had."""
-    changes = (entry.change for _, entry in reversed(governing_entries(tx)) if isinstance(entry, e.Enacted))
+    changes = (
+        entry.change for _, entry in reversed(history.governing_entries(tx)) if isinstance(entry, e.Enacted)
+    )
     latest = next((change for change in changes if isinstance(change, Retain)), None)
     if latest is not None and latest.age <= age_ms:
         return True
@@ -129,12 +131,8 @@ async def erase_older(store: Store, age_ms: int, reason: str) -> None:
             if task.phase == "closed" and not task.erased:  # its steps were kept in case of an undo
                 subjects |= {action.id: action for action in tx.find(f"task {task.id}")}
         erase(tx, [each.id for each in subjects.values() if _is_due(tx, each, before)], reason)
-        for index, _ in aged[-1:]:
-            tx.query(
-                """INSERT INTO cursors VALUES (?, ?, ?, 0)
-                ON CONFLICT (tenant, name) DO UPDATE SET position = excluded.position""",
-                *(_CURSOR, index + 1),
-            )
+        if aged:
+            history.move_cursor(tx, _CURSOR, aged[-1][0] + 1)
 
     await store.read(lambda tx: _has_passed(tx, age_ms))  # so that it is said at once, not at that age
     for _ in range(0, await store.read(lambda tx: tx.size), _PAGE):  # not for ever: erasing adds entries
@@ -146,7 +144,6 @@ async def erase_older(store: Store, age_ms: int, reason: str) -> None:
 
 def _aged_entries(tx: Transaction, age_ms: int) -> list[tuple[int, e.Entry]]:
     """The next of those that no sweep has seen."""
-    cursor = tx.query("SELECT position FROM cursors WHERE tenant = ? AND name = ?", _CURSOR)
-    start = cursor[0][0] if cursor else 0
+    start = history.cursor(tx, _CURSOR)
     entries = ((index, e.decode(text)) for index, text, _ in tx.entries(start, start + _PAGE))
     return list(takewhile(lambda each: each[1].time < tx.now - age_ms, entries))

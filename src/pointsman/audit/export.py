@@ -17,6 +17,7 @@ from pointsman.rules.governance import Governance, Resume
 from pointsman.rules.policy import matches
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import suggestion
+from pointsman.store.history import governing_entries
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction, decode_values
 from pointsman.store.tree import Tree
@@ -81,11 +82,6 @@ def _page(disclosure: Disclosure, start: int, end: int, tx: Transaction) -> byte
     for index, text, sealed in tx.entries(start, end):
         lines += [Line(index=index, entry=text), *disclosure.lines(tx, index, text, sealed)]
     return b"".join(map(encode_line, lines))
-
-
-def governing_entries(tx: Transaction) -> list[tuple[int, e.Entry]]:
-    rows = tx.query("SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 ORDER BY position")
-    return [(index, e.decode(text)) for index, text in rows]
 
 
 def _excerpt(

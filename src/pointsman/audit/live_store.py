@@ -17,6 +17,7 @@ from pointsman.ledger.proof import Line, Trust
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import exact_sum, spent_by
 from pointsman.rules.errors import LedgerFault
+from pointsman.store import inspection
 from pointsman.store.database import Row
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
@@ -24,7 +25,6 @@ from pointsman.store.tree import LOWEST_KEPT, Tree
 from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
 
-_PAGE = 2000
 _HOUSEKEEPING = ("due", "owed", "attended", "unattended")
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 
@@ -78,12 +78,7 @@ class _Inspection:
 
     def _lines(self) -> Iterator[Line]:
         tx, everything = self._tx, Disclosure(["all"], leaves_store=False)
-        for start in range(0, tx.size, _PAGE):
-            rows = tx.query(
-                """SELECT position, time, governs, entry, sealed FROM entries
-                WHERE tenant = ? AND position >= ? AND position < ? ORDER BY position""",
-                *(start, start + _PAGE),
-            )
+        for rows in inspection.entry_pages(tx):
             for index, time, governs, text, sealed in rows:
                 try:
                     values = list(everything.lines(tx, index, text, sealed))
@@ -110,22 +105,11 @@ class _Inspection:
             self._valueless.setdefault(entry.subject, index)
         for key in entry.keys_given():
             self._keys += 1
-            given = "SELECT subject FROM subject_keys WHERE tenant = ? AND name = ? AND since = ?"
-            if self._tx.query(given, key, index) != [(position_of(entry.subject),)]:
+            if inspection.key_holders(self._tx, key, index) != [position_of(entry.subject)]:
                 self._differs(f"A key by which {entry.subject} is recognised is missing.")
 
-    def _stored_subjects(self) -> Iterator[Row]:
-        after = -1
-        while rows := self._tx.query(
-            """SELECT position, kind, state, waiting, due, body FROM subjects
-            WHERE tenant = ? AND position > ? ORDER BY position LIMIT ?""",
-            *(after, _PAGE),
-        ):
-            yield from rows
-            after = rows[-1][0]
-
     def _compare_subjects(self) -> None:
-        for replayed, row in zip_longest(self._verifier.case.subjects, self._stored_subjects()):
+        for replayed, row in zip_longest(self._verifier.case.subjects, inspection.subject_rows(self._tx)):
             if replayed is None or (row is not None and row[0] < replayed[0]):
                 return self._differs(f"The record at position {row[0]} is not in the ledger.")
             position, subject = replayed
@@ -139,27 +123,19 @@ class _Inspection:
 
     def _compare_charges(self, position: int, action: ActionRecord) -> None:
         for bucket, amount in spent_by(action).items():
-            charged = "SELECT amount, settled FROM charges WHERE tenant = ? AND bucket = ? AND subject = ?"
-            if self._tx.query(charged, bucket, position) != [(str(amount), action.settled)] * bool(amount):
+            if inspection.charge_rows(self._tx, bucket, position) != [(str(amount), action.settled)] * bool(
+                amount
+            ):
                 self._differs(f"The stored charge of {action.id} differs from the ledger.")
 
     def _compare_counts(self) -> None:
-        if self._tx.query("SELECT count(*) FROM subject_keys WHERE tenant = ?")[0][0] > self._keys:
+        if inspection.key_count(self._tx) > self._keys:
             self._differs("The store has keys that no entry gives.")
 
     def _compare_tallies(self) -> None:
-        tx = self._tx
-        tallies = {
-            row[0]: row[1:] for row in tx.query("SELECT bucket, total, since FROM tallies WHERE tenant = ?")
-        }
-        for (bucket,) in tx.query("SELECT DISTINCT bucket FROM charges WHERE tenant = ?"):
-            tallies.setdefault(bucket, ("0", 0))
-        counted = (
-            "SELECT amount FROM charges WHERE tenant = ? AND bucket = ? AND (settled IS NULL OR settled > ?)"
-        )
-        for bucket, (total, since) in tallies.items():
+        for total, charges in inspection.totals(self._tx):
             try:
-                amounts = [Decimal(amount) for (amount,) in tx.query(counted, bucket, since)]
+                amounts = list(map(Decimal, charges))
                 agrees = exact_sum(amounts) == Decimal(total) and min(amounts, default=0) >= 0
             except ArithmeticError:
                 agrees = False

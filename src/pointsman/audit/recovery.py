@@ -21,9 +21,11 @@ from pointsman.rules.governance import (
     objection_to,
 )
 from pointsman.rules.reviews import Person
-from pointsman.store.marks import Governing, Mark, Marks, Tracker, governing_entries, mark_of, reaches
+from pointsman.store.history import GoverningTexts, governing_texts
+from pointsman.store.marks import Mark, MarkStorage, reaches
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
+from pointsman.store.transfer import end_sessions
 
 _NEVER = 2**63  # the time of a mark that has none, which no halt is later than
 
@@ -32,13 +34,12 @@ class Survivor(NamedTuple):
     """What something outside the store knows of the ledger."""
 
     mark: Mark | None
-    governing: Governing
-    is_apart: bool = (
-        False  # it is not saved with the project, so it counts although it knows of nothing later
-    )
+    governing: GoverningTexts
+    # It is not saved with the project, so it counts although it knows of nothing later.
+    is_apart: bool = False
 
     @classmethod
-    def of(cls, place: Marks, is_apart: bool = False) -> "Survivor":
+    def of(cls, place: MarkStorage, is_apart: bool = False) -> "Survivor":
         return cls(place.latest(), place.governing(), is_apart)
 
 
@@ -63,8 +64,8 @@ class _Lost(NamedTuple):
     end: Governance
 
 
-def _replay(survivor: Survivor, own: Governing) -> _Lost | None:
-    """None if it has gaps, or is of another ledger."""
+def _replay(survivor: Survivor, own: GoverningTexts) -> _Lost | None:
+    """Add up what a survivor knows. None if it has gaps, or is of another ledger."""
     fork = end = Governance()
     try:
         for position, text in survivor.governing.items():
@@ -121,31 +122,49 @@ def _beyond_mending(now: Governance, lost: _Lost) -> Iterator[str]:
             yield f"{name} (who can sign in through an issuer, and was revoked)"
 
 
-def _restore_halts(own: Governing) -> dict[int, e.Halted]:
+def _restore_halts(own: GoverningTexts) -> dict[int, e.Halted]:
     entries = {position: e.decode(text) for position, text in own.items()}
     return {at: each for at, each in entries.items() if isinstance(each, e.Halted) and each.by == RESTORE}
 
 
 def restore_halts(tx: Transaction) -> list[e.Halted]:
-    """Lifted or not."""
-    return list(_restore_halts(governing_entries(tx)).values())
+    """List the halts that followed a restore, lifted or not."""
+    return list(_restore_halts(governing_texts(tx)).values())
 
 
-def _is_behind(tx: Transaction, own: Governing, survivor: Survivor) -> bool:
+def _is_behind(tx: Transaction, own: GoverningTexts, survivor: Survivor) -> bool:
     is_short = survivor.mark is not None and not reaches(tx.connection, tx.tenant, survivor.mark)
     return is_short or not survivor.governing.items() <= own.items()
 
 
-def _was_halted_for(own: Governing, survivor: Survivor) -> bool:
-    """Since that history was lost. Each host has its own marks, and one loss must halt only once."""
+def _was_halted_for(own: GoverningTexts, survivor: Survivor) -> bool:
+    """Whether a halt has followed this loss. Each host has its own marks, and one loss halts only once."""
     mark, known = survivor.mark, survivor.governing
     halts = (halt for at, halt in _restore_halts(own).items() if known.get(at) != own[at])
     return any(not mark or halt.time > mark.time or halt.nonce == str(mark.size) for halt in halts)
 
 
+def _possible(
+    known: list[Revoke | RevokeAgent], blind: bool, tx: Transaction
+) -> tuple[list[Revoke | RevokeAgent], list[str]]:
+    """Split the revocations into those that can be made at once, and words for those that cannot."""
+    now, revocations, left = tx.governance, [], []
+    for change in dict.fromkeys([*known, *(_bearers(now, tx.now) if blind else ())]):
+        if isinstance(change, Revoke):
+            if change not in known and change.name in now.people:
+                left.append(f"{change.name}'s invitation (which may have been used)")
+                continue
+            if objection_to(change, now, tx.now):
+                left.append(f"{change.name} (without whom no review could pass)")
+                continue
+            now = replace(now, people={name: p for name, p in now.people.items() if name != change.name})
+        revocations.append(change)
+    return revocations, left
+
+
 def halt(tx: Transaction, reason: str, nonce: str, survivors: Iterable[Survivor]) -> Recovery:
     """Halt everything, then repeat the revocations and the halts that the survivors know of."""
-    own, now, changes, left, blind = governing_entries(tx), tx.governance, [], [], True
+    own, now, changes, left, blind = governing_texts(tx), tx.governance, [], [], True
     halts: dict[str, Halt] = {}
     for survivor in survivors:
         if lost := _replay(survivor, own):
@@ -154,17 +173,8 @@ def halt(tx: Transaction, reason: str, nonce: str, survivors: Iterable[Survivor]
                 blind &= not (survivor.is_apart or _is_behind(tx, own, survivor))
                 left += list(_beyond_mending(now, lost))
                 halts |= {each.scope: each for each in lost.end.halts.values() if each.index > lost.fork.at}
-    revocations = []
-    for change in dict.fromkeys([*changes, *(_bearers(now, tx.now) if blind else ())]):
-        if isinstance(change, Revoke):
-            if change not in changes and change.name in now.people:
-                left.append(f"{change.name}'s invitation (which may have been used)")
-                continue
-            if objection_to(change, now, tx.now):
-                left.append(f"{change.name} (without whom no review could pass)")
-                continue
-            now = replace(now, people={name: p for name, p in now.people.items() if name != change.name})
-        revocations.append(change)
+    revocations, beyond = _possible(changes, blind, tx)
+    left += beyond
     names = [each.name if isinstance(each, Revoke) else f"agent {each.name}" for each in revocations]
     recovery = Recovery(names, list(dict.fromkeys(left)), blind)
     told = " ".join([f"{reason}.", *recovery._replace(revoked=[], blind=False).lines()]).rstrip(".")
@@ -174,11 +184,12 @@ def halt(tx: Transaction, reason: str, nonce: str, survivors: Iterable[Survivor]
     for scope, each in halts.items():
         if scope != EVERYTHING and not tx.governance.halts_of(scope):
             tx.append(e.Halted(scope=scope, by=f"{each.by} (before the restore)", reason=each.reason))
-    tx.query("DELETE FROM sessions WHERE tenant = ?")  # some were signed out since
+    end_sessions(tx)
     return recovery
 
 
 def trusted(governance: Governance) -> Iterator[str]:
+    """Describe whom the store trusts, for a person to check before resuming."""
     people = (f"{each.name} ({', '.join(each.roles)})" for each in governance.people.values())
     for what, names in (
         ("People", people),
@@ -196,22 +207,22 @@ def announce(reason: str, recovery: Recovery) -> None:
 
 async def halt_if_behind(
     store: Store,
-    places: Sequence[Marks],
+    places: Sequence[MarkStorage],
     at_least: int = 0,
     others: Callable[[], Iterable[Survivor]] = tuple,
 ) -> bool:
-    """Returns whether it was behind a mark, which is then forgotten.
+    """Halt a store that is behind a mark, forget that mark, and return whether it was so.
 
     `at_least` is the size of some other history that is known to be lost. `others` are asked only for a halt.
     """
     survivors = [Survivor.of(place) for place in places]  # first, so that a sound store is never behind them
 
     def behind(tx: Transaction) -> list[Survivor]:
-        own = governing_entries(tx)
+        own = governing_texts(tx)
         return [each for each in survivors if _is_behind(tx, own, each)]
 
     def recover(tx: Transaction) -> tuple[str, Recovery] | None:
-        own = governing_entries(tx)
+        own = governing_texts(tx)
         histories = filter(None, (_replay(each, own) for each in lost))
         if all(_was_halted_for(own, each) for each in lost) and not any(
             not objection_to(change, tx.governance, tx.now)
@@ -238,16 +249,3 @@ async def halt_if_behind(
             if survivor in lost:
                 place.forget()
     return bool(lost)
-
-
-async def track(store: Store, places: Sequence[Marks]) -> Tracker:
-    """Bring the places up to date, and keep them so from now on."""
-    mark, own = await store.read(lambda tx: (mark_of(tx), governing_entries(tx)))
-    for place in places:
-        kept = place.governing()
-        if news := {position: text for position, text in own.items() if position not in kept}:
-            place.add_governing(news)
-        if place.latest() != mark:
-            place.advance(mark)
-    store.tracker = Tracker(places, mark, max(own))
-    return store.tracker

@@ -4,7 +4,7 @@ import asyncio
 
 from pointsman.audit import recovery
 from pointsman.audit.copies import Sighting, places_of
-from pointsman.audit.opening import Remembered
+from pointsman.audit.losses import LossDetector
 from pointsman.audit.recovery import Recovery
 from pointsman.config.load import Config
 from pointsman.engine.context import log
@@ -38,7 +38,7 @@ async def look_outside(config: Config, store: Store) -> tuple[list[list[Sighting
     return sightings, failures
 
 
-async def halt_if_rolled_back(config: Config, store: Store, remembered: Remembered) -> None:
+async def halt_if_rolled_back(config: Config, store: Store, remembered: LossDetector) -> None:
     """Before a process sends anything. The outside is read first, so a sound store is never behind it."""
     places, failures = await look_outside(config, store)
     for failure in failures:

@@ -14,10 +14,9 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-import platformdirs
 import psutil
 
-from pointsman.keys.private_files import private_folder
+from pointsman.keys.private_files import home_folder, private_folder
 from pointsman.rules.errors import BadInput
 
 _SHELLS = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z)?sh|busybox|cmd|elvish|nu|powershell|pwsh|xonsh")
@@ -101,8 +100,7 @@ def _short(text: str) -> str:
 class Clients:
     def __init__(self, origin: str = ANY_LEDGER, beside_store: Path | None = None) -> None:
         # A client may hide POINTSMAN_HOME from its proxy, and two configurations may name one store.
-        home = os.environ.get("POINTSMAN_HOME") or platformdirs.user_config_dir("pointsman")
-        self._folders = [each / "clients" for each in (Path(home).expanduser(), beside_store) if each]
+        self._folders = [each / "clients" for each in (home_folder(), beside_store) if each]
         self._host, self._origin = _short(socket.gethostname()), origin
 
     def _name(self, process: psutil.Process, origin: str) -> str:

@@ -14,13 +14,12 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 from pathlib import Path
 
-import platformdirs
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec.structs import replace
 
-from pointsman.keys.private_files import create_private, private_folder, replace_private
+from pointsman.keys.private_files import create_private, home_folder, private_folder, replace_private
 from pointsman.ledger.note import b64
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.reviews import Vote
@@ -105,10 +104,6 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise BadInput(f"The key {path} cannot be read: {error.strerror}.") from None
-
-
-def home_folder() -> Path:
-    return Path(os.environ.get("POINTSMAN_HOME") or platformdirs.user_config_dir("pointsman")).expanduser()
 
 
 class Home:

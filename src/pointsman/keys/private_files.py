@@ -6,7 +6,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from pointsman.rules.errors import BadInput
+
+
+def home_folder() -> Path:
+    return Path(os.environ.get("POINTSMAN_HOME") or platformdirs.user_config_dir("pointsman")).expanduser()
 
 
 def private_folder(path: Path) -> Path:

@@ -20,12 +20,10 @@ from pointsman.rules.reviews import Person, can_fill
 from pointsman.rules.schemas import Arguments, Field, Proof, comparison_of, field_of, unconverted
 from pointsman.rules.spec import PolicySpec, Rule
 from pointsman.rules.syntax import Node
-from pointsman.rules.tasks import TaskRecord
-from pointsman.rules.text import visible_json
 from pointsman.rules.tools import Names, ToolName
+from pointsman.store import history
 from pointsman.store.transaction import Transaction
 
-_RECENT = 2000  # actions in which to look for a near name
 _FAR_BELOW_ZERO = [{"type": "number", "maximum": -1e300}]
 _FAR_ABOVE_ZERO = [{"type": "number", "minimum": 1e300}]
 
@@ -56,11 +54,6 @@ def references(spec: PolicySpec) -> Iterator[tuple[KeyPath, str]]:
         for number, item in enumerate(getattr(spec, section, ())):
             for name in [item.tool] if isinstance(item.tool, str) else item.tool:
                 yield (section, number, "tool"), name
-
-
-def recent_actions(tx: Transaction) -> list[ActionRecord]:
-    latest = tx.select("kind = 'a' ORDER BY position DESC LIMIT ?", _RECENT)
-    return [each for each in latest if isinstance(each, ActionRecord)]
 
 
 def prefixes_of(governance: Governance) -> dict[str, str]:
@@ -117,12 +110,9 @@ def _names_in(action: ActionRecord, kind: str) -> tuple[str, ...]:
 
 def _ever_called(tx: Transaction, kind: str, name: str) -> bool:
     if kind == "agent":
-        return bool(tx.select("agent = ? LIMIT 1", name))
-    text = visible_json(name.rpartition("/")[2] if kind == "tool" else name)
-    escaped = text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    pattern = f'%"{"name" if kind == "tool" else "task"}":{escaped}%'
-    found = tx.select("kind = 'a' AND body LIKE ? ESCAPE '!' LIMIT ?", pattern, _RECENT)
-    return any(isinstance(each, ActionRecord) and name in _names_in(each, kind) for each in found)
+        return history.has_agent(tx, name)
+    field, value = ("name", name.rpartition("/")[2]) if kind == "tool" else ("task", name)
+    return any(name in _names_in(each, kind) for each in history.actions_with(tx, field, value))
 
 
 def _listed(tx: Transaction, kind: str, config: Config, catalog: Catalog) -> set[str]:
@@ -130,11 +120,7 @@ def _listed(tx: Transaction, kind: str, config: Config, catalog: Catalog) -> set
         tools = [*(each.name for each in catalog), *_upstreams_tools(tx, config), *named_tools(tx.governance)]
         return {name for tool in tools for name in tx.governance.names.spellings(tool)}
     if kind == "task":
-        return {
-            each.id
-            for each in tx.select("kind = 't' ORDER BY position DESC LIMIT ?", _RECENT)
-            if isinstance(each, TaskRecord)
-        }
+        return {each.id for each in history.recent_tasks(tx)}
     roles = tx.governance.policy.spec.agent_roles
     return {*tx.governance.agents, *(name for names in roles.values() for name in names)}
 
@@ -151,7 +137,7 @@ def halt_doubts(tx: Transaction, scope: str, config: Config, catalog: Catalog) -
     listed = _listed(tx, kind, config, catalog)
     if name in listed:
         return {}
-    seen = {each for action in recent_actions(tx) for each in _names_in(action, kind) if each}
+    seen = {each for action in history.recent_actions(tx) for each in _names_in(action, kind) if each}
     if name in seen or _ever_called(tx, kind, name):
         return {}
     ruled = {
@@ -228,17 +214,17 @@ def findings(
 
 def stored_warnings(tx: Transaction, policy: Policy) -> list[str]:
     """For a reviewer who does not have the file."""
-    governance, called = tx.governance, {action.call.tool for action in recent_actions(tx)}
+    governance, called = tx.governance, {action.call.tool for action in history.recent_actions(tx)}
     tools = dict.fromkeys(named_tools(governance)) | pinned_tools(tx, prefixes_of(governance))
     found = findings(Policy(policy.document, governance.names), tools, governance.people.values(), called)
     return [str(each.mistake) for each in found]
 
 
 def _unknown_names(
-    spec: PolicySpec, tools: Schemas, called: Collection[ToolName], history: Names
+    spec: PolicySpec, tools: Schemas, called: Collection[ToolName], renamed: Names
 ) -> Iterator[LintFinding]:
-    offered = {spelling for tool in tools for spelling in history.spellings(tool)}
-    names = offered | {spelling for tool in called for spelling in history.spellings(tool)}
+    offered = {spelling for tool in tools for spelling in renamed.spellings(tool)}
+    names = offered | {spelling for tool in called for spelling in renamed.spellings(tool)}
     for place, name in references(spec):
         if (
             name.startswith(f"{PYTHON_UPSTREAM}/")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
 from pointsman.audit.keyring import Keyring
-from pointsman.audit.opening import Remembered
+from pointsman.audit.losses import LossDetector
 from pointsman.audit.publisher import Publisher
 from pointsman.audit.rollback import halt_if_rolled_back
 from pointsman.config.load import Config
@@ -72,8 +72,8 @@ def chosen_tenant() -> str:
     return os.environ.get("POINTSMAN_TENANT") or DEFAULT_TENANT
 
 
-def remembered_of(config: Config) -> Remembered:
-    return Remembered(config, store_file(config), open_database)
+def loss_detector(config: Config) -> LossDetector:
+    return LossDetector(config, store_file(config), open_database)
 
 
 class Runtime:
@@ -115,7 +115,7 @@ class Runtime:
         tenant = tenant or chosen_tenant()
         check_name(tenant, "a tenant")
         makes = create or tenant == DEFAULT_TENANT or database is not None
-        remembered, is_marked = remembered_of(config), database is None
+        remembered, is_marked = loss_detector(config), database is None
         if lost := await remembered.objection(tenant):
             # Another ledger in its place can still be looked at, and halted.
             if mode != "inspects" or (is_marked and tenant not in await remembered.tenants()):
@@ -237,7 +237,7 @@ class Runtime:
         """Begin to send, recover and drive. Only the first call does anything."""
         if self.engine.started:
             return
-        await halt_if_rolled_back(self.config, self.store, remembered_of(self.config))
+        await halt_if_rolled_back(self.config, self.store, loss_detector(self.config))
         self._liveness.announce()
         await self.catch_up()
         self.engine.start()

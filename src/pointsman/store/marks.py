@@ -1,4 +1,4 @@
-"""How far a ledger has come, noted outside the store, so that a store that went backwards is noticed.
+"""Holding each transaction to a high-water mark, kept outside the store, of how far its ledger has come.
 
 A mark follows each commit, before anything is sent. It need not be synced: losing one only weakens the guard.
 """
@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 
 from pointsman.rules.errors import LedgerFault, StoreUnavailable
 from pointsman.store.database import Connection
+from pointsman.store.history import GoverningTexts, governing_texts
 from pointsman.store.transaction import Leftover, Transaction
 
-Governing = dict[int, str]  # the text of each governing entry, by position
 _TIME_AT = ", (SELECT time FROM entries WHERE tenant = ? AND position = ?)"
 
 
@@ -20,18 +20,18 @@ class Mark(NamedTuple):
     origin: str
 
 
-class Marks(Protocol):
+class MarkStorage(Protocol):
     """A place for one tenant's mark, which processes share. It never raises, and never waits."""
 
     def latest(self) -> Mark | None: ...
 
     def advance(self, mark: Mark) -> None:
-        """Unless the latest is as far already."""
+        """Keep this mark, unless the latest is as far already."""
 
-    def governing(self) -> Governing:
-        """From these, a store that went backwards learns who was revoked since."""
+    def governing(self) -> GoverningTexts:
+        """Read the copies of governing entries, from which a restored store learns who was revoked."""
 
-    def add_governing(self, entries: Governing) -> None: ...
+    def add_governing(self, entries: GoverningTexts) -> None: ...
 
     def forget(self) -> None: ...
 
@@ -46,12 +46,7 @@ class StoreLost(LedgerFault, StoreUnavailable):
 class Progress(NamedTuple):
     mark: Mark
     grew: bool  # by this transaction's own entries
-    governing: Governing  # those that the places have not been given
-
-
-def governing_entries(tx: Transaction, after: int = -1) -> Governing:
-    statement = "SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 AND position > ?"
-    return dict(sorted(tx.query(statement, after)))
+    governing: GoverningTexts  # those that the places have not been given
 
 
 def _times(connection: Connection, tenant: str, marks: Sequence[Mark]) -> tuple[int, int, Sequence[int]]:
@@ -64,7 +59,7 @@ def _times(connection: Connection, tenant: str, marks: Sequence[Mark]) -> tuple[
 
 
 def reaches(connection: Connection, tenant: str, mark: Mark) -> bool:
-    """An entry that was altered in only one of its two times is damaged, and not lost."""
+    """Whether the ledger has the marked entry. One with only one of its two times altered is not lost."""
     statement = "SELECT time, entry FROM entries WHERE tenant = ? AND position = ?"
     rows = connection.rows(statement, tenant, mark.size - 1)
     return any(time == mark.time or f'"time":{mark.time}' in text for time, text in rows)
@@ -77,14 +72,14 @@ def mark_of(tx: Transaction) -> Mark:
 class Tracker:
     """Holds each transaction of a running process to what it, and the others here, have seen."""
 
-    def __init__(self, places: Sequence[Marks], seen: Mark, governed: int) -> None:
+    def __init__(self, places: Sequence[MarkStorage], seen: Mark, governed: int) -> None:
         self._places, self.seen, self._governed = places, seen, governed
         self.on_loss: Callable[[], object] = lambda: None  # may be called on any thread
 
     def begin(
         self, connection: Connection, tenant: str, seen: Mark, leftover: Leftover | None, writes: bool
     ) -> Leftover:
-        """What a transaction begins with, from the one query that it would make anyway. Raises StoreLost.
+        """Check the marks, with the one query that a transaction begins with anyway. Raises StoreLost.
 
         Only a write, which holds the lock, is sure to see all that other processes have marked.
         """
@@ -105,13 +100,13 @@ class Tracker:
         return Leftover(connection.stamp(), size, time, {}, set())
 
     def progress(self, tx: Transaction, began: Leftover) -> Progress:
-        """At the end of a transaction."""
+        """Measure how far a transaction came, just before it ends."""
         grew, is_news = tx.size > began.size, tx.governance.at > self._governed
         mark = Mark(tx.size, tx.now if grew else began.time, tx.governance.origin)
-        return Progress(mark, grew, governing_entries(tx, self._governed) if is_news else {})
+        return Progress(mark, grew, governing_texts(tx, self._governed) if is_news else {})
 
     def keep(self, progress: Progress) -> None:
-        """A read leaves no mark: it may have seen a commit that no standby got, on which nothing was sent."""
+        """Mark a commit. A read leaves no mark: it may have seen a commit that no standby got."""
         if progress.mark.size > self.seen.size:
             self.seen = progress.mark
         for place in self._places:

@@ -11,7 +11,8 @@ from pointsman.ledger.entries import Opened, decode
 from pointsman.rules.errors import BadInput, PointsmanError, Refused
 from pointsman.rules.governance import Governance
 from pointsman.store.database import Connection, Database, Keyed
-from pointsman.store.marks import Governing, Mark
+from pointsman.store.history import GoverningTexts
+from pointsman.store.marks import Mark
 from pointsman.store.schema import MIGRATIONS, migrate
 from pointsman.store.sqlite import NO_OWN_CHECKPOINTS, Sqlite
 from pointsman.store.transaction import Transaction
@@ -47,7 +48,7 @@ def working_copy(path: Path) -> Iterator[Path]:
         yield copy
 
 
-def salvage(path: Path, tenant: str) -> tuple[Mark, Governing] | None:
+def salvage(path: Path, tenant: str) -> tuple[Mark, GoverningTexts] | None:
     """How far a file's ledger came, and what governed it. None if that cannot be read."""
     with suppress(PointsmanError), _opened(path, "ro") as db:
         statement = "SELECT position, entry FROM entries WHERE tenant = ? AND governs > 0 ORDER BY position"
@@ -56,6 +57,11 @@ def salvage(path: Path, tenant: str) -> tuple[Mark, Governing] | None:
             last = db.execute("SELECT max(position), time FROM entries WHERE tenant = ?", [tenant]).fetchone()
             return Mark(last[0] + 1, last[1], first.origin), governing
     return None
+
+
+def end_sessions(tx: Transaction) -> None:
+    """Sign everyone out of a store that went back in time, since some have signed out meanwhile."""
+    tx.query("DELETE FROM sessions WHERE tenant = ?")
 
 
 def _tables(db: sqlite3.Connection) -> list[str]:

@@ -14,8 +14,6 @@ from pointsman.cli import output
 from pointsman.cli.options import CSV, ON_FILE, ON_STORE, command, file_option, flag
 from pointsman.cli.output import REFUSED, View, say, table, write_csv, write_json
 from pointsman.cli.session import Session
-from pointsman.cli.signing import unlocked
-from pointsman.config.load import load_config
 from pointsman.extensions.cases.bundle import is_bundle, read_bundle
 from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Trust
@@ -248,6 +246,9 @@ async def attest(session: Session, proof: Path, key_file: Path, trust_file: Path
 
     It uses the upstreams in your own configuration, and writes the proof with your findings added.
     """
+    from pointsman.cli.signing import unlocked
+    from pointsman.config.load import load_config
+
     attester = Attester(load_trust(trust_file), load_config(session.config), unlocked(key_file))
     with attester.verifier as verifier:
         if not proof.is_file():

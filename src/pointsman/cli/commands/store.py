@@ -15,7 +15,7 @@ from pointsman.cli.output import REFUSED
 from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_store_only
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.service.runtime import open_database, open_postgres, remembered_of, store_file
+from pointsman.service.runtime import loss_detector, open_database, open_postgres, store_file
 from pointsman.store import schema, transfer
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
@@ -60,7 +60,7 @@ async def _conclude(session: Session, database: Database, done: str, *advice: st
 
 
 async def _refuse_if_lost(settings: Config) -> None:
-    if lost := await remembered_of(settings).objection(DEFAULT_TENANT):
+    if lost := await loss_detector(settings).objection(DEFAULT_TENANT):
         raise lost
 
 
@@ -117,7 +117,7 @@ async def restore(session: Session, path: Path) -> int:
     settings = load_store_only(session.config)
     if not path.is_file():
         raise BadInput(f"There is no file {path}.")
-    remembered, told = remembered_of(settings), dict[str, list[str]]()
+    remembered, told = loss_detector(settings), dict[str, list[str]]()
 
     def halt(tx: Transaction) -> None:
         reason = f"The store was restored, and knows of nothing after K{tx.size - 1}"
@@ -160,7 +160,7 @@ async def copy(session: Session, url: str) -> int:
     await _refuse_unless_sound(path)
     async with _closing(Sqlite(path)) as source:  # its marks do not follow it, so a loss must show first
         for tenant in await schema.tenants_of(source):
-            await remembered_of(settings).halt_if_behind(await Store.open(source, None, tenant))
+            await loss_detector(settings).halt_if_behind(await Store.open(source, None, tenant))
     async with _closing(open_postgres(url)) as database:
         await transfer.move(path, database)
         return await _conclude(session, database, "Copied", "Set `store:` to that URL, and start again.")

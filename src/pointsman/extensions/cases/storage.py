@@ -67,7 +67,7 @@ class EvidenceStore:
     @cached_property
     def _shelf(self) -> Storage:
         if self._spec.s3:
-            from pointsman.audit.copies import Bucket
+            from pointsman.audit.s3 import Bucket
 
             return Bucket(self._spec.s3, "Check `evidence:`.")
         return FolderShelf(self.folder / Path(self._spec.folder).expanduser())

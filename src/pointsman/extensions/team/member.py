@@ -54,7 +54,7 @@ def _shelf(config: Config, folder: str) -> Storage:
     spec: TeamSpec = config.expanded("team") or TeamSpec()
     if (bucket := spec.s3) is None:
         return FolderShelf(config.folder / Path(spec.folder).expanduser() / folder)
-    from pointsman.audit.copies import Bucket
+    from pointsman.audit.s3 import Bucket
 
     return Bucket(replace(bucket, prefix=f"{bucket.prefix.rstrip('/')}/{folder}"), "Check `team:`.")
 

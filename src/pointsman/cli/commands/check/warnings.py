@@ -12,8 +12,9 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
 from pointsman.rules.tools import Tool, ToolName
-from pointsman.service.lint import LintFinding, Schemas, findings, pinned_tools, recent_actions
+from pointsman.service.lint import LintFinding, Schemas, findings, pinned_tools
 from pointsman.service.people import PersonService
+from pointsman.store.history import recent_actions
 from pointsman.upstreams.registry import make_upstream
 
 _IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch")}

@@ -29,7 +29,7 @@ from pointsman.keys.private_files import private_folder
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.text import visible_json
 from pointsman.rules.tools import Tool
-from pointsman.service.runtime import Runtime, chosen_tenant, remembered_of
+from pointsman.service.runtime import Runtime, chosen_tenant, loss_detector
 
 _STARTER = """\
 # yaml-language-server: $schema=.pointsman/schema.json
@@ -179,7 +179,7 @@ async def confirm_fresh_start(session: Session, path: Path) -> None:
     """Before `init` opens the store. It asks only if one that is remembered is missing or replaced."""
     if not path.exists():
         return
-    remembered = remembered_of(load_store_only(path))
+    remembered = loss_detector(load_store_only(path))
     if losses := await remembered.losses(tenant=chosen_tenant()):
         cost = "A fresh start forgets its people, halts and budgets, and what it sent could be sent again."
         say([*dict.fromkeys(losses.values()), cost], err=True)

@@ -1,22 +1,20 @@
-"""Opening the store that `store:` names, and holding it to what is remembered of it."""
+"""Noticing that the store is missing, replaced or behind, from what this machine remembers of it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pointsman.audit import recovery
 from pointsman.audit.keyring import Memory
-from pointsman.audit.marks import MarkFolders
+from pointsman.audit.mark_files import MarkFolders
 from pointsman.audit.recovery import Survivor
 from pointsman.config.load import Config
-from pointsman.ledger import entries as e
 from pointsman.ledger.note import Checkpoint
 from pointsman.rules.errors import LedgerFault, PointsmanError
-from pointsman.store import transfer
-from pointsman.store.database import Connection, Database
-from pointsman.store.marks import Mark, StoreLost, Tracker
-from pointsman.store.schema import format_of
+from pointsman.store import history, transfer
+from pointsman.store.database import Database
+from pointsman.store.marks import Mark, MarkStorage, StoreLost, Tracker, mark_of
 from pointsman.store.store import DEFAULT_TENANT, Store
 from pointsman.store.transaction import Transaction
 from pointsman.store.tree import REPLACED, Tree
@@ -27,8 +25,8 @@ _WAYS_ON = (
 )
 
 
-class Remembered:
-    """What this machine knows of a store, apart from what is in it."""
+class LossDetector:
+    """Compares the store that `store:` names with its marks, and with the last checkpoint seen here."""
 
     def __init__(self, config: Config, file: Path | None, connect: Callable[[Config], Database]) -> None:
         self._config, self._file, self._connect = config, file, connect
@@ -42,7 +40,7 @@ class Remembered:
         return [each for each in known if each]
 
     async def losses(self, database: Database | None = None, tenant: str = DEFAULT_TENANT) -> dict[str, str]:
-        """Why each remembered tenant is missing or replaced. This makes no store.
+        """Say why each remembered tenant is missing or replaced. This makes no store.
 
         The marks are read first, so that a store that another process is making is never taken for lost.
         """
@@ -62,7 +60,7 @@ class Remembered:
         return losses
 
     async def tenants(self) -> list[str]:
-        """Those that the store has now."""
+        """List the tenants that the store has now."""
         return list(await self._origins(None))
 
     def _is_replaced(self, ledger: Mark | Checkpoint, origin: str) -> bool:
@@ -71,7 +69,7 @@ class Remembered:
 
     async def _origins(self, database: Database | None) -> dict[str, str]:
         if database:
-            return await database.transact(_origins, None)
+            return await database.transact(history.origins, None)
         if self._file and not self._file.exists():
             return {}
         database = self._connect(self._config)
@@ -81,6 +79,7 @@ class Remembered:
             await database.close()
 
     async def objection(self, tenant: str, database: Database | None = None) -> StoreLost | None:
+        """Return the error to raise if this tenant is missing or replaced."""
         loss = (await self.losses(database, tenant)).get(tenant)
         return StoreLost(f"{loss} {_WAYS_ON}") if loss else None
 
@@ -95,7 +94,7 @@ class Remembered:
         self._folders.note_fresh_start()
 
     def survivors(self, tenant: str, origin: str) -> list[Survivor]:
-        """Also from where the store used to be, and from a file that it is to replace."""
+        """Gather what is known of this ledger, also where the store used to be, and in old files."""
         in_home, in_private = self._folders.elsewhere(tenant, origin)
         found = [*(Survivor.of(each, is_apart=True) for each in in_home), *map(Survivor.of, in_private)]
         return found + [
@@ -109,7 +108,7 @@ class Remembered:
         return {each for each in files if each != self._file and not each.name.endswith(("-wal", "-shm"))}
 
     async def halt_if_behind(self, store: Store) -> None:
-        """A ledger that was altered is left as it is: its own check stops it."""
+        """Halt a store that has gone back in time. An altered ledger is left to its own check."""
         memory, origin = self._memory(store.tenant), store.governance.origin
         remembered, places = memory.recall(), self._folders.of(store.tenant)
         for place in places:
@@ -125,10 +124,10 @@ class Remembered:
             memory.set_aside()
 
     async def mark(self, store: Store) -> Tracker:
-        return await recovery.track(store, self._folders.of(store.tenant))
+        return await track(store, self._folders.of(store.tenant))
 
     async def watch(self, store: Store, spawn: Callable[..., object]) -> None:
-        """From now on. On PostgreSQL, whoever notices a loss halts it for the hosts that have no mark.
+        """Keep marks from now on. On PostgreSQL, whoever notices a loss halts it for hosts with no mark.
 
         A file is left alone, since it may be half copied, and every process that opens it has the marks.
         """
@@ -152,20 +151,21 @@ class Remembered:
             tracker.on_loss = lambda: loop.call_soon_threadsafe(notice)
 
 
-def _origins(connection: Connection, now: int) -> dict[str, str]:
-    """By tenant. Empty where the first entry cannot be read, which is damage and not a loss."""
-    first = """SELECT tenant, (SELECT entry FROM entries WHERE tenant = tenants.tenant AND position = 0)
-        FROM tenants"""
-    origins = {}
-    for tenant, text in connection.rows(first) if format_of(connection, now) else ():
-        origins[tenant] = ""
-        with suppress(LedgerFault):
-            origins[tenant] = getattr(e.decode(text or ""), "origin", "")
-    return origins
+async def track(store: Store, places: Sequence[MarkStorage]) -> Tracker:
+    """Bring the places up to date, and keep them so from now on."""
+    mark, own = await store.read(lambda tx: (mark_of(tx), history.governing_texts(tx)))
+    for place in places:
+        kept = place.governing()
+        if news := {position: text for position, text in own.items() if position not in kept}:
+            place.add_governing(news)
+        if place.latest() != mark:
+            place.advance(mark)
+    store.tracker = Tracker(places, mark, max(own))
+    return store.tracker
 
 
 def _size_if_lost(tx: Transaction, remembered: Checkpoint | None) -> int:
-    """Raises LedgerFault for a ledger that was altered."""
+    """Return the checkpoint's size if its history is lost, or else 0. Raises LedgerFault if altered."""
     tree = Tree(tx)
     try:
         tree.latest(remembered)

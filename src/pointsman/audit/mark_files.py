@@ -15,11 +15,11 @@ from urllib.parse import parse_qsl
 from zlib import crc32
 
 from pointsman.config.load import Config
-from pointsman.keys.keys import home_folder
-from pointsman.keys.private_files import private_folder, replace_private
+from pointsman.keys.private_files import home_folder, private_folder, replace_private
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput
-from pointsman.store.marks import Governing, Mark
+from pointsman.store.history import GoverningTexts
+from pointsman.store.marks import Mark
 
 _FIELDS, _SLOT_BYTES = struct.Struct(">QQ44s"), 64
 _SLOTS = 16  # so that processes need no lock, which one that is paused would keep
@@ -67,7 +67,7 @@ class MarkFiles:
             finally:
                 os.close(descriptor)
 
-    def governing(self) -> Governing:
+    def governing(self) -> GoverningTexts:
         try:
             with open(self._governing, "r+b") as file:
                 lines = file.read().split(b"\n")
@@ -80,7 +80,7 @@ class MarkFiles:
                 entries[int(position)] = text
         return dict(sorted(entries.items()))
 
-    def add_governing(self, entries: Governing) -> None:
+    def add_governing(self, entries: GoverningTexts) -> None:
         lines = (f"{position} {text}".encode() for position, text in entries.items())
         with (
             suppress(OSError, BadInput),
