@@ -19,6 +19,7 @@ from pointsman.rules.text import shorten, suggestion, visible
 from pointsman.service.notifications import HEADLINES, TIMEOUT_S, Undelivered
 from pointsman.service.runtime import Runtime
 from pointsman.service.tenants import Tenants
+from pointsman.service.view_types import Notification
 from pointsman.store.transaction import Transaction
 
 _POLL_S = 25
@@ -129,7 +130,7 @@ class RoomRelay:
     async def close(self) -> None:
         await self._room.close()
 
-    async def deliver(self, event: dict[str, Any]) -> None:
+    async def deliver(self, event: Notification) -> None:
         if not self._listening.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._listening.wait(), 5)

@@ -14,7 +14,7 @@ from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, visible, visible_json
 from pointsman.service import views
 from pointsman.service.notifications import HEADLINES
-from pointsman.service.views import View
+from pointsman.service.view_types import Json as View
 from pointsman.store.transaction import Transaction
 
 ABOUT = "pointsman.about"
@@ -66,7 +66,7 @@ def post_for(tx: Transaction, event: Mapping[str, Any], agents: Mapping[str, str
     if kind == "held":
         if subject is None or subject.state != "held" or subject.review is None:
             return None
-        return _review_post(tx, views.view(tx, subject), about, lines, link)
+        return _review_post(tx, dict(views.view(tx, subject)), about, lines, link)
     if kind == "finished" and isinstance(subject, ActionRecord) and (not subject.review or subject.call.step):
         return None
     if kind in ("handoff", "finished"):

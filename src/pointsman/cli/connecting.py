@@ -7,12 +7,12 @@ from typing import TextIO, cast
 
 import msgspec
 
-from pointsman.cli.output import View
+from pointsman.cli.session import Service
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import shorten
-from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
+from pointsman.service.view_types import SubjectView
 
 
 @contextmanager
@@ -33,9 +33,10 @@ async def connect(runtime: Runtime) -> None:
         await runtime.connect(errors=errors)
 
 
-async def reach_tools(service: PersonService, action: View | None = None) -> None:
-    """In the place of that action, if one is given. A server has its upstreams running already."""
+async def reach_tools(service: Service, subject: SubjectView | None = None) -> None:
+    """In the place of that action or task, if one is given. A server has its upstreams running already."""
     if not service.remote:
-        if action is not None:
-            service.runtime.move_to(action.get("place") and msgspec.convert(action["place"], Place))
+        if subject is not None:
+            place = None if subject["kind"] == "change" else subject["place"]
+            service.runtime.move_to(msgspec.convert(place, Place) if place else None)
         await connect(service.runtime)

@@ -1,11 +1,11 @@
-"""The desk of a server, for `--server URL`. A person signs in with their own key, and needs no store."""
+"""The service of a server, for `--server URL`. A person signs in with their own key, and needs no store."""
 
 import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 import httpx2
 import msgspec
@@ -15,27 +15,37 @@ from pointsman.client import TIMEOUT, api_url, decoded, error_of, path_part, req
 from pointsman.keys import tokens
 from pointsman.keys.keys import Home
 from pointsman.ledger.entries import Halted
-from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Change
 from pointsman.rules.reviews import Vote
 from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
-from pointsman.service.people import PersonService
-from pointsman.service.runtime import Runtime
-from pointsman.service.views import View
+from pointsman.service.people import PersonApi
+from pointsman.service.view_types import (
+    ActionView,
+    ChangePreview,
+    EnactedView,
+    GovernanceView,
+    HaltMade,
+    Json,
+    LogRow,
+    MarkerMade,
+    PendingView,
+    ProposalView,
+    SubjectView,
+    TaskSummary,
+    TaskView,
+    ToolView,
+)
 
 
-class RemoteService(PersonService):
-    remote = True
+class RemoteService(PersonApi):
+    remote: Literal[True] = True
 
     def __init__(self, http: httpx2.AsyncClient, tenant: str, name: str | None) -> None:
         self._http, self._tenant = http, tenant
         brought = os.environ.get("POINTSMAN_KEY")
         self._keys = [Path(brought).expanduser()] if brought else Home().keys_of(name)
-
-    @property
-    def runtime(self) -> Runtime:
-        raise BadInput("This needs the store itself. Run it where the configuration is, without --server.")
 
     def _token(self) -> str:
         if given := os.environ.get("POINTSMAN_TOKEN"):
@@ -66,12 +76,12 @@ class RemoteService(PersonService):
         except httpx2.HTTPError as error:
             raise unreachable(error) from None
 
-    async def _ask(self, method: str, path: str, body: Any = None, **query: Any) -> View:
+    async def _ask(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         async with self._opened(method, path, body, query) as response:
             await response.aread()
             return decoded(response)
 
-    async def _items(self, path: str) -> list[View]:
+    async def _items(self, path: str) -> list[Any]:
         return list((await self._ask("GET", path))["items"])
 
     async def download(self, path: str, **query: Any) -> AsyncIterator[bytes]:
@@ -79,68 +89,91 @@ class RemoteService(PersonService):
             async for chunk in response.aiter_bytes():
                 yield chunk
 
-    async def governance(self) -> View:
-        return await self._ask("GET", "/governance")
+    async def governance(self) -> GovernanceView:
+        return cast(GovernanceView, await self._ask("GET", "/governance"))
 
-    async def pending(self) -> list[View]:
+    async def pending(self) -> list[PendingView]:
         return await self._items("/reviews")
 
-    async def show(self, subject_id: str, reveal: bool = False) -> View:
-        return await self._ask("GET", f"/reviews/{path_part(subject_id)}{'/revealed' * reveal}")
+    async def show(self, subject_id: str, reveal: bool = False) -> SubjectView:
+        return cast(
+            SubjectView, await self._ask("GET", f"/reviews/{path_part(subject_id)}{'/revealed' * reveal}")
+        )
 
-    async def follow(self, subject_id: str, wait_s: float) -> View:
-        return await self._ask("GET", f"/reviews/{path_part(subject_id)}", wait=wait_s)
+    async def follow(self, subject_id: str, wait_s: float) -> SubjectView:
+        return cast(SubjectView, await self._ask("GET", f"/reviews/{path_part(subject_id)}", wait=wait_s))
 
-    async def log(self, start: int, wanted: Filter) -> tuple[list[View], int]:
+    async def log(self, start: int, wanted: Filter) -> tuple[list[LogRow], int]:
         page = await self._ask("GET", "/log", start=start, **msgspec.structs.asdict(wanted))
         return page["items"], page["next"]
 
-    async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> View:
+    async def vote(self, vote: Vote, edit: Json | None = None) -> SubjectView:
         subject = path_part(vote.review.partition("/")[0])
-        return await self._ask("POST", f"/reviews/{subject}/vote", {"vote": vote, "edit": edit})
-
-    async def preview_edit(self, action_id: str, edit: dict[str, Any], editor: str) -> View:
-        return await self._ask("POST", f"/reviews/{path_part(action_id)}/preview", {"edit": edit})
-
-    async def preview_change(self, change: Change) -> View:
-        return await self._ask("POST", "/changes/preview", {"change": change})
-
-    async def propose(self, change: Change, by: str, reason: str = "", result: Any = None) -> View:
-        return await self._ask("POST", "/changes", {"change": change, "reason": reason, "result": result})
-
-    async def halt(self, entry: Halted) -> View:
-        return await self._ask(
-            "POST", "/halts", {n: getattr(entry, n) for n in ("scope", "reason", "nonce", "signature")}
+        return cast(
+            SubjectView, await self._ask("POST", f"/reviews/{subject}/vote", {"vote": vote, "edit": edit})
         )
 
-    async def look(self, action_id: str) -> View:
-        return await self._ask("POST", f"/actions/{path_part(action_id)}/look")
+    async def preview_edit(self, action_id: str, edit: Json, editor: str = "") -> ActionView:
+        return cast(
+            ActionView, await self._ask("POST", f"/reviews/{path_part(action_id)}/preview", {"edit": edit})
+        )
 
-    async def undo(self, action_id: str, person: str, force: bool = False) -> View:
-        return await self._ask("POST", f"/actions/{path_part(action_id)}/undo", force=force or None)
+    async def preview_change(self, change: Change) -> ChangePreview:
+        return cast(ChangePreview, await self._ask("POST", "/changes/preview", {"change": change}))
 
-    async def replay(self, policy: dict[str, Any]) -> View:
-        return await self._ask("POST", "/policies/replay", {"policy": policy})
+    async def propose(
+        self, change: Change, by: str = "", reason: str = "", result: Any = None
+    ) -> ProposalView | EnactedView:
+        return cast(
+            ProposalView | EnactedView,
+            await self._ask("POST", "/changes", {"change": change, "reason": reason, "result": result}),
+        )
 
-    async def tools(self) -> list[View]:
+    async def halt(self, entry: Halted) -> HaltMade:
+        return cast(
+            HaltMade,
+            await self._ask(
+                "POST", "/halts", {n: getattr(entry, n) for n in ("scope", "reason", "nonce", "signature")}
+            ),
+        )
+
+    async def look(self, action_id: str) -> ActionView:
+        return cast(ActionView, await self._ask("POST", f"/actions/{path_part(action_id)}/look"))
+
+    async def undo(self, action_id: str, person: str = "", force: bool = False) -> ActionView:
+        return cast(
+            ActionView, await self._ask("POST", f"/actions/{path_part(action_id)}/undo", force=force or None)
+        )
+
+    async def replay(self, policy: Json) -> Json:
+        return cast(Json, await self._ask("POST", "/policies/replay", {"policy": policy}))
+
+    async def tools(self) -> list[ToolView]:
         return await self._items("/tools")
 
-    async def tasks(self) -> list[View]:
+    async def tasks(self) -> list[TaskSummary]:
         return await self._items("/tasks")
 
-    async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> View:
-        return await self._ask(
-            "POST", "/tasks", {"title": title, "owner": owner, "grade": grade, "agent": agent}
+    async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> TaskView:
+        return cast(
+            TaskView,
+            await self._ask(
+                "POST", "/tasks", {"title": title, "owner": owner, "grade": grade, "agent": agent}
+            ),
         )
 
-    async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> View:
-        return await self._ask(
-            "POST", f"/tasks/{path_part(task_id)}/submit", {"files": files, "grade": grade}
+    async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> TaskView:
+        return cast(
+            TaskView,
+            await self._ask("POST", f"/tasks/{path_part(task_id)}/submit", {"files": files, "grade": grade}),
         )
 
-    async def seal(self, task_id: str, label: str, payload: Any) -> View:
-        return await self._ask(
-            "POST", f"/tasks/{path_part(task_id)}/seal", {"label": label, "payload": payload}
+    async def seal(self, task_id: str, label: str, payload: Any) -> MarkerMade:
+        return cast(
+            MarkerMade,
+            await self._ask(
+                "POST", f"/tasks/{path_part(task_id)}/seal", {"label": label, "payload": payload}
+            ),
         )
 
 

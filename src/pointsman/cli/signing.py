@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, cast
 
 import click
 
 from pointsman.cli.options import file_option
-from pointsman.cli.output import View, at_terminal, say, warn
+from pointsman.cli.output import at_terminal, say, warn
 from pointsman.cli.render import change_lines, render
-from pointsman.cli.session import Session
+from pointsman.cli.session import Service, Session
 from pointsman.config.files import read_text
 from pointsman.config.settings import check_url
 from pointsman.keys.clients import Clients
@@ -20,10 +20,14 @@ from pointsman.keys.keys import Home, Key, is_locked, public_line
 from pointsman.rules.errors import BadInput, Mistake, Refused
 from pointsman.rules.governance import Change
 from pointsman.rules.reviews import Verdict, Vote
-from pointsman.service.people import PersonService
-
-if TYPE_CHECKING:
-    from pointsman.keys.keys import Key
+from pointsman.service.view_types import (
+    EnactedView,
+    GovernanceView,
+    PersonView,
+    ProposalView,
+    ReviewView,
+    SubjectView,
+)
 
 _VERBS = {"pass": "Approve", "turn_back": "Reject", "depot": "Reject and halt"}
 _WHY = "A passphrase keeps agents from approving with this key. To go without, use --no-passphrase."
@@ -45,9 +49,7 @@ def _passphrase_for(path: Path) -> str:
 
 
 @cache
-def unlocked(path: Path) -> "Key":
-    from pointsman.keys.keys import Key
-
+def unlocked(path: Path) -> Key:
     return Key.load(path, lambda: _passphrase_for(path))
 
 
@@ -61,7 +63,9 @@ def login() -> str:
 class Signatory:
     """The person at this terminal."""
 
-    def __init__(self, governance: View, name: str | None, beside_store: Path | None = None) -> None:
+    def __init__(
+        self, governance: GovernanceView, name: str | None, beside_store: Path | None = None
+    ) -> None:
         self.origin, people, home = governance["origin"], governance["people"], Home()
         at_hand = [each for each, person in people.items() if home.private_key(person["keys"])]
         name = (
@@ -74,14 +78,14 @@ class Signatory:
             raise BadInput(f"Say who you are with --as NAME. Enrolled: {', '.join(people)}.")
         self.name: str = name or "nobody"
         self.enrolled = self.name in people
-        person = people.get(self.name, {"roles": [], "keys": []})
-        self._roles: list[str] = person["roles"]
+        person = people.get(self.name, PersonView(roles=[], keys=[]))
+        self._roles = person["roles"]
         brought = os.environ.get("POINTSMAN_KEY")
         self.key_file = Path(brought).expanduser() if brought else home.private_key(person["keys"])
         self._clients = Clients(self.origin, beside_store)
 
     @classmethod
-    async def at(cls, session: Session, service: PersonService) -> Self:
+    async def at(cls, session: Session, service: Service) -> Self:
         beside_store = None if service.remote else service.runtime.config.private_folder
         return cls(await service.governance(), session.as_name, beside_store)
 
@@ -103,7 +107,7 @@ class Signatory:
         self.refuse_agents()
         return unlocked(self.key_file)
 
-    def vote(self, review: View, verdict: Verdict, reason: str, role: str | None = None) -> Vote:
+    def vote(self, review: ReviewView, verdict: Verdict, reason: str, role: str | None = None) -> Vote:
         """Without a key the vote goes unsigned, so that its refusal is recorded."""
         wanted = [each for each in (*review["waiting_for"], *review["roles"]) if each in self._roles]
         role = role or [*wanted, *self._roles, "none"][0]
@@ -112,21 +116,21 @@ class Signatory:
 
 
 async def confirmed_vote(
-    session: Session, service: PersonService, view: View, verdict: Verdict, role: str | None
+    session: Session, service: Service, view: SubjectView, verdict: Verdict, role: str | None
 ) -> Vote:
     """Show what is under review, and sign a vote on it."""
     signatory = await Signatory.at(session, service)
+    if not view["review"]:
+        raise Refused(f"{view['id']} is {view['state']}, and not under review. {view['reason']}".strip())
     if view["state"] == "held":
         signatory.refuse_agents()
         session.confirm(render(view), f"{_VERBS[verdict]} this as {signatory.name}?")
-    elif not view["review"]:
-        raise Refused(f"{view['id']} is {view['state']}, and not under review. {view['reason']}".strip())
     return signatory.vote(view["review"], verdict, session.reason, role)
 
 
 async def make_change(
-    session: Session, service: PersonService, change: Change, notes: Iterable[str] = (), result: Any = None
-) -> View:
+    session: Session, service: Service, change: Change, notes: Iterable[str] = (), result: Any = None
+) -> ProposalView | EnactedView:
     """Show a change, open its review, and cast this person's vote in it."""
     preview = await service.preview_change(change)
     title = preview["title"]
@@ -137,22 +141,25 @@ async def make_change(
     signatory = await Signatory.at(session, service)
     signatory.refuse_agents()
     session.confirm(lines, f"Sign this as {signatory.name}?")
-    if (
-        signatory.key_file or not service.remote
-    ):  # a server can attest the vote of someone who signed in another way
+    # A server can attest the vote of someone who signed in another way.
+    if signatory.key_file or not service.remote:
         signatory.key()
     proposal = await service.propose(change, signatory.name, session.reason, result)
-    return await service.vote(signatory.vote(proposal["review"], "pass", session.reason))
+    if "review" not in proposal:
+        return proposal
+    return cast(ProposalView, await service.vote(signatory.vote(proposal["review"], "pass", session.reason)))
 
 
-def report_change(session: Session, view: View, done: str, *more: str) -> None:
-    """`done` is said once it is enacted, and `more` also while it waits for other votes."""
-    if view["state"] == "held":
+def report_change(
+    session: Session, view: ProposalView | EnactedView, done: str, *more: str, **facts: object
+) -> None:
+    """`done` is said once it is enacted, and `more` also while it waits for votes. `facts` join the JSON."""
+    if "review" in view and view["state"] != "enacted":
+        if view["state"] != "held":
+            raise Refused(f"{view['id']} is {view['state']}. {view['reason']}")
         waits = ", ".join(view["review"]["waiting_for"])
         done = f"Your vote is counted. It waits for {waits}: {session.next_commands(view)[0]}"
-    elif view["state"] != "enacted":
-        raise Refused(f"{view['id']} is {view['state']}. {view['reason']}")
-    session.report(view, [done, *more])
+    session.report({**view, **facts}, [done, *more])
 
 
 def personal_key(name: str, key_file: Path | None, protect: bool | None) -> str:

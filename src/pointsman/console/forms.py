@@ -16,7 +16,7 @@ from pointsman.rules.governance import EVERYTHING, Accept, Change, Resolve, Resu
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.reviews import Verdict, Vote
 from pointsman.rules.text import millis, shorten, visible_json
-from pointsman.service.views import View
+from pointsman.service.view_types import EnactedView, ProposalView
 
 
 class VoteForm(Struct):
@@ -92,7 +92,7 @@ async def vote(visit: Visit) -> Response:
     if visit.passkeys and not cast.signature:
         statement = cast.statement(session.runtime.store.governance.origin)
         return JSONResponse({"get": passkeys.request_options(visit.tenants.url, statement, visit.passkeys)})
-    view = await visit.service.vote(cast, edit, attested=not visit.passkeys)
+    view = await visit.service.vote(cast, edit)
     if view["kind"] == "change" and view["state"] == "enacted":
         change = view["change"]
         if change["kind"] == "resume":
@@ -110,12 +110,16 @@ async def preview(visit: Visit) -> Response:
     return JSONResponse({"html": visit.html("preview.html", view=view, edit=visible_json(edit))})
 
 
-async def _propose(visit: Visit, change: Change, reason: str = "", result: Any = None) -> View:
+async def _propose(
+    visit: Visit, change: Change, reason: str = "", result: Any = None
+) -> ProposalView | EnactedView:
     return await visit.service.propose(change, visit.session.person.name, _reason(reason), result)
 
 
-async def _then_pass(visit: Visit, proposal: View, reason: str = "") -> Response:
+async def _then_pass(visit: Visit, proposal: ProposalView | EnactedView, reason: str = "") -> Response:
     """The proposer's own pass follows at once, if the review has a place for it."""
+    if "review" not in proposal:
+        return JSONResponse({"go": "/"})
     review, person = proposal["review"], visit.session.person
     roles = await visit.read(lambda tx: seat_of(person, tx.subject(proposal["id"]), tx.governance).passes_as)
     if not roles or (review["grade"] == "steep" and not visit.passkeys):

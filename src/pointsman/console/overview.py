@@ -13,7 +13,7 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import limit_of
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.text import millis, shorten
-from pointsman.service.views import View
+from pointsman.service.view_types import Json as View
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 

@@ -64,7 +64,7 @@ async def review(visit: Visit) -> Response:
             "similar": queries.similar(tx, subject_id) if view["kind"] == "action" else [],
             "seat": seat_of(visit.session.person, subject, tx.governance),
             "agent_roles": tx.governance.policy.spec.agent_roles,
-            "in_task": tx.task_named(view.get("task") or "") is not None,
+            "in_task": view["kind"] == "action" and tx.task_named(view["task"] or "") is not None,
             "people": tx.governance.people,
         }
 

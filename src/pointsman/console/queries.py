@@ -17,7 +17,7 @@ from pointsman.rules.governance import Governance
 from pointsman.rules.reviews import Person, Verdict, Vote, objection
 from pointsman.rules.tasks import TaskRecord, track_of
 from pointsman.rules.text import shorten
-from pointsman.service.views import View
+from pointsman.service.view_types import Json as View
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction, decode_values
 

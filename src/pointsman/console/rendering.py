@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from pointsman.console import values, words
 from pointsman.rules.canonical import sha256
 from pointsman.rules.text import timestamp, visible
-from pointsman.service.views import View
+from pointsman.service.view_types import Json as View
 
 LANES = {"mainline": 34, "siding": 78, "depot": 122}
 _MOST_STATIONS = 7

@@ -66,7 +66,8 @@ class Traffic:
         return sign_in_link(self.tenants.url, self._origin, self.keys[VISITOR])
 
     async def vote(self, subject: str, name: str, verdict: Verdict = "pass", reason: str = "") -> None:
-        review = (await self.service.show(subject))["review"]
+        if (review := (await self.service.show(subject))["review"]) is None:
+            return
         vote = Vote(review["id"], review["digest"], name, _TEAM[name], verdict, reason)
         await self.service.vote(self.keys[name].signed(vote, self._origin))
 
@@ -122,9 +123,13 @@ class Traffic:
 
     async def _review(self) -> None:
         """The scripted owner only keeps the inbox short, and leaves the oldest requests to the visitor."""
-        held = [each for each in await self.service.pending() if each["state"] == "held" and "tool" in each]
+        held = [
+            each
+            for each in await self.service.pending()
+            if each["kind"] == "action" and each["state"] == "held"
+        ]
         for place, view in enumerate(held):
-            if "professional" in view["review"]["waiting_for"]:
+            if view["review"] and "professional" in view["review"]["waiting_for"]:
                 await self.vote(view["id"], PROFESSIONAL)
             elif _LEFT_TO_VISITOR <= place < len(held) - 1:
                 await self.vote(view["id"], OWNER, "pass" if self._random.random() < 0.8 else "turn_back")

@@ -1,4 +1,4 @@
-"""The routes that people call, which are the methods of `Desk`."""
+"""The routes that people call, which are the methods of `PersonService`. That decides who may."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -14,7 +14,6 @@ from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Change
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.reviews import Vote
-from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonService
@@ -92,19 +91,19 @@ class Page(Items):
 
 
 def _service(call: Incoming) -> PersonService:
-    return PersonService(call.who.runtime)
+    return call.who.as_person()
 
 
 @routes.add("GET", "/governance", "person")
 async def get_governance(call: Incoming) -> Any:
     """The people, agents, policies, pins and halts, and who you are."""
-    return await _service(call).governance() | {"you": call.who.name}
+    return await _service(call).governance()
 
 
 @routes.add("GET", "/reviews", "person", returns=Items)
 async def list_pending(call: Incoming) -> Any:
     """All that needs a person."""
-    return Items(await _service(call).pending())
+    return {"items": await _service(call).pending()}
 
 
 @routes.add("GET", "/reviews/{id}", "person", query=Wait)
@@ -115,7 +114,7 @@ async def show(call: Incoming) -> Any:
     return await _service(call).show(call.id)
 
 
-@routes.add("GET", "/reviews/{id}/revealed", "reviewer")
+@routes.add("GET", "/reviews/{id}/revealed", "person")
 async def reveal(call: Incoming) -> Any:
     """The same with its plain credentials in clear. What a contract declares secret stays masked."""
     return await _service(call).show(call.id, reveal=True)
@@ -124,84 +123,74 @@ async def reveal(call: Incoming) -> Any:
 @routes.add("POST", "/reviews/{id}/vote", "person", body=VoteBody)
 async def vote(call: Incoming) -> Any:
     """Cast a vote. A signed one may be anyone's; an unsigned one is your own, and only attested."""
-    cast, who = call.body.vote, call.who
+    cast = call.body.vote
     if cast.review.partition("/")[0] != call.id:
         raise BadInput("The vote names a review of something else.", "invalid_arguments")
-    if not cast.signature and (cast.person != who.name or cast.role not in who.roles):
-        raise Refused("Without a signature you vote only as yourself, in a role that you have.", "forbidden")
-    return await _service(call).vote(cast, call.body.edit, attested=True)
+    return await _service(call).vote(cast, call.body.edit)
 
 
-@routes.add("POST", "/reviews/{id}/preview", "reviewer", body=EditBody)
+@routes.add("POST", "/reviews/{id}/preview", "person", body=EditBody)
 async def preview_edit(call: Incoming) -> Any:
     """What an edit would make of an action. Nothing changes until a vote comes with the same edit."""
-    return await _service(call).preview_edit(call.id, call.body.edit, call.who.name)
+    return await _service(call).preview_edit(call.id, call.body.edit)
 
 
-@routes.add("POST", "/halts", "reviewer", body=HaltBody)
+@routes.add("POST", "/halts", "person", body=HaltBody)
 async def halt(call: Incoming) -> Any:
     """Stop writes at once. To resume, propose a change of the kind `resume`."""
-    entry = Halted(by=call.who.name, **msgspec.structs.asdict(call.body))
-    governance = call.who.runtime.store.governance
-    keys = governance.people[entry.by].keys
-    if entry.signature and not signed_by(keys, entry.signature, entry.statement(governance.origin)):
-        entry.signature = entry.nonce = ""  # it halts all the same
-    return await _service(call).halt(entry)
+    return await _service(call).halt(Halted(by=call.who.name, **msgspec.structs.asdict(call.body)))
 
 
-@routes.add("POST", "/changes/preview", "reviewer", body=ProposedChange)
+@routes.add("POST", "/changes/preview", "person", body=ProposedChange)
 async def preview_change(call: Incoming) -> Any:
     """What a change would do."""
     return await _service(call).preview_change(call.body.change)
 
 
-@routes.add("POST", "/changes", "reviewer", body=ProposedChange)
+@routes.add("POST", "/changes", "person", body=ProposedChange)
 async def propose_change(call: Incoming) -> Any:
     """Open the review of a change, such as an enrolment, a policy, a resume or a resolution."""
-    if call.who.runtime.store.governance.needs_no_review(call.body.change):
-        # Such a change rests on the file, an upstream or an issuer, and the caller speaks for none of them.
-        raise Refused("This change would have no review, so it is made only where the store is.", "forbidden")
-    return await _service(call).propose(call.body.change, call.who.name, call.body.reason, call.body.result)
+    return await _service(call).propose(call.body.change, reason=call.body.reason, result=call.body.result)
 
 
-@routes.add("POST", "/policies/replay", "reviewer", body=Candidate)
+@routes.add("POST", "/policies/replay", "person", body=Candidate)
 async def replay(call: Incoming) -> Any:
     """How the recorded calls would fare under another policy."""
     return await _service(call).replay(call.body.policy)
 
 
-@routes.add("POST", "/actions/{id}/look", "reviewer")
+@routes.add("POST", "/actions/{id}/look", "person")
 async def look(call: Incoming) -> Any:
     """Run an unknown action's lookup once more."""
     return await _service(call).look(call.id)
 
 
-@routes.add("POST", "/actions/{id}/undo", "reviewer", query=Force)
+@routes.add("POST", "/actions/{id}/undo", "person", query=Force)
 async def undo(call: Incoming) -> Any:
     """Open the review of an action's undo."""
-    return await _service(call).undo(call.id, call.who.name, call.query.force)
+    return await _service(call).undo(call.id, force=call.query.force)
 
 
 @routes.add("GET", "/tasks", "person", returns=Items)
 async def list_tasks(call: Incoming) -> Any:
     """The tasks."""
-    return Items(await _service(call).tasks())
+    return {"items": await _service(call).tasks()}
 
 
-@routes.add("POST", "/tasks", "reviewer", body=NewTask)
+@routes.add("POST", "/tasks", "person", body=NewTask)
 async def open_task(call: Incoming) -> Any:
     """Open a task, and the review of its first stop."""
     body = call.body
-    return await _service(call).open_task(body.title, body.owner or call.who.name, body.grade, body.agent)
+    return await _service(call).open_task(body.title, body.owner or "", body.grade, body.agent)
 
 
-@routes.add("POST", "/tasks/{id}/submit", "reviewer", body=SubmissionBody)
+@routes.add("POST", "/tasks/{id}/submit", "person", body=SubmissionBody)
 async def submit(call: Incoming) -> Any:
     """Open the next stop's review over these files' SHA-256 digests."""
     return await _service(call).submit(call.id, call.body.files, call.body.grade)
 
 
-@routes.add("POST", "/tasks/{id}/seal", "reviewer", body=Marker)
+@routes.add("POST", "/tasks/{id}/seal", "person", body=Marker)
 async def seal(call: Incoming) -> Any:
     """Record a labelled payload."""
     return await _service(call).seal(call.id, call.body.label, call.body.payload)
@@ -212,7 +201,7 @@ async def read_log(call: Incoming) -> Any:
     """A page of the ledger as rows. Go on from `next` until it stays the same."""
     wanted = msgspec.structs.asdict(call.query)
     rows, end = await _service(call).log(wanted.pop("start"), Filter(**wanted))
-    return Page(rows, end)
+    return {"items": rows, "next": end}
 
 
 class DisclosureQuery(Struct):

@@ -4,6 +4,8 @@ import re
 import time
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from pointsman.config.settings import OidcSpec
 from pointsman.engine.proposals import enact_unreviewed
 from pointsman.keys import tokens
@@ -11,6 +13,7 @@ from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Enrol, EnrolAgent, Governance
 from pointsman.rules.reviews import Person
 from pointsman.rules.spec import NAME
+from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from pointsman.service.tenants import Tenants
 from pointsman.store.store import DEFAULT_TENANT
@@ -22,7 +25,17 @@ class Principal(NamedTuple):
     is_agent: bool = False
     tools: tuple[str, ...] = ()  # an agent's
     person: str = ""  # for whom an agent acts
-    roles: tuple[str, ...] = ()  # a person's
+    signed_in: Person | None = None  # a person, with the roles of this sign-in
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.signed_in.roles if self.signed_in else ()
+
+    def as_person(self) -> PersonService:
+        """Raises Refused for an agent."""
+        if self.signed_in is None:
+            raise Refused("Only a person may do this.", "forbidden")
+        return PersonService(self.runtime, self.signed_in)
 
 
 class _Tokens(NamedTuple):
@@ -44,7 +57,7 @@ class Callers:
         self._tokens: dict[Runtime, _Tokens] = {}
 
     async def authenticate(self, token: str, host: str) -> Principal:
-        """Raises Refused."""
+        """Whose token it is: a person's key's, an issuer's, or an agent's own. Raises Refused."""
         tenants = self._tenants
         if token.startswith(tokens.PERSONAL):
             return await self._person_by_key(token, host)
@@ -81,7 +94,7 @@ class Callers:
             raise _unknown("The sign-in is not for this server or this time. Check the URL and your clock.")
         runtime = await _runtime(self._tenants, claim.tenant)
         if person := _holder_of(claim.key, await self._tenants.governance(runtime)):
-            return Principal(runtime, person.name, roles=person.roles)
+            return Principal(runtime, person.name, signed_in=person)
         raise _unknown("Nobody has enrolled that key here. Ask an owner for `pointsman people add --key`.")
 
 
@@ -115,7 +128,7 @@ async def named_by(tenants: Tenants, spec: OidcSpec, claims: dict[str, Any]) -> 
         # Someone whom only the issuer enrolled keeps a role only while the policy trusts it with that role.
         given = vouched if person.keys == (key,) else roles if spec.roles_claim else person.roles
         if held := tuple(role for role in person.roles if role in given):
-            return Principal(runtime, person.name, roles=held)
+            return Principal(runtime, person.name, signed_in=replace(person, roles=held))
     advice = "Ask an owner to enrol you, or to list the issuer under `issuers`."
     if spec.roles_claim and not roles:
         advice = (

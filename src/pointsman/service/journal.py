@@ -1,7 +1,6 @@
 """The ledger as rows that people read and filter, and as events worth telling. No event holds a value."""
 
 from fnmatch import fnmatchcase
-from typing import Any
 
 from msgspec import Struct
 
@@ -32,22 +31,11 @@ from pointsman.rules.lifecycle import UNFINISHED
 from pointsman.rules.policy import Policy, matches
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, span, timestamp
+from pointsman.service.view_types import EventFacts, EventView, LogRow
 from pointsman.store.transaction import Transaction
 
 _MOST_NAMED = 20
-COLUMNS = (
-    "index",
-    "time",
-    "type",
-    "id",
-    "state",
-    "agent",
-    "tool",
-    "resource",
-    "person",
-    "observed",
-    "detail",
-)
+COLUMNS = tuple(LogRow.__annotations__)
 _PAGE = 2000
 _EVENTS_PAGE = 500
 
@@ -62,7 +50,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     until: int | None = None
 
 
-def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[dict[str, Any]], int]:
+def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[LogRow], int]:
     """The wanted rows among the next entries, and where to go on."""
     end, rows = min(start + _PAGE, tx.size), []
     for index, text, _ in tx.entries(start, end):
@@ -74,7 +62,7 @@ def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[dict[str, An
     return rows, max(start, end)
 
 
-def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> dict[str, Any] | None:
+def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> LogRow | None:
     subject = tx.subject(entry.subject) if entry.subject else None
     call = (
         (entry.call if isinstance(entry, e.Decided) else subject.call)
@@ -82,7 +70,7 @@ def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> dict[st
         else None
     )
     agent = call.agent if call else subject.agent if isinstance(subject, TaskRecord) else ""
-    state = getattr(entry, "state", None) or getattr(entry, "verdict", None) or getattr(entry, "phase", "")
+    state: str = getattr(entry, "state", "") or getattr(entry, "verdict", "") or getattr(entry, "phase", "")
     fits = (
         wanted.id in (None, entry.subject, call and call.task)
         and wanted.agent in (None, agent)
@@ -103,21 +91,19 @@ def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> dict[st
         if isinstance(entry, e.Halted | e.Proposed)
         else getattr(entry, "edited_by", "")
     )
-    about = (call.tool.name, call.resource) if call else ("", "")
-    observed = getattr(entry, "observed", None) or ""
-    cells = (
-        index,
-        timestamp(entry.time),
-        entry.type,
-        entry.subject,
-        state,
-        agent,
-        *about,
-        person,
-        observed,
-        _detail(entry),
-    )
-    return dict(zip(COLUMNS, cells, strict=True))
+    return {
+        "index": index,
+        "time": timestamp(entry.time),
+        "type": entry.type,
+        "id": entry.subject,
+        "state": state,
+        "agent": agent,
+        "tool": call.tool.name if call else "",
+        "resource": call.resource if call else "",
+        "person": person,
+        "observed": getattr(entry, "observed", None) or "",
+        "detail": _detail(entry),
+    }
 
 
 def _detail(entry: e.Entry) -> str:
@@ -220,9 +206,9 @@ def change_words(change: Change) -> str:
     return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"
 
 
-def events_from(tx: Transaction, start: int) -> tuple[list[dict[str, Any]], int]:
+def events_from(tx: Transaction, start: int) -> tuple[list[EventView], int]:
     """The events among the next entries, and where to go on."""
-    end, events = min(start + _EVENTS_PAGE, tx.size), []
+    end, events = min(start + _EVENTS_PAGE, tx.size), list[EventView]()
     for index, text, _ in tx.entries(start, end):
         try:
             told = _event(tx, entry := e.decode(text))
@@ -230,12 +216,12 @@ def events_from(tx: Transaction, start: int) -> tuple[list[dict[str, Any]], int]
             log.error("Nobody is told of K%s. %s", index, fault)
             continue
         if told:
-            where = {"tenant": tx.tenant, "ledger": tx.governance.origin, "index": index}
-            events.append(told | where | {"time": timestamp(entry.time)})
+            origin, time = tx.governance.origin, timestamp(entry.time)
+            events.append({**told, "tenant": tx.tenant, "ledger": origin, "index": index, "time": time})
     return events, max(start, end)
 
 
-def _event(tx: Transaction, entry: e.Entry) -> dict[str, Any] | None:
+def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
     if isinstance(entry, e.Halted):
         summary = f"{entry.by} halted {scope_words(entry.scope)}"
         return {"event": "halted", "id": None, "state": "halted", "summary": summary, "reason": entry.reason}
@@ -247,20 +233,27 @@ def _event(tx: Transaction, entry: e.Entry) -> dict[str, Any] | None:
     event, state = _kind(tx, entry, subject)
     if event is None:
         return None
-    told = {"event": event, "id": subject.id, "state": state, "reason": getattr(entry, "reason", "")}
-    if isinstance(subject, ActionRecord):
-        call = subject.call
-        summary = f"{call.agent}: {call.tool.name} {call.resource}".strip()
-        facts = {"agent": call.agent, "tool": call.tool.name, "resource": call.resource or None}
-        return told | facts | {"summary": summary, "contradicted": subject.contradicted}
-    return told | {
-        "summary": shorten(
+    reason = getattr(entry, "reason", "")
+    if not isinstance(subject, ActionRecord):
+        summary = shorten(
             change_words(subject.change) if isinstance(subject, Proposal) else subject.title, 300
         )
+        return {"event": event, "id": subject.id, "state": state, "reason": reason, "summary": summary}
+    call = subject.call
+    return {
+        "event": event,
+        "id": subject.id,
+        "state": state,
+        "reason": reason,
+        "agent": call.agent,
+        "tool": call.tool.name,
+        "resource": call.resource or None,
+        "summary": f"{call.agent}: {call.tool.name} {call.resource}".strip(),
+        "contradicted": subject.contradicted,
     }
 
 
-def _handoff(tx: Transaction, entry: e.HandedOff) -> dict[str, Any]:
+def _handoff(tx: Transaction, entry: e.HandedOff) -> EventFacts:
     agents = tx.governance.policy.spec.agent_roles.get(entry.to, [])
     return {
         "event": "handoff",

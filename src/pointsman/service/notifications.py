@@ -23,6 +23,7 @@ from pointsman.ledger.note import b64
 from pointsman.rules.errors import Mistake, PointsmanError
 from pointsman.rules.text import shorten, visible
 from pointsman.service.journal import events_from
+from pointsman.service.view_types import EventView, Notification
 from pointsman.store.store import DEFAULT_TENANT
 from pointsman.store.transaction import Transaction
 
@@ -54,14 +55,14 @@ def _signing_key(secret: str) -> bytes:
         return b""
 
 
-def _signed_headers(secret: str, event: dict[str, Any], body: bytes) -> dict[str, str]:
+def _signed_headers(secret: str, event: Notification, body: bytes) -> dict[str, str]:
     """As Standard Webhooks has them. The ID is the same on every retry."""
     message_id, sent = f"{event['ledger'].rpartition('/')[2]}-{event['index']}", str(int(time.time()))
     signature = hmac.digest(_signing_key(secret), f"{message_id}.{sent}.".encode() + body, "sha256")
     return {"webhook-id": message_id, "webhook-timestamp": sent, "webhook-signature": f"v1,{b64(signature)}"}
 
 
-def _slack_message(event: dict[str, Any]) -> dict[str, Any]:
+def _slack_message(event: Notification) -> dict[str, Any]:
     """With & < > escaped and markup off, an agent's text can mention and link nothing."""
     lines = [
         f"{HEADLINES[event['event']]}: {event['summary']} ({event['id'] or 'halt'}, {event['state']})",
@@ -84,8 +85,8 @@ class Target:
         self.on, self.identity = spec.on, (spec.webhook, spec.slack, spec.command, spec.on)
         self._http: httpx2.AsyncClient | None = None
 
-    async def deliver(self, event: dict[str, Any]) -> None:
-        message = _slack_message(event) if self.spec.slack else {"format": "pointsman.event/1"} | event
+    async def deliver(self, event: Notification) -> None:
+        message = _slack_message(event) if self.spec.slack else {"format": "pointsman.event/1", **event}
         body = json.dumps(message).encode()
         try:
             async with asyncio.timeout(TIMEOUT_S):
@@ -93,7 +94,7 @@ class Target:
         except (TimeoutError, OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise Undelivered(type(error).__name__) from None
 
-    async def _post(self, event: dict[str, Any], body: bytes) -> None:
+    async def _post(self, event: Notification, body: bytes) -> None:
         self._http = self._http or httpx2.AsyncClient(timeout=None)
         headers = _signed_headers(self.spec.secret, event, body) if self.spec.secret else {}
         url = self.spec.webhook or self.spec.slack or ""
@@ -142,7 +143,7 @@ class Listener(Protocol):
     def identity(self) -> Sequence[Any]:
         """A listener with another identity has another place in the ledger."""
 
-    async def deliver(self, event: dict[str, Any]) -> None:
+    async def deliver(self, event: Notification) -> None:
         """Raises Undelivered."""
 
     async def close(self) -> None: ...
@@ -209,7 +210,7 @@ class Notifier:
     async def _step(self) -> float | None:
         """Returns how long to pause, or None when all is told."""
 
-        def look(tx: Transaction) -> tuple[int, int, list[dict[str, Any]], int]:
+        def look(tx: Transaction) -> tuple[int, int, list[EventView], int]:
             position, due = self._cursor(tx)
             return (position, due - tx.now, *events_from(tx, max(position, self._seen)))
 
@@ -228,9 +229,9 @@ class Notifier:
             await self._move(position, end, 0, if_free=True)
         return 0 if end < self._store.size else None
 
-    async def _tell(self, event: dict[str, Any], position: int) -> bool:
+    async def _tell(self, event: EventView, position: int) -> bool:
         try:
-            await self._target.deliver(event | {"url": self._link(event)})
+            await self._target.deliver({**event, "url": self._link(event)})
         except Undelivered as error:
             if self._failures == 0:
                 log.warning("%s failed (%s). It is retried until it works.", self._label, error)
@@ -243,6 +244,6 @@ class Notifier:
         self._failures = 0
         return await self._move(position, event["index"] + 1, 0)
 
-    def _link(self, event: dict[str, Any]) -> str | None:
+    def _link(self, event: EventView) -> str | None:
         tenant = "" if event["tenant"] == DEFAULT_TENANT else "?" + urlencode({"tenant": event["tenant"]})
         return self._url and self._url + (f"/reviews/{event['id']}" if event["id"] else "/") + tenant

@@ -1,8 +1,7 @@
-"""What people can see and do, in plain values. The command line and every other door for people use this."""
+"""All that a person can do, and who may do it. The command line, REST, the console and chat ask here."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, Protocol, cast
 
 from msgspec.structs import replace
 
@@ -12,16 +11,17 @@ from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.plans.driver import can_drive
 from pointsman.engine.proposals import check_change, check_document
 from pointsman.engine.records import attend_at, contract_of, seal_reply
-from pointsman.engine.requests import snapshot
+from pointsman.engine.requests import check_label, snapshot
 from pointsman.engine.undo import order_undo
 from pointsman.engine.waiting import until_settled
 from pointsman.ledger.entries import Halted
 from pointsman.ledger.fold import Subject
 from pointsman.rules.actions import ActionRecord
-from pointsman.rules.errors import Refused
-from pointsman.rules.governance import Change, Resolve
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.governance import EVERYTHING, Change, Resolve
 from pointsman.rules.policy import Policy
-from pointsman.rules.reviews import Vote
+from pointsman.rules.reviews import VIEWER, Person, Vote
+from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
@@ -29,65 +29,113 @@ from pointsman.service import journal, views
 from pointsman.service.lint import halt_doubts
 from pointsman.service.replay import replay
 from pointsman.service.runtime import Runtime
-from pointsman.service.views import View
-from pointsman.store.store import Store
+from pointsman.service.view_types import (
+    ActionView,
+    ChangePreview,
+    EnactedView,
+    GovernanceView,
+    HaltMade,
+    Json,
+    LogRow,
+    MarkerMade,
+    PendingView,
+    ProposalView,
+    SubjectView,
+    TaskSummary,
+    TaskView,
+    ToolView,
+)
+from pointsman.store import listings
 from pointsman.store.transaction import Transaction
 
 _GLANCE_S = 2.0
 
 
-class PersonService:
-    remote = False
+class PersonApi(Protocol):
+    """What a person can do both at the store and through a server. `PersonService` describes each."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    async def governance(self) -> GovernanceView: ...
+    async def pending(self) -> list[PendingView]: ...
+    async def show(self, subject_id: str, reveal: bool = False) -> SubjectView: ...
+    async def follow(self, subject_id: str, wait_s: float) -> SubjectView: ...
+    async def tools(self) -> list[ToolView]: ...
+    async def tasks(self) -> list[TaskSummary]: ...
+    async def log(self, start: int, wanted: journal.Filter) -> tuple[list[LogRow], int]: ...
+    async def vote(self, vote: Vote, edit: Json | None = None) -> SubjectView: ...
+    async def preview_edit(self, action_id: str, edit: Json, editor: str = "") -> ActionView: ...
+    async def preview_change(self, change: Change) -> ChangePreview: ...
+    async def propose(
+        self, change: Change, by: str = "", reason: str = "", result: Any = None
+    ) -> ProposalView | EnactedView: ...
+    async def halt(self, entry: Halted) -> HaltMade: ...
+    async def look(self, action_id: str) -> ActionView: ...
+    async def undo(self, action_id: str, person: str = "", force: bool = False) -> ActionView: ...
+    async def replay(self, policy: Json) -> Json: ...
+    async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> TaskView: ...
+    async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> TaskView: ...
+    async def seal(self, task_id: str, label: str, payload: Any) -> MarkerMade: ...
 
-    @property
-    def runtime(self) -> Runtime:
-        return self._runtime
 
-    @property
-    def _store(self) -> Store:
-        return self.runtime.store
+class PersonService(PersonApi):
+    """For a person who is signed in, with the roles of that sign-in; without one, for the local operator.
 
-    async def governance(self) -> View:
-        governance = await self._store.read(lambda tx: tx.governance)
-        return {
-            "origin": governance.origin,
-            "people": {
-                p.name: {"roles": list(p.roles), "keys": list(p.keys)} for p in governance.people.values()
-            },
-            "agents": {
-                agent.name: {
-                    "person": agent.person or None,
-                    "tools": list(agent.tools),
-                    "oidc": not agent.token,
-                }
-                for agent in governance.agents.values()
-            },
-            "policy": governance.policy.digest if governance.policies else "",
-            "policies": {digest: policy.document for digest, policy in governance.policies.items()},
-            "halts": [views.halt_view(halt) | {"index": halt.index} for halt in governance.halts.values()],
-            "pins": governance.pins,
-            "offered": governance.offered,
-        }
+    Everyone reads. Revealing or changing anything takes a role other than viewer, and raises Refused without.
+    The operator has the store's files, so may ask in anyone's name, but has nobody to attest a vote.
+    """
 
-    async def pending(self) -> list[View]:
+    remote: Literal[False] = False
+
+    def __init__(self, runtime: Runtime, person: Person | None = None) -> None:
+        self.runtime, self.person, self._store = runtime, person, runtime.store
+
+    def require_reviewer(self) -> None:
+        """Raises Refused for a viewer."""
+        if self.person and set(self.person.roles) <= {VIEWER}:
+            raise Refused(f"{self.person.name} is a viewer, who only reads.", "forbidden")
+
+    def require_role(self, name: str, role: str) -> None:
+        """Raises Refused unless whoever is signed in is this person, in this role."""
+        if self.person and (name != self.person.name or role not in self.person.roles):
+            raise Refused(
+                "Without a signature you vote only as yourself, in a role that you have.", "forbidden"
+            )
+
+    def _reviewer(self, named: str) -> str:
+        """In whose name a change is made. Raises Refused for a viewer, or for someone else's name."""
+        self.require_reviewer()
+        if self.person is None:
+            return named
+        if named not in ("", self.person.name):
+            raise Refused(f"You are signed in as {self.person.name}, and act only in that name.", "forbidden")
+        return self.person.name
+
+    async def governance(self) -> GovernanceView:
+        """The people, agents, policies, pins and halts, and who is signed in."""
+        view = views.governance_view(await self._store.read(lambda tx: tx.governance))
+        return {**view, "you": self.person.name} if self.person else view
+
+    async def pending(self) -> list[PendingView]:
+        """All that needs a person."""
         await self.runtime.catch_up()
         return await self._store.read(views.pending)
 
-    async def show(self, subject_id: str, reveal: bool = False) -> View:
-        """`reveal` shows plain credentials, and is for reviewers only."""
+    async def show(self, subject_id: str, reveal: bool = False) -> SubjectView:
+        """An action, a task or a change. `reveal` shows plain credentials."""
+        if reveal:
+            self.require_reviewer()
         await self.runtime.catch_up()
         return await self._view(subject_id, reveal)
 
-    async def _view(self, subject_id: str, reveal: bool = False) -> View:
+    async def _view(self, subject_id: str, reveal: bool = False) -> SubjectView:
         return await self._store.read(lambda tx: views.view(tx, tx.subject(subject_id), reveal))
 
-    async def _changed(self, work: Callable[[Transaction], Subject]) -> View:
-        return await self._view((await self._store.write(work)).id)
+    async def _action(self, action_id: str) -> ActionView:
+        return await self._store.read(lambda tx: views.action_view(tx, tx.action(action_id)))
 
-    async def follow(self, subject_id: str, wait_s: float) -> View:
+    async def _task(self, task_id: str) -> TaskView:
+        return await self._store.read(lambda tx: views.task_view(tx, tx.task(task_id)))
+
+    async def follow(self, subject_id: str, wait_s: float) -> SubjectView:
         """Show it once it has come to rest, or the time is up."""
         await self.runtime.work()
         subject = await self._store.read(lambda tx: tx.subject(subject_id))
@@ -103,66 +151,78 @@ class PersonService:
         """Without upstreams of its own, a process can only hope that another has the tool."""
         return self.runtime.ctx.wait_s if self.runtime.connected else min(self.runtime.ctx.wait_s, _GLANCE_S)
 
-    async def tools(self) -> list[View]:
+    async def tools(self) -> list[ToolView]:
         governance = await self._store.read(lambda tx: tx.governance)
-        return [
-            {
-                "name": listed.name.name,
-                "upstream": listed.name.upstream,
-                "native": listed.name.native or listed.name.name,
-                "effect": governance.policy.contract(listed.name).effect,
-                "state": "changed" if listed.changed(governance) else "pinned",
-                "schema": listed.tool.definition.get("inputSchema"),
-            }
-            for listed in self.runtime.ctx.catalog
-        ]
+        return [views.tool_view(listed, governance) for listed in self.runtime.ctx.catalog]
+
+    async def tasks(self) -> list[TaskSummary]:
+        await self.runtime.catch_up()
+        return await self._store.read(
+            lambda tx: [views.task_summary(task, tx.governance) for task in listings.all_tasks(tx)]
+        )
 
     async def can_drive(self, task_id: str) -> bool:
         return can_drive(self.runtime.ctx, await self._store.read(lambda tx: tx.task(task_id)))
 
-    async def log(self, start: int, wanted: journal.Filter) -> tuple[list[View], int]:
+    async def log(self, start: int, wanted: journal.Filter) -> tuple[list[LogRow], int]:
+        """The wanted rows among the next entries, and where to go on."""
         return await self._store.read(lambda tx: journal.page(tx, start, wanted))
 
-    async def vote(self, vote: Vote, edit: dict[str, Any] | None = None, attested: bool = False) -> View:
-        subject = await self.runtime.engine.vote(vote, edit, attested)
+    async def vote(self, vote: Vote, edit: Json | None = None) -> SubjectView:
+        """Count a vote, with its edit. Anyone may bring a signed vote; an unsigned one is the asker's own."""
+        if not vote.signature:
+            self.require_role(vote.person, vote.role)
+        subject = await self.runtime.engine.vote(vote, edit, attested=self.person is not None)
         await self._store.purge_erased()
         return await self._view(subject.id)
 
-    async def preview_edit(self, action_id: str, edit: dict[str, Any], editor: str) -> View:
+    async def preview_edit(self, action_id: str, edit: Json, editor: str = "") -> ActionView:
         """The action as the edit would leave it. The editor's vote names its review."""
+        editor = self._reviewer(editor)
 
-        def preview(tx: Transaction) -> View:
+        def preview(tx: Transaction) -> ActionView:
             entry, draft = voting.draft_edit(tx, action_id, edit, editor)
-            action = tx.action(action_id)
-            review = entry.review and views.review_view(tx, entry.review, draft.call.review_digest(action_id))
-            before = views.shown(tx.values(action.values_at))
-            changes = {
-                "review": review,
-                "before": before,
+            action, digest = tx.action(action_id), draft.call.review_digest(action_id)
+            return {
+                **views.action_view(tx, action),
+                **views.call_values(draft.values),
+                "review": views.review_view(tx, entry.review, digest) if entry.review else None,
+                "before": views.call_values(tx.values(action.values_at)),
                 "reason": entry.reason,
                 "resource": draft.call.resource or None,
             }
-            return views.action_view(tx, action) | views.shown(draft.values) | changes
 
         return await self._store.read(preview)
 
-    async def preview_change(self, change: Change) -> View:
-        """Raises Refused for a change that could not be made."""
+    async def preview_change(self, change: Change) -> ChangePreview:
+        """What a change would do. Raises Refused for one that could not be made."""
+        self.require_reviewer()
         check_change(change)
 
-        def preview(tx: Transaction) -> View:
+        def preview(tx: Transaction) -> ChangePreview:
             if problem := proposals.objection(tx, change):
                 raise Refused(problem)
-            told = {"title": journal.change_words(change), "change": views.change_view(tx, change)}
-            return told | {"needs_review": not tx.governance.needs_no_review(change)}
+            return {
+                "title": journal.change_words(change),
+                "change": views.change_view(tx, change),
+                "needs_review": not tx.governance.needs_no_review(change),
+            }
 
         return await self._store.read(preview)
 
-    async def propose(self, change: Change, by: str, reason: str = "", result: Any = None) -> View:
-        """Opens its review, or makes it at once where it needs none. `result` is for a Resolve."""
+    async def propose(
+        self, change: Change, by: str = "", reason: str = "", result: Any = None
+    ) -> ProposalView | EnactedView:
+        """Open a change's review, or for the operator make one that needs none. `result` is a Resolve's."""
+        by = self._reviewer(by)
         check_change(change)
 
         def propose(tx: Transaction) -> Subject | None:
+            # Such a change rests on the file, an upstream or an issuer, and a person speaks for none of them.
+            if self.person and tx.governance.needs_no_review(change):
+                raise Refused(
+                    "This change would have no review, so it is made only where the store is.", "forbidden"
+                )
             if proposals.enact_unreviewed(tx, change):
                 return None
             if by not in tx.governance.people:
@@ -176,21 +236,29 @@ class PersonService:
             return proposals.propose(tx, replace(change, result=digest), by, reason, values)
 
         if proposal := await self._store.write(propose):
-            return await self._view(proposal.id)
+            return cast(ProposalView, await self._view(proposal.id))
         await self.runtime.engine.scheduler.reconsider_open_work()
-        return {
-            "id": f"K{self._store.governance.at}",
-            "kind": "change",
-            "state": "enacted",
-            "title": journal.change_words(change),
-        }
+        title = journal.change_words(change)
+        return EnactedView(id=f"K{self._store.governance.at}", kind="change", state="enacted", title=title)
 
-    async def halt(self, entry: Halted) -> View:
-        index, runtime = await self.runtime.engine.halt(entry), self.runtime
+    async def halt(self, entry: Halted) -> HaltMade:
+        """Stop writes at once. A signature that is not the asker's is dropped, and it halts all the same."""
+        entry.by, runtime = self._reviewer(entry.by), self.runtime
+        kind, _, name = entry.scope.partition(":")
+        if entry.scope != EVERYTHING and kind not in ("agent", "tool", "task"):
+            raise BadInput("A halt is of everything, or of one agent, tool or task.")
+        if self.person:
+            if entry.scope != EVERYTHING:
+                check_label(name, "What is halted")
+            statement = entry.statement(self._store.governance.origin)
+            if entry.signature and not signed_by(self.person.keys, entry.signature, statement):
+                entry.signature = entry.nonce = ""
+        index = await runtime.engine.halt(entry)
         doubts = await self._store.read(
             lambda tx: halt_doubts(tx, entry.scope, runtime.config, runtime.ctx.catalog)
         )
-        return doubts | {
+        return {
+            **cast(HaltMade, doubts),
             "id": f"K{index}",
             "kind": "halt",
             "state": "halted",
@@ -198,8 +266,9 @@ class PersonService:
             "next": [views.resume_command(entry.scope)],
         }
 
-    async def look(self, action_id: str) -> View:
+    async def look(self, action_id: str) -> ActionView:
         """Have whichever process has the tool run the action's lookup once more, and wait for that."""
+        self.require_reviewer()
 
         def ask(tx: Transaction) -> Subject:
             action = tx.action(action_id)
@@ -221,32 +290,34 @@ class PersonService:
         until = ctx.clock() + self._patience()
         while ctx.clock() < until and (not await self._store.read(looked) or scheduler.attends(action_id)):
             await asyncio.sleep(ctx.poll_s)
-        return await self._view(action_id)
+        return await self._action(action_id)
 
-    async def undo(self, action_id: str, person: str, force: bool = False) -> View:
-        if person not in self._store.governance.people:
+    async def undo(self, action_id: str, person: str = "", force: bool = False) -> ActionView:
+        """Open the review of an action's undo. Unless forced, raises Changed if its object has changed."""
+        if (person := self._reviewer(person)) not in self._store.governance.people:
             raise Refused(f"{person} is not an enrolled person. Enrol one with `pointsman people add`.")
-        return await self._view((await order_undo(self.runtime.ctx, action_id, person, force)).id)
+        return await self._action((await order_undo(self.runtime.ctx, action_id, person, force)).id)
 
-    async def replay(self, policy: dict[str, Any]) -> View:
+    async def replay(self, policy: Json) -> Json:
+        """How the recorded calls would fare under another policy."""
+        self.require_reviewer()
         check_document(policy)
         return await replay(self._store, Policy(policy))
 
-    async def tasks(self) -> list[View]:
-        await self.runtime.catch_up()
+    async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> TaskView:
+        """Open a task, and the review of its first stop. With no `owner`, it is the asker's."""
+        asker = self._reviewer("")
+        task = await self._store.write(lambda tx: stages.open_task(tx, title, owner or asker, grade, agent))
+        return await self._task(task.id)
 
-        def listed(tx: Transaction) -> list[View]:
-            tasks = tx.select("kind = 't' ORDER BY position")
-            return [views.task_summary(task, tx.governance) for task in tasks if isinstance(task, TaskRecord)]
+    async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> TaskView:
+        """Open the next stop's review over these files' digests."""
+        self.require_reviewer()
+        await self._store.write(lambda tx: stages.submit(tx, tx.task(task_id), files, grade))
+        return await self._task(task_id)
 
-        return await self._store.read(listed)
-
-    async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> View:
-        return await self._changed(lambda tx: stages.open_task(tx, title, owner, grade, agent))
-
-    async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> View:
-        return await self._changed(lambda tx: stages.submit(tx, tx.task(task_id), files, grade))
-
-    async def seal(self, task_id: str, label: str, payload: Any) -> View:
+    async def seal(self, task_id: str, label: str, payload: Any) -> MarkerMade:
+        """Record a labelled payload."""
+        self.require_reviewer()
         index = await self._store.write(lambda tx: stages.mark(tx, tx.task(task_id), label, payload))
         return {"id": task_id, "marker": f"K{index}", "index": index, "label": label}

@@ -113,7 +113,9 @@ class Telemetry:
                     severity_number=logs.SeverityNumber.INFO if calm else logs.SeverityNumber.WARN,
                     body=f"{event['id'] or 'A halt'} is {event['state']}",
                     attributes={
-                        f"pointsman.{key}": event[key] for key in _LOGGED if event.get(key) is not None
+                        f"pointsman.{key}": value
+                        for key in _LOGGED
+                        if isinstance(value := event.get(key), str | int)
                     },
                 )
         return start

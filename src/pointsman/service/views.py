@@ -1,8 +1,8 @@
-"""What people and agents are shown: plain JSON, with secrets masked."""
+"""What people and agents are shown: plain JSON, with secrets masked. `view_types` has the shapes."""
 
 import shlex
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import msgspec
 
@@ -37,13 +37,32 @@ from pointsman.rules.tasks import APPROVAL, TaskRecord, next_stop, stops, track_
 from pointsman.rules.text import timestamp
 from pointsman.service.journal import change_words
 from pointsman.service.lint import stored_warnings
+from pointsman.service.view_types import (
+    ActionView,
+    CallValues,
+    CaseFileView,
+    ChangedToolView,
+    ChangeView,
+    GovernanceView,
+    HaltView,
+    Json,
+    PendingView,
+    PlaceView,
+    ProposalView,
+    ReviewView,
+    SharedStateView,
+    StepView,
+    SubjectView,
+    TaskSummary,
+    TaskView,
+    ToolView,
+    TwinView,
+)
 from pointsman.store.transaction import Transaction, Values
 
-View = dict[str, Any]
 
-
-def review_view(tx: Transaction, review: Review, digest: str) -> View:
-    """`digest` is worked out afresh from what is shown, so that nobody signs for something else."""
+def review_view(tx: Transaction, review: Review, digest: str) -> ReviewView:
+    """Raises LedgerFault unless `digest`, worked out afresh from what is shown, is what people sign for."""
     if digest != review.digest:
         raise LedgerFault(f"The review {review.id} is not of what is stored. Run `pointsman verify`.")
     people = tx.governance.people
@@ -71,11 +90,15 @@ def review_view(tx: Transaction, review: Review, digest: str) -> View:
     }
 
 
-def shown(values: Values, reveal: bool = False) -> View:
+def shown(values: Values, reveal: bool = False) -> Json:
     return {name: sealed.shown(reveal) for name, sealed in values.items()}
 
 
-def place_view(place: Place | None) -> View | None:
+def call_values(values: Values, reveal: bool = False) -> CallValues:
+    return cast(CallValues, shown(values, reveal))
+
+
+def place_view(place: Place | None) -> PlaceView | None:
     return None if place is None else {"folder": place.folder, "roots": list(place.roots)}
 
 
@@ -84,7 +107,7 @@ def resume_command(scope: str) -> str:
     return f"pointsman resume --{kind} {shlex.quote(name)}" if name else "pointsman resume"
 
 
-def halt_view(halt: Halt) -> View:
+def halt_view(halt: Halt) -> HaltView:
     return {
         "id": f"K{halt.index}",
         "kind": "halt",
@@ -97,7 +120,7 @@ def halt_view(halt: Halt) -> View:
     }
 
 
-def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> View:
+def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> ActionView:
     """`reveal` shows plain credentials, and never what a contract declares secret."""
     call, contract, values = action.call, contract_of(tx, action), tx.values(action.values_at)
     if any(sealed.digest() != getattr(call, name) for name, sealed in values.items()):
@@ -118,7 +141,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "task": call.task or None,
         "step": call.step or None,
         "args": None,
-        **shown(values, reveal),
+        **call_values(values, reveal),
         "masked": sorted(
             {name for each in values.values() for name in credentials_in(each.value)} - {*secrets}
         ),
@@ -136,8 +159,10 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "observed": action.observed,
         "requested": timestamp(action.requested),
         "age_seconds": (tx.now - action.requested) // 1000,
-        "review": action.review and review_view(tx, action.review, call.review_digest(action.id)),
-        "halted": halt and halt_view(halt),
+        "review": review_view(tx, review, call.review_digest(action.id))
+        if (review := action.review)
+        else None,
+        "halted": halt_view(halt) if halt else None,
         "undo": contract.undo.tool if contract.undo else None,
         "can_look": contract.lookup is not None,
         "key": action.key if action.attempts else None,
@@ -145,7 +170,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
             {"started": timestamp(each.started), "outcome": each.outcome, "ended": each.ended is not None}
             for each in action.attempts
         ],
-        "look": action.look and {"finding": action.look.finding, "began": timestamp(action.look.began)},
+        "look": {"finding": look.finding, "began": timestamp(look.began)} if (look := action.look) else None,
         "result": reply.value if reply else None,
         "error": (reply.error or None) if reply else None,
         "recovered": action.state == "succeeded" and action.settled_by == "lookup",
@@ -158,7 +183,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
     }
 
 
-def _twin_view(tx: Transaction, twin: ActionRecord) -> View:
+def _twin_view(tx: Transaction, twin: ActionRecord) -> TwinView:
     return {
         "id": twin.id,
         "state": twin.state,
@@ -170,14 +195,14 @@ def _twin_view(tx: Transaction, twin: ActionRecord) -> View:
     }
 
 
-def _earlier_revision(tx: Transaction, action: ActionRecord) -> View | None:
+def _earlier_revision(tx: Transaction, action: ActionRecord) -> CallValues | None:
     """The values of the latest revision that differed from this one."""
     if action.values_at == position_of(action.id) or action.erased:
         return None
     call = action.call
     for index, entry in tx.history(action):
         if isinstance(entry, e.Decided) and (entry.call.args, entry.call.watch) != (call.args, call.watch):
-            return shown(tx.values(index))
+            return call_values(tx.values(index))
     return None
 
 
@@ -194,9 +219,10 @@ def _next_for_action(action: ActionRecord, can_look: bool, halt: Halt | None) ->
     return []
 
 
-def change_view(tx: Transaction, change: Change) -> View:
+def change_view(tx: Transaction, change: Change) -> ChangeView:
     """A change, with what it would replace."""
-    governance, told = tx.governance, msgspec.json.decode(msgspec.json.encode(change), type=View)
+    governance = tx.governance
+    told: ChangeView = msgspec.json.decode(msgspec.json.encode(change))
     if isinstance(change, Activate):
         replaced = governance.policies.get(change.replaces)
         told["before"] = replaced.document if replaced else {}
@@ -223,9 +249,11 @@ def change_view(tx: Transaction, change: Change) -> View:
     return told
 
 
-def proposal_view(tx: Transaction, proposal: Proposal) -> View:
+def proposal_view(tx: Transaction, proposal: Proposal) -> ProposalView:
     held, change = proposal.state == "held", proposal.change
-    values = shown(tx.values(position_of(proposal.id) or 0))
+    told = change_view(tx, change)
+    if values := shown(tx.values(position_of(proposal.id) or 0)):
+        told["result"] = values["result"]["result"]
     return {
         "id": proposal.id,
         "kind": "change",
@@ -234,8 +262,7 @@ def proposal_view(tx: Transaction, proposal: Proposal) -> View:
         "reason": proposal.reason,
         "requested": timestamp(proposal.requested),
         "title": change_words(proposal.change),
-        "change": change_view(tx, proposal.change)
-        | ({"result": values["result"]["result"]} if values else {}),
+        "change": told,
         "warnings": stored_warnings(tx, Policy(change.policy))
         if held and isinstance(change, Activate)
         else [],
@@ -253,13 +280,14 @@ _SECTIONS: dict[type[e.Entry], str] = {
 }
 
 
-def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> View:
+def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> TaskView:
     governance, submission = tx.governance, task.submission
     history = list(tx.history(task))
     halt = governance.halt_over(task.scopes(governance)) if task.phase != "closed" else None
     plan, before = _plans(tx, task, history, reveal)
     audits = [(index, entry) for index, entry in history if isinstance(entry, e.Audited) and entry.reason]
-    return task_summary(task, governance) | {
+    return {
+        **task_summary(task, governance),
         "stops": [
             {"name": stop.name, "passed": stop.name in task.passed} for stop in stops(task, governance.policy)
         ],
@@ -276,19 +304,19 @@ def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> View:
             {"marker": f"K{i}", "label": m.label} for i, m in history[::-1] if isinstance(m, e.Marked)
         ],
         **case_file(tx, history),
-        "shared_state": state_of(tx, task),
-        "review": task.review
-        and submission
-        and review_view(tx, task.review, submission.review_digest(task.id)),
-        "halted": halt and halt_view(halt),
+        "shared_state": cast(SharedStateView, state_of(tx, task)),
+        "review": review_view(tx, task.review, submission.review_digest(task.id))
+        if task.review and submission
+        else None,
+        "halted": halt_view(halt) if halt else None,
         "phase_at": task.phase_at,
         "next": _next_for_task(tx, task, halt),
     }
 
 
-def case_file(tx: Transaction, history: list[tuple[int, e.Entry]]) -> dict[str, list[View]]:
+def case_file(tx: Transaction, history: list[tuple[int, e.Entry]]) -> CaseFileView:
     """What people and agents have added to a task, the earliest first."""
-    sections: dict[str, list[View]] = {name: [] for name in _SECTIONS.values()}
+    sections: dict[str, list[Json]] = {name: [] for name in _SECTIONS.values()}
     for index, entry in reversed(history):
         if isinstance(entry, e.Contributed) and (section := _SECTIONS.get(type(entry))):
             own = (name for name in entry.__struct_fields__ if name not in e.Contributed.__struct_fields__)
@@ -298,10 +326,10 @@ def case_file(tx: Transaction, history: list[tuple[int, e.Entry]]) -> dict[str, 
             if isinstance(entry, e.Hypothesised):
                 row["cites"] = [f"K{cited}" for cited in entry.cites]
             sections[section].append({"marker": f"K{index}", "by": entry.agent or entry.person, **row})
-    return sections
+    return cast(CaseFileView, sections)
 
 
-def task_summary(task: TaskRecord, governance: Governance) -> View:
+def task_summary(task: TaskRecord, governance: Governance) -> TaskSummary:
     return {
         "id": task.id,
         "kind": "task",
@@ -323,7 +351,7 @@ def task_summary(task: TaskRecord, governance: Governance) -> View:
 
 def _plans(
     tx: Transaction, task: TaskRecord, history: list[tuple[int, e.Entry]], reveal: bool
-) -> tuple[View | None, View | None]:
+) -> tuple[Json | None, Json | None]:
     """The frozen plan, and the revision before it."""
     if task.plan is None or task.plan_at is None:
         return None, None
@@ -338,26 +366,33 @@ def _plans(
     return frozen, None
 
 
-def _steps(tx: Transaction, task: TaskRecord, frozen: View) -> list[View]:
+def _steps(tx: Transaction, task: TaskRecord, frozen: Json) -> list[StepView]:
     # An earlier round's actions are not those of a plan that has yet to be approved.
     actions = step_actions(tx, task) if task.phase != "open" or task.approved_at else {}
     return [
-        {"args": {}, "bind": {}, **step} | _step(tx, frozen["steps"][step["id"]], actions.get(step["id"]))
+        _step(tx, step, frozen["steps"][step["id"]], actions.get(step["id"]))
         for step in frozen["plan"]["steps"]
     ]
 
 
-def _step(tx: Transaction, frozen: View, action: ActionRecord | None) -> View:
-    undo = action and latest_undo(tx, action)
-    return {
+def _step(tx: Transaction, written: Json, frozen: Json, action: ActionRecord | None) -> StepView:
+    undo = latest_undo(tx, action) if action else None
+    step: StepView = {
+        "args": {},
+        "bind": {},
+        **cast(StepView, written),
         "grade": frozen["grade"],
         "reads": frozen.get("reads", False),
-        **{name: frozen.get(name) for name in ("undo", "before", "after")},
-        **({"watch": frozen["watch"]} if "watch" in frozen else {}),
-        "action": action and action.id,
-        "state": action and ("undone" if action.undone else action.state),
-        "undo_action": undo and undo.id,
+        "undo": frozen.get("undo"),
+        "before": frozen.get("before"),
+        "after": frozen.get("after"),
+        "action": action.id if action else None,
+        "state": ("undone" if action.undone else action.state) if action else None,
+        "undo_action": undo.id if undo else None,
     }
+    if "watch" in frozen:
+        step["watch"] = frozen["watch"]
+    return step
 
 
 def _next_for_task(tx: Transaction, task: TaskRecord, halt: Halt | None) -> list[str]:
@@ -388,12 +423,49 @@ def _ways_on(tx: Transaction, task: TaskRecord) -> list[str]:
     return [with_plan, with_files] if task.staged and not (task.plan or task.round) else [with_plan]
 
 
-async def tools_shown(ctx: Context, permitted: Sequence[str]) -> list[dict[str, Any]]:
+def view(tx: Transaction, subject: Subject, reveal: bool = False) -> SubjectView:
+    if isinstance(subject, ActionRecord):
+        return action_view(tx, subject, reveal)
+    return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
+
+
+def _unless_damaged(tx: Transaction, subject: Subject) -> SubjectView | None:
+    try:
+        return view(tx, subject)
+    except LedgerFault as fault:
+        log.error("%s cannot be shown. %s", subject.id, fault)
+        return None
+
+
+def pending(tx: Transaction) -> list[PendingView]:
+    """All that needs a person."""
+    governance = tx.governance
+    changed: list[ChangedToolView] = [
+        {
+            "id": f"{upstream}/{name}",
+            "kind": "tool",
+            "state": "changed",
+            "next": ["pointsman tools accept --all"],
+        }
+        for upstream, tools in governance.offered.items()
+        for name in tools
+    ]
+    return [
+        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
+        *map(halt_view, governance.halts.values()),
+        *changed,
+    ]
+
+
+async def tools_shown(ctx: Context, permitted: Sequence[str]) -> list[Json]:
+    """The definitions of the permitted tools, as an agent is given them."""
     listed = [each for each in ctx.catalog if each.among(permitted)]
-    return await ctx.store.read(lambda tx: [shown for each in listed if (shown := _shown(tx, each))])
+    return await ctx.store.read(
+        lambda tx: [shown for each in listed if (shown := _accepted_definition(tx, each))]
+    )
 
 
-def _shown(tx: Transaction, listed: Listed) -> dict[str, Any] | None:
+def _accepted_definition(tx: Transaction, listed: Listed) -> Json | None:
     """A changed tool is listed as it was accepted, and a new one not at all."""
     governance, name, definition = tx.governance, listed.name, listed.tool.definition
     if listed.changed(governance):
@@ -413,35 +485,30 @@ def _shown(tx: Transaction, listed: Listed) -> dict[str, Any] | None:
     return definition | {"name": name.name, "inputSchema": schema}
 
 
-def view(tx: Transaction, subject: Subject, reveal: bool = False) -> View:
-    if isinstance(subject, ActionRecord):
-        return action_view(tx, subject, reveal)
-    return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
+def governance_view(governance: Governance) -> GovernanceView:
+    return {
+        "origin": governance.origin,
+        "people": {
+            p.name: {"roles": list(p.roles), "keys": list(p.keys)} for p in governance.people.values()
+        },
+        "agents": {
+            agent.name: {"person": agent.person or None, "tools": list(agent.tools), "oidc": not agent.token}
+            for agent in governance.agents.values()
+        },
+        "policy": governance.policy.digest if governance.policies else "",
+        "policies": {digest: policy.document for digest, policy in governance.policies.items()},
+        "halts": [{**halt_view(halt), "index": halt.index} for halt in governance.halts.values()],
+        "pins": governance.pins,
+        "offered": governance.offered,
+    }
 
 
-def _unless_damaged(tx: Transaction, subject: Subject) -> View | None:
-    try:
-        return view(tx, subject)
-    except LedgerFault as fault:
-        log.error("%s cannot be shown. %s", subject.id, fault)
-        return None
-
-
-def pending(tx: Transaction) -> list[View]:
-    """All that needs a person."""
-    governance = tx.governance
-    changed = [
-        {
-            "id": f"{upstream}/{name}",
-            "kind": "tool",
-            "state": "changed",
-            "next": ["pointsman tools accept --all"],
-        }
-        for upstream, tools in governance.offered.items()
-        for name in tools
-    ]
-    return [
-        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
-        *map(halt_view, governance.halts.values()),
-        *changed,
-    ]
+def tool_view(listed: Listed, governance: Governance) -> ToolView:
+    return {
+        "name": listed.name.name,
+        "upstream": listed.name.upstream,
+        "native": listed.name.native or listed.name.name,
+        "effect": governance.policy.contract(listed.name).effect,
+        "state": "changed" if listed.changed(governance) else "pinned",
+        "schema": listed.tool.definition.get("inputSchema"),
+    }

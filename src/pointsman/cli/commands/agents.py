@@ -6,21 +6,22 @@ import re
 from click import argument, option
 
 from pointsman.cli.options import ANYWHERE, SIGNS, command, flag, group
-from pointsman.cli.output import View, items, table
+from pointsman.cli.output import items, table
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.keys.tokens import PERSONAL, new_agent_token, token_digest
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import EnrolAgent, RevokeAgent
+from pointsman.service.view_types import EnactedView, ProposalView
 
 
 def _enrolment(name: str, person: str, tools: tuple[str, ...], token: str | None) -> EnrolAgent:
     return EnrolAgent(name=name, person=person, tools=tools, token=token_digest(token) if token else "")
 
 
-def _report_token(session: Session, view: View, name: str, token: str | None) -> None:
+def _report_token(session: Session, view: ProposalView | EnactedView, name: str, token: str | None) -> None:
     lines = ["Its token is shown only this once:", "", f"  {token}", ""] if token else []
-    report_change(session, view | {"name": name, "token": token}, f"{name} is enrolled.", *lines)
+    report_change(session, view, f"{name} is enrolled.", *lines, name=name, token=token)
 
 
 def _brought_token(variable: str) -> str:
@@ -83,9 +84,14 @@ async def remove(session: Session, name: str) -> None:
 async def list_agents(session: Session) -> None:
     """List the enrolled agents."""
     async with session.service() as service:
-        found = [{"name": name} | agent for name, agent in (await service.governance())["agents"].items()]
-    rows = [(a["name"], f"for {a['person']}" if a["person"] else "", ", ".join(a["tools"])) for a in found]
-    session.report(found, table(rows) or ["No agent is enrolled."])
+        found = (await service.governance())["agents"]
+    rows = [
+        (name, f"for {a['person']}" if a["person"] else "", ", ".join(a["tools"]))
+        for name, a in found.items()
+    ]
+    session.report(
+        [{"name": name, **each} for name, each in found.items()], table(rows) or ["No agent is enrolled."]
+    )
 
 
 agents = group(

@@ -7,13 +7,12 @@ from pointsman.cli.commands.check.decisions import failed_test_lines, replay_lin
 from pointsman.cli.commands.check.warnings import offered_tools, served_tools
 from pointsman.cli.options import ANYWHERE, SIGNS, command
 from pointsman.cli.output import View, say
-from pointsman.cli.session import Session
+from pointsman.cli.session import Service, Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Activate
 from pointsman.rules.policy import Policy
-from pointsman.service.people import PersonService
 
 
 @command(SIGNS, ANYWHERE)
@@ -45,8 +44,8 @@ async def apply(session: Session, to: str | None) -> None:
         change = Activate(policy=policy.document, replaces=active)
         view = await make_change(session, service, change, [*replay_lines(replayed), *notes])
     back = f" To go back: {session.aimed(f'pointsman apply --to {active[:12]}')}" if active else ""
-    view |= {"policy": policy.digest, "replay": replayed, "warnings": warnings}
-    report_change(session, view, f"Applied. Running gateways follow it now.{back}")
+    done = f"Applied. Running gateways follow it now.{back}"
+    report_change(session, view, done, policy=policy.digest, replay=replayed, warnings=warnings)
 
 
 def _earlier(start: str, documents: dict[str, View]) -> Policy:
@@ -57,7 +56,7 @@ def _earlier(start: str, documents: dict[str, View]) -> Policy:
     return Policy(documents[found[0]])
 
 
-async def _vetted(service: PersonService, settings: Config) -> list[str]:
+async def _vetted(service: Service, settings: Config) -> list[str]:
     """Refuses a file that has a mistake, or whose own tests fail, and returns its warnings."""
     tools, unreached = await offered_tools(service, settings)
     found = await slips.found_in(service, settings, settings.policy, tools)

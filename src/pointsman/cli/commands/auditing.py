@@ -154,7 +154,7 @@ async def _of_store(
 ) -> Report:
     from pointsman.service import proofs
 
-    async with session.service("inspects") as service:
+    async with session.local("inspects") as service:
         size = proofs.ledger_size(service.runtime)
         with progress(size, size > _ENTRIES_WORTH_A_BAR) as advance:
             return await proofs.verify_store(service.runtime, trust, earlier, require, advance)

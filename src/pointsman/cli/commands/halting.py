@@ -8,7 +8,7 @@ from pathlib import Path
 from click import option
 
 from pointsman.cli.options import ANYWHERE, SIGNS, command
-from pointsman.cli.output import REFUSED, View, quoted, say, warn
+from pointsman.cli.output import REFUSED, quoted, say, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, login, make_change, report_change
 from pointsman.config.load import load_store_only
@@ -21,6 +21,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.text import shorten
 from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime, store_file
+from pointsman.service.view_types import GovernanceView
 
 SCOPE = (
     option("--agent", metavar="NAME", help="Only this agent."),
@@ -77,7 +78,7 @@ async def _store_only(config: Path | None) -> AsyncIterator[PersonService]:
         yield PersonService(runtime)
 
 
-def _entry(session: Session, governance: View, scope: str, beside_store: Path | None) -> Halted:
+def _entry(session: Session, governance: GovernanceView, scope: str, beside_store: Path | None) -> Halted:
     """Signed if a key is at hand without a question. Whoever can write to the store could stop it anyway."""
     name, reason = session.as_name, shorten(session.reason, LIMITS.reason_characters)
     if name is not None and name not in governance["people"]:

@@ -7,13 +7,14 @@ from typing import Any, get_args
 from click import argument, option
 
 from pointsman.cli.options import ANYWHERE, CSV, command, flag
-from pointsman.cli.output import View, moment, say, write_csv, write_json
+from pointsman.cli.output import moment, say, write_csv, write_json
 from pointsman.cli.session import Session
 from pointsman.rules.errors import BadInput
 from pointsman.rules.lifecycle import State
 from pointsman.rules.tasks import Phase, TaskVerdict
 from pointsman.rules.text import suggestion
 from pointsman.service.journal import COLUMNS, Filter
+from pointsman.service.view_types import LogRow
 
 _STATES = (*get_args(State), *get_args(Phase), *get_args(TaskVerdict))
 _FOLLOW_S = 0.1
@@ -55,7 +56,7 @@ async def log(session: Session, follow: bool, as_csv: bool, **filters: Any) -> N
         say([f"No entry matches.{hint}"], err=True)
 
 
-def _write(rows: list[View], as_csv: bool, as_json: bool) -> None:
+def _write(rows: list[LogRow], as_csv: bool, as_json: bool) -> None:
     for row in rows:
         if as_csv:
             write_csv(row.values())
@@ -66,7 +67,7 @@ def _write(rows: list[View], as_csv: bool, as_json: bool) -> None:
     sys.stdout.flush()
 
 
-def _line(row: View) -> str:
+def _line(row: LogRow) -> str:
     """Who did it comes before a colon: the person where there is one, and else the agent."""
     if row["person"]:
         said = [f"{row['person']}: {row['detail'] or row['type']}"]

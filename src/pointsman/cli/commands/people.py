@@ -8,7 +8,7 @@ from click import argument, option
 from pointsman.cli.commands.console import team_url
 from pointsman.cli.commands.serving import PORT
 from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, command, group
-from pointsman.cli.output import View, items, table, warn
+from pointsman.cli.output import items, table, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import (
     OWN_KEY,
@@ -27,12 +27,13 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Enrol, Revoke
 from pointsman.rules.reviews import VIEWER
 from pointsman.rules.text import millis, suggestion
+from pointsman.service.view_types import GovernanceView
 
 _USUAL_ROLES = ("owner", "professional", "public", VIEWER)
 _ROLE_HELP = f"{', '.join(_USUAL_ROLES)}, or your own. May be repeated."
 
 
-def _checked_roles(given: tuple[str, ...], governance: View) -> tuple[str, ...]:
+def _checked_roles(given: tuple[str, ...], governance: GovernanceView) -> tuple[str, ...]:
     """An unused role only gets a warning, since the policy that uses it may be applied next."""
     policy = governance["policies"].get(governance["policy"], {})
     graded = [role for roles in policy.get("grades", {}).values() for role in roles]
@@ -104,7 +105,8 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
     url = team_url(session)
     async with session.service() as service:
         governance = await service.governance()
-        wanted, has = _checked_roles(roles, governance), governance["people"].get(name, {}).get("roles", [])
+        wanted, enrolled = _checked_roles(roles, governance), governance["people"].get(name)
+        has = enrolled["roles"] if enrolled else []
         if not has and not wanted:
             raise BadInput(f"Say what {name} is to be, with --role.")
         if has and wanted and set(wanted) != set(has):
@@ -122,7 +124,7 @@ async def invite(session: Session, name: str, roles: tuple[str, ...], expires: s
         lines.append(
             "`pointsman console` or `serve` must be running. On another port, change it in the link."
         )
-    report_change(session, view | {"link": link}, f"{name} is invited.", *lines)
+    report_change(session, view, f"{name} is invited.", *lines, link=link)
 
 
 @command(AS_PERSON, ANYWHERE)
@@ -148,11 +150,13 @@ async def remove(session: Session, name: str) -> None:
 async def list_people(session: Session) -> None:
     """List the enrolled people."""
     async with session.service() as service:
-        found = [{"name": name} | person for name, person in (await service.governance())["people"].items()]
+        found = (await service.governance())["people"]
     rows = [
-        (p["name"], ", ".join(p["roles"]), "key here" if Home().private_key(p["keys"]) else "") for p in found
+        (name, ", ".join(p["roles"]), "key here" if Home().private_key(p["keys"]) else "")
+        for name, p in found.items()
     ]
-    session.report(found, table(rows) or ["Nobody is enrolled. Run `pointsman init`."])
+    lines = table(rows) or ["Nobody is enrolled. Run `pointsman init`."]
+    session.report([{"name": name, **each} for name, each in found.items()], lines)
 
 
 people = group(

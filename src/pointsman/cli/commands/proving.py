@@ -12,13 +12,12 @@ from click import argument, option
 from pointsman.cli.commands.auditing import OUTSIDE
 from pointsman.cli.options import ANYWHERE, ON_FILE, ON_STORE, SIGNS, command, flag
 from pointsman.cli.output import moment, write_json
-from pointsman.cli.session import Session
+from pointsman.cli.session import Service, Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.ledger.note import Checkpoint, b64
 from pointsman.ledger.proof import read_trust
 from pointsman.rules.errors import BadInput
 from pointsman.service import proofs
-from pointsman.service.people import PersonService
 from pointsman.service.verifying import load_checkpoints
 
 
@@ -27,7 +26,7 @@ def _download(service: Any, path: str, **query: str) -> AsyncIterator[bytes]:
     return chunks
 
 
-async def _fetch(service: PersonService, path: str) -> str:
+async def _fetch(service: Service, path: str) -> str:
     return b"".join([chunk async for chunk in _download(service, path)]).decode(errors="replace")
 
 
@@ -125,7 +124,7 @@ async def erase(
     """
     if bool(ids) + (bool(resource) or before is not None) + by_age != 1:
         raise BadInput("Give IDs; or --resource, --before or both; or --by-age.")
-    async with session.service() as service:
+    async with session.local() as service:
         if by_age:
             retention = proofs.prepare_retention(service.runtime)
             view = await make_change(session, service, retention.change)
@@ -138,7 +137,7 @@ async def erase(
         notes = [f"  That is {len(chosen):,} in all. An action cannot be undone once its values are erased."]
         view = await make_change(session, service, change, notes)
     erased = chosen if view["state"] == "enacted" else []
-    report_change(session, view | {"erased": erased}, f"Erased: {len(erased):,}.")
+    report_change(session, view, f"Erased: {len(erased):,}.", erased=erased)
 
 
 @command(SIGNS, ON_STORE)
@@ -147,7 +146,7 @@ async def rotate_key(session: Session) -> None:
 
     Proofs that the old one signed stay good.
     """
-    async with session.service() as service:
+    async with session.local() as service:
         change, key_file = proofs.prepare_rotation(service.runtime)
         note = "  It is the key under `keys.log`."
         if key_file:
@@ -161,5 +160,5 @@ async def rotate_key(session: Session) -> None:
 @command(ON_FILE)
 async def jwks(session: Session) -> None:
     """Write the public key with which a service checks passports."""
-    async with session.service() as service:
+    async with session.local() as service:
         write_json(service.runtime.keys.passport_signer().jwks())

@@ -67,7 +67,7 @@ def _edit(settings: Iterable[str]) -> dict[str, Any]:
 @flag("--depot", help="Also halt its task, or else its agent.")
 @ROLE
 async def reject(session: Session, subject: str, depot: bool, role: str | None) -> None:
-    """Show what is held, and sign your veto, which ends its review."""
+    """Show what is held, and sign your rejection, which ends its review."""
     async with session.service() as service:
         view = await service.show(subject)
         view = await service.vote(
@@ -126,16 +126,18 @@ async def undo(session: Session, subject: str, force: bool, role: str | None) ->
         signatory.key()
         original = await service.show(subject)
         if original["kind"] == "action" and original["undone"]:
-            view = await service.undo(subject, signatory.name)
-            session.report(view, [f"{subject} is undone already; nothing was sent."])
+            session.report(
+                await service.undo(subject, signatory.name),
+                [f"{subject} is undone already; nothing was sent."],
+            )
             return 0
         if not session.yes:  # an order that is not then signed should leave nothing behind
             session.confirm(render(original), "Prepare its undo?")
         await reach_tools(service, original)
-        view = await service.undo(subject, signatory.name, force)
-        if view["state"] == "held":
-            await service.vote(await confirmed_vote(session, service, view, "pass", role))
-        view = await service.follow(view["id"], float("inf"))
+        ordered = await service.undo(subject, signatory.name, force)
+        if ordered["state"] == "held":
+            await service.vote(await confirmed_vote(session, service, ordered, "pass", role))
+        view = await service.follow(ordered["id"], float("inf"))
     if view["state"] == "succeeded":
         session.report(view, [f"{subject} is undone, by {view['id']}."])
         return 0

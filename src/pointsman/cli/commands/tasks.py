@@ -13,7 +13,7 @@ from pointsman.cli.commands.reviewing import GLANCE_S, show
 from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, TASK, command, group
 from pointsman.cli.output import REFUSED, WAITING, View, field, table, warn
-from pointsman.cli.render import with_next
+from pointsman.cli.render import as_task, task_lines, with_next
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, make_change, report_change
 from pointsman.config.files import YamlFile, read_text
@@ -27,6 +27,7 @@ from pointsman.rules.governance import TakeOver
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import RISK_INPUTS, risk_grade
 from pointsman.rules.text import suggestion
+from pointsman.service.view_types import EnactedView, ProposalView, TaskView
 
 _SERVERS_WAIT_S = 45
 _AGAIN = "This plan ran just now, so nothing was sent again. To run it again on purpose, give a new --key."
@@ -59,10 +60,10 @@ async def run(session: Session, file: Path | None, agent: str | None, task: str,
             *field("Why", view["reason"]),
         ]
     else:
-        view = await (
+        shown, replayed = await (
             _followed(session, task) if session.server else _driven(session, file, agent, task, key)
         )
-        lines = with_next(session, view)
+        view, lines = {**shown, "replayed": replayed}, with_next(session, shown)
     if view["replayed"] and not task and view["verdict"] in ("resolved", "rolled_back"):
         lines.append(_AGAIN)
     session.report(view, lines)
@@ -71,11 +72,13 @@ async def run(session: Session, file: Path | None, agent: str | None, task: str,
     return REFUSED if view["verdict"] or view["track"] == "siding" or view["state"] == "closed" else WAITING
 
 
-async def _driven(session: Session, file: Path | None, agent: str | None, task: str, key: str | None) -> View:
+async def _driven(
+    session: Session, file: Path | None, agent: str | None, task: str, key: str | None
+) -> tuple[TaskView, bool]:
     source, replayed = YamlFile(file) if file else None, False
-    async with session.service("acts") as service:
-        ctx, shown = service.runtime.ctx, await service.show(task) if task else {}
-        its_agent = shown.get("agent")
+    async with session.local("acts") as service:
+        ctx, shown = service.runtime.ctx, as_task(await service.show(task)) if task else None
+        its_agent = shown["agent"] if shown else None
         await reach_tools(service, None if source else shown)
         if source:
             request = PlanRequest(source.document, agent or its_agent or "agent", task=task, key=key)
@@ -84,15 +87,13 @@ async def _driven(session: Session, file: Path | None, agent: str | None, task: 
             task = record.id
         signal.signal(signal.SIGTERM, lambda *_: setattr(ctx, "draining", True))
         view = await service.follow(task, float("inf") if await service.can_drive(task) else ctx.wait_s)
-    return view | {"replayed": replayed}
+    return as_task(view), replayed
 
 
-async def _followed(session: Session, task: str) -> View:
+async def _followed(session: Session, task: str) -> tuple[TaskView, bool]:
     async with session.service() as service:
         view = await service.follow(task, _SERVERS_WAIT_S)
-    if view["kind"] != "task":
-        raise BadInput(f"{task} is not a task. `pointsman task list` lists them.")
-    return view | {"replayed": False}
+    return as_task(view), False
 
 
 def _as_agent(server: str, token: str, file: Path | None, task: str, key: str | None) -> View:
@@ -179,8 +180,10 @@ async def submit(
             view = await service.show(task_id)
         if view["state"] == "auditing":
             view = await service.follow(task_id, GLANCE_S)
-    shown = view | {"reason": ["Its claims failed their check.", *failures]} if failures else view
-    session.report(view | {"failures": failures}, with_next(session, shown))
+    view = as_task(view)
+    why = ["Its claims failed their check.", *failures] if failures else []
+    lines = [*task_lines(view, why), *field("Next", session.next_commands(view))]
+    session.report(view | {"failures": failures}, lines)
     return REFUSED if failures or view["verdict"] == "blocked" else 0
 
 
@@ -222,10 +225,12 @@ async def close(session: Session, task_id: str) -> None:
     report_change(session, await _take_over(session, task_id, close=True), f"{task_id} is closed.")
 
 
-async def _take_over(session: Session, task_id: str, agent: str = "", close: bool = False) -> View:
+async def _take_over(
+    session: Session, task_id: str, agent: str = "", close: bool = False
+) -> ProposalView | EnactedView:
     async with session.service() as service:
-        view, person = await service.show(task_id), (await Signatory.at(session, service)).name
-        change = TakeOver(task=task_id, seen=view.get("phase_at", 0), person=person, agent=agent, close=close)
+        view, person = as_task(await service.show(task_id)), (await Signatory.at(session, service)).name
+        change = TakeOver(task=task_id, seen=view["phase_at"], person=person, agent=agent, close=close)
         return await make_change(session, service, change, [f"  {view['reason']}"])
 
 

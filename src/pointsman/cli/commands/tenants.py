@@ -22,7 +22,7 @@ async def add(session: Session, name: str) -> None:
     It has a ledger of its own, and begins with this file's policy.
     """
     check_name(name, "a tenant")
-    async with session.service() as service:
+    async with session.local() as service:
         settings, founder = service.runtime.config, await Signatory.at(session, service)
     enrolment = Enrol(name=founder.name, roles=("owner",), keys=(founder.key().line,))
     async with Runtime.open(settings, "reports", name, create=True) as runtime:
@@ -39,7 +39,7 @@ async def add(session: Session, name: str) -> None:
 @command(ON_FILE)
 async def list_tenants(session: Session) -> None:
     """List the tenants."""
-    async with session.service() as service:
+    async with session.local() as service:
         names = await tenants_of(service.runtime.store.database)
     session.report(names, names)
 

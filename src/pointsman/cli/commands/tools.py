@@ -4,18 +4,18 @@ from click import argument
 
 from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, SIGNS, command, flag, group
-from pointsman.cli.output import View, table, warn
-from pointsman.cli.session import Session
+from pointsman.cli.output import table, warn
+from pointsman.cli.session import Service, Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.config.load import Config
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Accept
 from pointsman.rules.text import suggestion
 from pointsman.rules.tools import ToolName
-from pointsman.service.people import PersonService
+from pointsman.service.view_types import GovernanceView
 
 
-def known_tools(settings: Config, governance: View) -> list[ToolName]:
+def known_tools(settings: Config, governance: GovernanceView) -> list[ToolName]:
     """As the ledger has them, with no upstream started."""
     return [
         ToolName(spec.prefix + name, upstream, name if spec.prefix else "")
@@ -59,7 +59,7 @@ async def accept(session: Session, names: tuple[str, ...], everything: bool) -> 
     report_change(session, view, "Accepted. Agents see the new definitions now.")
 
 
-async def _current_tools(service: PersonService) -> list[ToolName]:
+async def _current_tools(service: Service) -> list[ToolName]:
     try:
         await reach_tools(service)
     except BadInput as error:  # a reviewer may lack its credentials; what a proxy saw will do

@@ -10,6 +10,7 @@ from pointsman.cli import output
 from pointsman.cli.connecting import connect
 from pointsman.cli.options import AS_PERSON, ON_STORE, TASK, Option, command, file_option, group
 from pointsman.cli.output import REFUSED, compact, field, json_value
+from pointsman.cli.render import as_task
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
 from pointsman.extensions.cases.bundling import make_bundle
@@ -26,7 +27,7 @@ SOURCES = file_option("--sources", help="What the claims cite. Default: sources.
 
 @asynccontextmanager
 async def open_case(session: Session, task_id: str, with_tools: bool = False) -> AsyncIterator[Case]:
-    async with session.service() as service:
+    async with session.local() as service:
         signatory = await Signatory.at(session, service)
         signatory.key()  # nothing is signed, but a name counts only with its key
         if with_tools:
@@ -91,9 +92,7 @@ async def state(session: Session, task_id: str, value: str | None, if_version: i
             shared = await case.set_state(json_value(value, "--set"), if_version)
     elif value is None and if_version is None:
         async with session.service() as service:
-            shared = (await service.show(task_id)).get("shared_state", {})
-        if not shared:
-            raise BadInput(f"{task_id} is not a task. `pointsman task list` lists them.")
+            shared = dict(as_task(await service.show(task_id))["shared_state"])
     else:
         raise BadInput("--set and --if-version go together. The first write has --if-version 0.")
     session.report(
@@ -150,7 +149,7 @@ async def read(session: Session, task_id: str, tool: str, args: str, name: str |
 @file_option("--out", help="Where to write. Default: ID.zip.")
 async def bundle(session: Session, task_id: str, out: Path | None) -> None:
     """Write a ZIP of a task's proof, evidence and postmortem."""
-    async with session.service() as service:
+    async with session.local() as service:
         content = await make_bundle(service.runtime.ctx, service.runtime.engine.checkpoints, task_id)
     path, digest = out or Path(f"{task_id}.zip"), sha256(content)
     path.write_bytes(content)
@@ -168,7 +167,7 @@ evidence = group(
 @option("--limit", type=int, metavar="N", default=10, help="How many to show. Default: 10.")
 async def search(session: Session, words: tuple[str, ...], limit: int) -> None:
     """Search postmortems and lessons, in English or Chinese."""
-    async with session.service() as service:
+    async with session.local() as service:
         found = await recall(service.runtime.store, " ".join(words), limit)
     lines = []
     for each in found:

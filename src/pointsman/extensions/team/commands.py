@@ -88,7 +88,7 @@ async def export(session: Session, url: str, out: Path, name: str, model: str) -
     named: dict[str, list[str]] = {}
     people = ["owner"]
     if session.config or config_path(None).exists():
-        async with session.service() as service:
+        async with session.local() as service:
             governance = service.runtime.store.governance
             named, people = governance.policy.spec.agent_roles, list(governance.people) or people
     agents = {role: named.get(role) or [role] for role in ROLES}

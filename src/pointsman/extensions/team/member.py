@@ -136,7 +136,7 @@ class Member:
         if evidence is not None:
             return told | {"text": await self._text_of(task, evidence)}
         view = await self._store.read(lambda tx: task_view(tx, tx.task(task)))
-        case = {
+        case: dict[str, Any] = {
             name: view[name] for name in ("title", "owner", "grade", "agent", "steps", "checks", "readings")
         }
         if self._role == "planner":

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterator, Sequence
 
 from pointsman.cli.connecting import quiet_upstreams
-from pointsman.cli.output import View
+from pointsman.cli.session import Service
 from pointsman.config.files import cut_short, misread_value
 from pointsman.config.load import Config
 from pointsman.keys.keys import Home, is_locked
@@ -13,14 +13,14 @@ from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
 from pointsman.rules.tools import Tool, ToolName
 from pointsman.service.lint import LintFinding, Schemas, findings, pinned_tools
-from pointsman.service.people import PersonService
+from pointsman.service.view_types import GovernanceView
 from pointsman.store.history import recent_actions
 from pointsman.upstreams.registry import make_upstream
 
 _IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch")}
 
 
-async def offered_tools(service: PersonService, config: Config) -> tuple[Schemas, list[str]]:
+async def offered_tools(service: Service, config: Config) -> tuple[Schemas, list[str]]:
     """Also a warning for each upstream that is out of reach, as for a reviewer who lacks its credentials."""
     prefixes = {name: spec.prefix for name, spec in config.spec.upstreams.items()}
     if service.remote:
@@ -36,7 +36,7 @@ async def offered_tools(service: PersonService, config: Config) -> tuple[Schemas
     ]
 
 
-async def served_tools(service: PersonService, prefixes: dict[str, str]) -> Schemas:
+async def served_tools(service: Service, prefixes: dict[str, str]) -> Schemas:
     """A server has its upstreams running already."""
     tools: Schemas = {}
     for each in await service.tools():
@@ -63,13 +63,13 @@ async def _list(config: Config, name: str, into: Schemas) -> str:
     return ""
 
 
-def as_read_here(service: PersonService, policy: Policy) -> Policy:
+def as_read_here(service: Service, policy: Policy) -> Policy:
     """With the names that tools had before, under which its rules still reach them."""
     return policy if service.remote else Policy(policy.document, service.runtime.store.governance.names)
 
 
 async def found_in(
-    service: PersonService, config: Config | None, policy: Policy, tools: Schemas
+    service: Service, config: Config | None, policy: Policy, tools: Schemas
 ) -> list[LintFinding]:
     """`config` is the file that holds the policy, if one does."""
     governance = await service.governance()
@@ -88,7 +88,7 @@ async def found_in(
     return found + [LintFinding((), words) for words in _of_this_place(governance, people)]
 
 
-async def _called(service: PersonService) -> set[ToolName]:
+async def _called(service: Service) -> set[ToolName]:
     actions = [] if service.remote else await service.runtime.store.read(recent_actions)
     return {action.call.tool for action in actions}
 
@@ -107,7 +107,7 @@ def warnings(config: Config | None, found: list[LintFinding]) -> list[str]:
     ]
 
 
-def _of_this_place(governance: View, people: Collection[Person]) -> Iterator[str]:
+def _of_this_place(governance: GovernanceView, people: Collection[Person]) -> Iterator[str]:
     if changed := [name for offered in governance["offered"].values() for name in offered]:
         yield f"New or changed, and so refused until `pointsman tools accept`: {', '.join(changed)}."
     if open_keys := [p.name for p in people if (path := Home().private_key(p.keys)) and not is_locked(path)]:

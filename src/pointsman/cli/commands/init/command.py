@@ -68,7 +68,7 @@ async def init(
     offers = await configure(path, named, secrets, can_skip=bool(client)) if add or not existed else {}
     if client or offers:
         secrets.save(path.absolute().parent)
-    async with session.service() as service:
+    async with session.local() as service:
         runtime = service.runtime
         await _pin(runtime, None if existed else offers)
         tools, key = fates(runtime), await _enrol_first(service, session.as_name, key_file, protect)

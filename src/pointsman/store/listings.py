@@ -1,0 +1,99 @@
+"""Lists and counts for people to look at. No query's cost grows with the number of finished actions."""
+
+import json
+from collections.abc import Sequence
+from typing import cast
+
+from pointsman.ledger import entries as e
+from pointsman.ledger.fold import Subject
+from pointsman.rules.actions import ActionRecord
+from pointsman.rules.tasks import TaskRecord
+from pointsman.store.transaction import Transaction, Values, decode_values
+
+_RECENT_ENTRIES = 10_000
+_LATEST_FIRST = "ORDER BY position DESC LIMIT ?"
+
+
+def waiting_by_state(tx: Transaction) -> dict[str, int]:
+    return dict(
+        tx.query("SELECT state, count(*) FROM subjects WHERE tenant = ? AND waiting = 1 GROUP BY state")
+    )
+
+
+def waiting(tx: Transaction, most: int, skipped: int) -> list[Subject]:
+    """What is unknown or blocked comes first, then reviews, the oldest first."""
+    order = "ORDER BY CASE state WHEN 'held' THEN 1 ELSE 0 END, position LIMIT ? OFFSET ?"
+    return tx.select(f"waiting = 1 {order}", most, skipped)
+
+
+def all_tasks(tx: Transaction) -> list[TaskRecord]:
+    return cast(list[TaskRecord], tx.select("kind = 't' ORDER BY position"))
+
+
+def tasks_before(tx: Transaction, end: int, most: int) -> list[Subject]:
+    return tx.select(f"kind = 't' AND position < ? {_LATEST_FIRST}", end, most)
+
+
+def actions_between(tx: Transaction, start: int, end: int, most: int) -> list[ActionRecord]:
+    wanted = f"position >= ? AND position < ? AND kind = 'a' {_LATEST_FIRST}"
+    return cast(list[ActionRecord], tx.select(wanted, start, end, most))
+
+
+def _recent(tx: Transaction, most: int, condition: str, *parameters: str) -> list[ActionRecord]:
+    wanted = f"position >= ? AND kind = 'a' AND {condition} {_LATEST_FIRST}"
+    return cast(list[ActionRecord], tx.select(wanted, tx.size - _RECENT_ENTRIES, *parameters, most))
+
+
+def recent_not_waiting(tx: Transaction, most: int) -> list[ActionRecord]:
+    return _recent(tx, most, "waiting = 0")
+
+
+def recent_not_denied(tx: Transaction, most: int) -> list[ActionRecord]:
+    return _recent(tx, most, "state <> 'denied'")
+
+
+def recent_mentioning(tx: Transaction, most: int, *texts: str) -> list[ActionRecord]:
+    return _recent(tx, most, " AND ".join(["body LIKE ? ESCAPE '!'"] * len(texts)), *map(_containing, texts))
+
+
+def _containing(text: str) -> str:
+    """A pattern for `LIKE ? ESCAPE '!'` that finds the text inside stored JSON."""
+    stored = json.dumps(text, ensure_ascii=False)[1:-1]
+    return "%" + stored.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+
+
+def _with_words(column: str, words: Sequence[str]) -> tuple[str, list[str]]:
+    """This only narrows a search: a database folds the case of ASCII alone, and also matches digests."""
+    patterns = [_containing(word.lower()) for word in words if word.isascii()]
+    like = f" AND lower({column}) LIKE ? ESCAPE '!'"
+    return "position >= ? AND position < ?" + like * len(patterns), patterns
+
+
+def subjects_with(
+    tx: Transaction, words: Sequence[str], state: str, start: int, end: int, most: int
+) -> list[Subject]:
+    """Those that may hold all the words, the latest first."""
+    where, parameters = _with_words("body", words)
+    if state:
+        where, parameters = f"{where} AND state = ?", [*parameters, state]
+    return tx.select(f"{where} {_LATEST_FIRST}", start, end, *parameters, most)
+
+
+def entries_with(
+    tx: Transaction, words: Sequence[str], start: int, end: int, most: int
+) -> list[tuple[int, e.Entry]]:
+    """Those that may hold all the words, the latest first."""
+    where, patterns = _with_words("entry", words)
+    statement = f"SELECT position, entry FROM entries WHERE tenant = ? AND {where} {_LATEST_FIRST}"
+    return [(index, e.decode(text)) for index, text in tx.query(statement, start, end, *patterns, most)]
+
+
+def small_values(tx: Transaction, index: int, most_bytes: int) -> Values:
+    """The values beside an entry, unchecked. Empty if they are larger, or erased."""
+    statement = "SELECT sealed FROM entries WHERE tenant = ? AND position = ? AND length(sealed) < ?"
+    rows = tx.query(statement, index, most_bytes)
+    return decode_values(rows[0][0]) if rows else {}
+
+
+def time_of(tx: Transaction, index: int) -> int:
+    return int(tx.query("SELECT time FROM entries WHERE tenant = ? AND position = ?", index)[0][0])
