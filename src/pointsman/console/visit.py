@@ -121,7 +121,7 @@ class Visit:
 
     @property
     def service(self) -> PersonService:
-        return PersonService(self.session.runtime)
+        return PersonService(self.session.runtime, self.session.person)
 
     @property
     def passkeys(self) -> list[str]:
