@@ -6,8 +6,7 @@ from typing import get_args
 import pytest
 
 import pointsman
-from pointsman.cli.commands.check.promises import after_lost_reply
-from pointsman.cli.commands.schema import json_schema
+from pointsman.config.settings import json_schema
 from pointsman.http.app import OPERATIONS
 from pointsman.ledger import entries
 from pointsman.ledger.proof import Trust
@@ -16,6 +15,7 @@ from pointsman.rules.governance import Change
 from pointsman.rules.lifecycle import NEXT
 from pointsman.rules.reviews import Review, Vote
 from pointsman.rules.tasks import PlanSeal, Submission
+from pointsman.service.promises import after_lost_reply
 from pointsman.verify.checks import CLAIMS
 from tests.manual.pages import PAGES, blocks, prose, read
 from tests.manual.reader import load_yaml

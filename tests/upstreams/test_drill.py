@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from pointsman.cli.commands.check.drill import run_drill
+from pointsman.cli.commands.check import run_drill
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.rules.errors import PointsmanError
+from pointsman.service.drill import prepare_drill
 from pointsman.service.runtime import Runtime
 from tests.support.rest_shop import CONTRACT, RestShop
 from tests.support.vendors import hubspot_upstream, stripe_upstream
@@ -25,7 +26,9 @@ def drill(project, capsys):
         project.write(text)
         async with Runtime.open(load_config(project.config), "inspects") as runtime:
             await runtime.connect()
-            status = await run_drill(Session(yes=True, as_json=True), runtime, tool, "agent", args, {})
+            status = await run_drill(
+                Session(yes=True, as_json=True), await prepare_drill(runtime, tool, "agent", args, {})
+            )
         told = json.loads(capsys.readouterr().out)
         return (
             status,

@@ -13,7 +13,7 @@ from pointsman.config.load import Config
 from pointsman.ledger.note import Checkpoint
 from pointsman.rules.errors import LedgerFault, PointsmanError
 from pointsman.store import history, transfer
-from pointsman.store.database import Database
+from pointsman.store.database import Database, closing
 from pointsman.store.marks import Mark, MarkStorage, StoreLost, Tracker, mark_of
 from pointsman.store.store import DEFAULT_TENANT, Store
 from pointsman.store.transaction import Transaction
@@ -72,11 +72,8 @@ class LossDetector:
             return await database.transact(history.origins, None)
         if self._file and not self._file.exists():
             return {}
-        database = self._connect(self._config)
-        try:
-            return await self._origins(database)
-        finally:
-            await database.close()
+        async with closing(self._connect(self._config)) as opened:
+            return await self._origins(opened)
 
     async def objection(self, tenant: str, database: Database | None = None) -> StoreLost | None:
         """Return the error to raise if this tenant is missing or replaced."""

@@ -7,30 +7,13 @@ from typing import TextIO, cast
 
 import msgspec
 
+from pointsman.service.survey import connect
 from pointsman.cli.session import Service
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import shorten
 from pointsman.service.runtime import Runtime
 from pointsman.service.view_types import SubjectView
-
-
-@contextmanager
-def quiet_upstreams() -> Iterator[TextIO]:
-    """A file for what upstreams write to standard error, which is shown only if one does not start."""
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
-        try:
-            yield cast(TextIO, errors)
-        except BadInput as error:
-            errors.seek(0)
-            if error.code == "upstream_failed" and (lines := errors.read().strip().splitlines()):
-                raise BadInput(f"{error} Its last words: {shorten(lines[-1], 400)}", error.code) from None
-            raise
-
-
-async def connect(runtime: Runtime) -> None:
-    with quiet_upstreams() as errors:
-        await runtime.connect(errors=errors)
 
 
 async def reach_tools(service: Service, subject: SubjectView | None = None) -> None:

@@ -17,14 +17,14 @@ from pointsman.rules.text import suggestion
 SECTIONS = {
     "Start here": {
         "demo": "demo",
-        "init": "init.command",
+        "init": "init",
         **dict.fromkeys(("pending", "approve", "reject", "undo"), "reviewing"),
         "halt": "halting",
         "log": "log",
     },
     "For reviewers": {"show": "reviewing", "resolve": "reviewing", "resume": "halting", "console": "console"},
     "For whoever sets the rules": {
-        "check": "check.command",
+        "check": "check",
         "apply": "apply",
         "tools": "tools",
         "people": "people",

@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 import httpx2
 import msgspec
 
+from pointsman.service.replay import ReplayView
 from pointsman.cli.signing import unlocked
 from pointsman.client import TIMEOUT, api_url, decoded, error_of, path_part, request_options, unreachable
 from pointsman.keys import tokens
@@ -145,8 +146,8 @@ class RemoteService(PersonApi):
             ActionView, await self._ask("POST", f"/actions/{path_part(action_id)}/undo", force=force or None)
         )
 
-    async def replay(self, policy: Json) -> Json:
-        return cast(Json, await self._ask("POST", "/policies/replay", {"policy": policy}))
+    async def replay(self, policy: Json) -> ReplayView:
+        return cast(ReplayView, await self._ask("POST", "/policies/replay", {"policy": policy}))
 
     async def tools(self) -> list[ToolView]:
         return await self._items("/tools")

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec import Meta, field
 
 from pointsman.config.upstreams import UpstreamSpec
@@ -149,3 +150,9 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
     admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
     tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []
+
+
+def json_schema() -> dict[str, Any]:
+    parts = msgspec.json.schema(FileSpec)["$defs"]
+    root: dict[str, Any] = parts.pop("FileSpec") | {"title": "pointsman.yaml", "$defs": parts}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | root

@@ -6,30 +6,90 @@ The contract is read by the same code as in earnest, but nothing is reviewed or 
 import asyncio
 import secrets
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypedDict
 
-from pointsman.engine.catalog import Listed
+from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.reading import read_watch, use
 from pointsman.engine.records import same_json
+from pointsman.engine.requests import snapshot
 from pointsman.rules import doubt
 from pointsman.rules.actions import Call, call_variables
 from pointsman.rules.canonical import canonical
+from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.governance import scopes_of
 from pointsman.rules.policy import Policy
 from pointsman.rules.sealed import scrub
 from pointsman.rules.spec import Lookup, ToolUse
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import Reply
+from pointsman.service.runtime import Runtime
 
 Verdict = Literal["held", "broken", "not established"]
 _PATIENCE_S = 10  # for an effect to show, where the contract sets no time
 
 
-class DrillResult(NamedTuple):
+class DrillResult(TypedDict):
     promise: str  # the contract's key
     verdict: Verdict
     because: str
+
+
+class DrillReport(TypedDict):
+    tool: str
+    passed: bool
+    promises: list[DrillResult]
+    left_behind: list[Any]  # the result of each effect that may still be there; None where it is unknown
+
+
+async def prepare_drill(runtime: Runtime, tool: str, agent: str, given: Any, context: Any) -> "Drill":
+    """Check a drill, and write nothing. Raises BadInput if there is nothing to try, and Refused if barred."""
+    context, given = snapshot(context, "context"), snapshot(given, "arguments")
+    listed = runtime.ctx.catalog.find(tool)
+    values = {"args": _arguments(runtime, listed, given), "context": context}
+    drill = Drill(runtime.ctx, runtime.config.policy, listed, Call(agent=agent, tool=listed.name), values)
+    await _check_allowed(runtime, listed, drill, agent)
+    return drill
+
+
+def _arguments(runtime: Runtime, listed: Listed, given: dict[str, Any]) -> dict[str, Any]:
+    contract = runtime.config.policy.contract(listed.name)
+    promises = contract.lookup or contract.key_arg or contract.idempotent or contract.undo
+    if contract.effect == "read" or not promises:
+        raise BadInput(
+            f"The contract of {listed.name.name} promises nothing to try. "
+            "A drill is for a write with a `lookup`, `key_arg`, `idempotent` or `undo`."
+        )
+    args = {name: value for name, value in given.items() if name not in contract.filled}
+    if problem := listed.schema.problem(args, contract.filled):
+        raise BadInput(f"{problem} Give the call's arguments with --args JSON.")
+    return args
+
+
+async def _check_allowed(runtime: Runtime, listed: Listed, drill: "Drill", agent: str) -> None:
+    """A drill skips review, but nothing that no review could lift."""
+    governance, undo = runtime.store.governance, drill.contract.undo
+    for each in [listed, *([runtime.ctx.catalog.find(undo.tool, listed.name)] if undo else [])]:
+        stripe = runtime.config.spec.upstreams[each.name.upstream].stripe
+        contract = runtime.config.policy.contract(each.name)
+        if stripe and stripe.live:
+            raise Refused("A drill never runs with `live: true`. Use a test key, and remove that setting.")
+        if contract.passport_arg or contract.plan:
+            raise Refused(f"{each.name.name} needs a passport or a plan, and a drill has neither.")
+        if governance.halt_over(scopes_of(Call(agent=agent, tool=each.name), governance)):
+            raise Refused(
+                f"{each.name.name} is halted, so nothing was sent. See `pointsman pending`.", "halted"
+            )
+        if each.changed(governance):
+            raise Refused(changed_words(each.name), "tool_changed")
+    try:
+        await drill.read_watch()
+    except ExpressionError as error:
+        raise Refused(drill.masked(f"The watched value could not be read: {error}.")) from None
+    for policy in [runtime.config.policy, *([governance.policy] if governance.policies else [])]:
+        if (decision := policy.decide(listed.name, drill.variables)).ruling == "deny":
+            raise Refused(drill.masked(f"The policy denies this call. {decision.reason}"), "denied")
 
 
 class Drill:
@@ -37,7 +97,7 @@ class Drill:
         self, ctx: Context, policy: Policy, listed: Listed, call: Call, values: dict[str, Any]
     ) -> None:
         self._ctx, self._policy, self._listed, self._call, self._values = ctx, policy, listed, call, values
-        self.contract = policy.contract(listed.name)
+        self.tool, self.args, self.contract = listed.name, values["args"], policy.contract(listed.name)
         self.variables = self._new_action()
         self.findings: list[DrillResult] = []
         self.standing: list[Any] = []  # the result of each effect that may still be there
@@ -59,11 +119,18 @@ class Drill:
             self._values = self._values | {"watch": await self._watched()}
             self.variables = self.variables.plus(watch=self._values["watch"])
 
-    async def run(self) -> None:
+    async def run(self) -> DrillReport:
+        """Make the real writes, and say which of the contract's promises held."""
+        await self._try()
+        passed = not any(each["verdict"] == "broken" or each["promise"] == "call" for each in self.findings)
+        left = self.masked(self.standing)
+        return DrillReport(tool=self.tool.name, passed=passed, promises=self.findings, left_behind=left)
+
+    async def _try(self) -> None:
         lookup = self.contract.lookup
         if lookup and not await self._absent_at_first(lookup):
             return
-        reply = await self._send(self._listed, self._values["args"], self.variables.values["action"]["key"])
+        reply = await self._send(self._listed, self.args, self.variables.values["action"]["key"])
         outcome = doubt.outcome_of(reply, self.contract, self.variables)
         if outcome not in ("ok", "accepted"):
             self.standing += [None] * (outcome not in ("refused", "unsent"))
@@ -79,7 +146,9 @@ class Drill:
             await self._undo(self.contract.undo)
 
     def _note(self, promise: str, verdict: Verdict, because: str) -> None:
-        self.findings.append(DrillResult(promise, verdict, shorten(self.masked(because), 600)))
+        self.findings.append(
+            DrillResult(promise=promise, verdict=verdict, because=shorten(self.masked(because), 600))
+        )
 
     def masked(self, value: Any) -> Any:
         return scrub(value, [self._values, self.standing], self.contract.secrets)
@@ -94,10 +163,10 @@ class Drill:
             return Reply("lost", error=f"No reply came in {contract.timeout}.")
 
     async def _watched(self) -> Any:
-        return await read_watch(self._ctx, self._listed.name, self.contract, self.variables)
+        return await read_watch(self._ctx, self.tool, self.contract, self.variables)
 
     async def _look(self, lookup: Lookup, variables: Variables) -> tuple[str, Any]:
-        result = await use(self._ctx, lookup, variables, self._listed.name)
+        result = await use(self._ctx, lookup, variables, self.tool)
         return doubt.finding_of(result, lookup, self.contract, variables)
 
     async def _absent_at_first(self, lookup: Lookup) -> bool:
@@ -158,9 +227,7 @@ class Drill:
         """All that the contract's reads show of the world; None if there are none, or one fails."""
         readings = [each for each in (self.contract.lookup, self.contract.watch) if each]
         try:
-            return [
-                await use(self._ctx, each, self.variables, self._listed.name) for each in readings
-            ] or None
+            return [await use(self._ctx, each, self.variables, self.tool) for each in readings] or None
         except ExpressionError:
             return None
 
@@ -170,7 +237,7 @@ class Drill:
 
     async def _repeat(self, promise: str, first: Any) -> None:
         key, before = self.variables.values["action"]["key"], await self._view()
-        reply = await self._send(self._listed, self._values["args"], key)
+        reply = await self._send(self._listed, self.args, key)
         after, answered = await self._later_view(), reply.kind == "ok"
         seen = before is not None and after is not None
         names = [self._identity(first), self._identity(reply.value)]
@@ -199,7 +266,7 @@ class Drill:
         return self._undo_args(result) if undo and "result" in canonical(undo.args).decode() else None
 
     async def _undo(self, undo: ToolUse) -> None:
-        listed, before = self._ctx.catalog.find(undo.tool, self._listed.name), await self._view()
+        listed, before = self._ctx.catalog.find(undo.tool, self.tool), await self._view()
         for result in reversed(self.standing.copy()):
             if (args := self._undo_args(result)) is None:
                 return self._note("undo", "broken", "Its `args` cannot be evaluated on the result.")

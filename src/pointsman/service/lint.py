@@ -1,4 +1,4 @@
-"""What a valid policy, or a halt, says that its writer probably did not mean."""
+"""What a valid policy says that its writer probably did not mean."""
 
 import ast
 import difflib
@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from pointsman.config.load import PYTHON_UPSTREAM, Config
 from pointsman.engine.catalog import Catalog
@@ -125,8 +125,14 @@ def _listed(tx: Transaction, kind: str, config: Config, catalog: Catalog) -> set
     return {*tx.governance.agents, *(name for names in roles.values() for name in names)}
 
 
-def halt_doubts(tx: Transaction, scope: str, config: Config, catalog: Catalog) -> dict[str, Any]:
-    """Nothing for a known name. Otherwise a `warning`, the `nearest` name, and whether it is `mistaken`.
+class HaltDoubts(TypedDict, total=False):
+    warning: str
+    nearest: str | None
+    mistaken: bool
+
+
+def halt_doubts(tx: Transaction, scope: str, config: Config, catalog: Catalog) -> HaltDoubts:
+    """Say what is doubtful about a halt's name, which is nothing for a known one.
 
     A program may register any function, and the first agent or task may have any name. So where no list
     could hold the name, and nothing is near it, it is not called a mistake.

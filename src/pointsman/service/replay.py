@@ -1,7 +1,7 @@
 """How recorded calls would fare under another policy."""
 
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import call_variables
@@ -14,20 +14,36 @@ _PAGE = 2000
 _MOST_LISTED = 1000
 
 
-async def replay(store: Store, policy: Policy) -> dict[str, Any]:
-    """Compares the rules of the active policy and of this one, call by call. Budgets are not replayed."""
+class ReplayedCall(TypedDict):
+    id: str
+    tool: str
+    agent: str
+    args: Any
+    before: str
+    after: str
+
+
+class ReplayView(TypedDict):
+    replayed: int
+    without_values: int  # left out, because their values are erased or secret
+    different: int
+    calls: list[ReplayedCall]  # the first of those that differ
+
+
+async def replay(store: Store, policy: Policy) -> ReplayView:
+    """Compare the rules of the active policy and of this one, call by call. Budgets are not replayed."""
     active, policy = store.governance.policy, Policy(policy.document, store.governance.names)
-    counts = {"replayed": 0, "without_values": 0, "different": 0}
-    listed: list[dict[str, Any]] = []
+    view = ReplayView(replayed=0, without_values=0, different=0, calls=[])
     for start in range(0, store.size, _PAGE):
         for entry, values in await store.read(partial(_requests, start)):
             usable = bool(values) and not _reads_secrets(entry, values, (active, policy))
-            counts["replayed" if usable else "without_values"] += 1
+            view["replayed"] += usable
+            view["without_values"] += not usable
             if usable and (difference := _difference(entry, values, active, policy)):
-                counts["different"] += 1
-                if len(listed) < _MOST_LISTED:
-                    listed.append(difference)
-    return counts | {"calls": listed}
+                view["different"] += 1
+                if len(view["calls"]) < _MOST_LISTED:
+                    view["calls"].append(difference)
+    return view
 
 
 def _requests(start: int, tx: Transaction) -> list[tuple[e.Requested, Values]]:
@@ -47,14 +63,16 @@ def _reads_secrets(entry: e.Requested, values: Values, policies: tuple[Policy, .
     return bool(hidden) and any(expression(rule.when).reads_any(hidden) for rule in rules)
 
 
-def _difference(entry: e.Requested, values: Values, active: Policy, other: Policy) -> dict[str, Any] | None:
+def _difference(entry: e.Requested, values: Values, active: Policy, other: Policy) -> ReplayedCall | None:
     call, plain = entry.call, {name: sealed.shown() for name, sealed in values.items()}
     variables = call_variables(call, entry.subject, entry.key, plain)
     before, after = (_words(policy.decide(call.tool, variables)) for policy in (active, other))
     if before == after:
         return None
-    told = {"id": entry.subject, "tool": call.tool.name, "agent": call.agent, "args": values["args"].shown()}
-    return told | {"before": before, "after": after}
+    args = values["args"].shown()
+    return ReplayedCall(
+        id=entry.subject, tool=call.tool.name, agent=call.agent, args=args, before=before, after=after
+    )
 
 
 def _words(decision: Decision) -> str:

@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from hashlib import blake2b
 from typing import Any, Protocol, TypeVar
 
@@ -47,6 +48,14 @@ class Database(Protocol):
         """Whether the error is the database's own, and so ends the whole transaction."""
 
     async def close(self) -> None: ...
+
+
+@asynccontextmanager
+async def closing(database: Database) -> AsyncIterator[Database]:
+    try:
+        yield database
+    finally:
+        await database.close()
 
 
 Random = Callable[[int], bytes]

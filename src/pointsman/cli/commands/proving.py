@@ -21,13 +21,8 @@ from pointsman.service import proofs
 from pointsman.service.verifying import load_checkpoints
 
 
-def _download(service: Any, path: str, **query: str) -> AsyncIterator[bytes]:
-    chunks: AsyncIterator[bytes] = service.download(path, **query)
-    return chunks
-
-
-async def _fetch(service: Service, path: str) -> str:
-    return b"".join([chunk async for chunk in _download(service, path)]).decode(errors="replace")
+async def _text(chunks: AsyncIterator[bytes]) -> str:
+    return b"".join([chunk async for chunk in chunks]).decode(errors="replace")
 
 
 @command(ANYWHERE)
@@ -66,7 +61,7 @@ async def proof(
         if service.remote:
             name = quote(subject or "all", safe="")
             path = f"/actions/{name}/receipt" if receipt else f"/proofs/{name}"
-            chunks = _download(service, path, disclose=",".join(choices))
+            chunks = service.download(path, disclose=",".join(choices))
         elif receipt and subject:
             write(await proofs.receipt(service.runtime, subject))
             return
@@ -84,7 +79,7 @@ async def trust(session: Session) -> None:
     """
     async with session.service() as service:
         made = (
-            read_trust(await _fetch(service, "/trust"))
+            read_trust(await _text(service.download("/trust")))
             if service.remote
             else await proofs.trust(service.runtime)
         )
@@ -99,7 +94,7 @@ async def checkpoint(session: Session) -> None:
     """
     async with session.service() as service:
         if service.remote:
-            signed = Checkpoint.parse(await _fetch(service, "/checkpoint"))
+            signed = Checkpoint.parse(await _text(service.download("/checkpoint")))
         else:
             signed = await proofs.checkpoint(service.runtime)
     if session.as_json:

@@ -60,7 +60,7 @@ async def serve(session: Session, host: str, port: int, production: bool) -> Non
     """Serve a team: MCP at /mcp, the REST API at /v1, and the console."""
     settings = load_config(session.config)
     from pointsman.chat.matrix import in_room
-    from pointsman.cli.commands.check.hazards import refuse_hazards
+    from pointsman.cli.commands.check import refuse_hazards
     from pointsman.http.app import serving
     from pointsman.service.tenants import Tenants
 

@@ -2,6 +2,7 @@
 
 from click import argument
 
+from pointsman.service import stores
 from pointsman.cli.options import ON_FILE, SIGNS, command, group
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
@@ -21,15 +22,9 @@ async def add(session: Session, name: str) -> None:
 
     It has a ledger of its own, and begins with this file's policy.
     """
-    check_name(name, "a tenant")
     async with session.local() as service:
         settings, founder = service.runtime.config, await Signatory.at(session, service)
-    enrolment = Enrol(name=founder.name, roles=("owner",), keys=(founder.key().line,))
-    async with Runtime.open(settings, "reports", name, create=True) as runtime:
-        if runtime.store.governance.people:
-            raise Refused(f"The tenant {name} exists already.")
-        await PersonService(runtime).propose(enrolment, "")
-        Home().set_default_person(origin := runtime.store.governance.origin, founder.name)
+    origin = await stores.add_tenant(settings, name, founder.name, founder.key().line)
     session.report(
         {"tenant": name, "origin": origin, "owner": founder.name},
         [f"The tenant {name} is made, with {founder.name} as owner. Give commands --tenant {name}."],
@@ -40,7 +35,7 @@ async def add(session: Session, name: str) -> None:
 async def list_tenants(session: Session) -> None:
     """List the tenants."""
     async with session.local() as service:
-        names = await tenants_of(service.runtime.store.database)
+        names = await stores.tenant_names(service.runtime)
     session.report(names, names)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from click import argument, option
 
 from pointsman.cli import output
-from pointsman.cli.connecting import connect
+from pointsman.service.survey import connect
 from pointsman.cli.options import AS_PERSON, ON_STORE, TASK, Option, command, file_option, group
 from pointsman.cli.output import REFUSED, compact, field, json_value
 from pointsman.cli.render import as_task

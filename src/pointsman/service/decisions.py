@@ -1,8 +1,7 @@
-"""How calls would fare under a file's policy: its own tests, one call, and the recorded ones."""
+"""How calls would fare under a file's policy: its own tests, or one call."""
 
-from collections.abc import Iterator
+from typing import Literal, TypedDict
 
-from pointsman.cli.output import View, compact, table
 from pointsman.config.load import Config
 from pointsman.config.settings import PolicyTest
 from pointsman.engine.catalog import Listed
@@ -11,11 +10,32 @@ from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.policy import Decision, Policy
 from pointsman.rules.sealed import scrub
 from pointsman.rules.spec import Rule
-from pointsman.rules.text import shorten
 from pointsman.rules.tools import ToolName
 from pointsman.service.lint import tool_named
 
-_MOST_SHOWN = 20
+
+class TestResult(TypedDict):
+    name: str
+    expect: str
+    got: str
+    passed: bool
+    reason: str
+
+
+class TriedRule(TypedDict):
+    rule: str
+    outcome: Literal["matches", "no", "error"]
+    then: str
+    when: str
+
+
+class Explanation(TypedDict):
+    tool: str
+    decision: str
+    reason: str
+    observed: str | None
+    roles: list[str]
+    rules: list[TriedRule]
 
 
 def _variables(tool: ToolName, test: PolicyTest) -> Variables:
@@ -35,23 +55,23 @@ def _decide(policy: Policy, tool: ToolName, test: PolicyTest) -> Decision:
     return decision._replace(reason=scrub(decision.reason, test.args, contract.secrets))
 
 
-def run_tests(config: Config, policy: Policy, tools: list[ToolName]) -> list[View]:
+def run_tests(config: Config, policy: Policy, tools: list[ToolName]) -> list[TestResult]:
+    """Decide each call under `tests:`, and compare with what it expects."""
     results = []
     for number, test in enumerate(config.spec.tests):
         decision = _decide(policy, tool_named(test.tool, tools, policy.names), test)
         got = decision.observed or decision.ruling
         name = f"line {config.file.line(('tests', number))}: {test.name or test.tool}"
-        outcome = {"expect": test.expect, "got": got, "passed": got == test.expect}
-        results.append({"name": name, **outcome, "reason": decision.reason})
+        results.append(
+            TestResult(
+                name=name, expect=test.expect, got=got, passed=got == test.expect, reason=decision.reason
+            )
+        )
     return results
 
 
-def failed_test_lines(results: list[View]) -> list[str]:
-    form = "FAILED {name}: expected {expect}, got {got}. {reason}"
-    return [form.format(**each) for each in results if not each["passed"]]
-
-
-def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyTest) -> View:
+def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyTest) -> Explanation:
+    """Decide one call, and try each of its tool's rules on it."""
     contract, rules, _ = policy.about(tool)
     decision = _decide(policy, tool, test)
     if listed and (problem := listed.schema.problem(test.args, contract.filled)):
@@ -66,31 +86,11 @@ def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyT
     }
 
 
-def _tried(number: int, rule: Rule, variables: Variables) -> View:
+def _tried(number: int, rule: Rule, variables: Variables) -> TriedRule:
+    outcome: Literal["matches", "no", "error"]
     try:
         outcome = "matches" if variables.holds(rule.when, strict=True) else "no"
     except ExpressionError:
         outcome = "error"
     when = "" if rule.when is True else str(rule.when)
     return {"rule": f"rule {number}", "outcome": outcome, "then": rule.then or "halt_after", "when": when}
-
-
-def explanation_lines(explained: View) -> Iterator[str]:
-    observed = f" (observed: {explained['observed']})" if explained["observed"] else ""
-    needs = f", needing {', '.join(explained['roles'])}" if explained["roles"] else ""
-    yield f"{explained['tool']}: {explained['decision']}{observed}{needs}. {explained['reason']}"
-    yield from table([list(rule.values()) for rule in explained["rules"]], "  ")
-
-
-def replay_lines(replayed: View) -> Iterator[str]:
-    count, different, unkept = replayed["replayed"], replayed["different"], replayed["without_values"]
-    if count or unkept:
-        left_out = f" {unkept} were left out, because their values are erased or secret." if unkept else ""
-        yield f"Of {count} recorded calls, {different} would fare differently.{left_out}"
-    calls = replayed["calls"][-_MOST_SHOWN:]
-    rows = [
-        (c["id"], f"{c['before']} -> {c['after']}", c["tool"], shorten(compact(c["args"]), 70)) for c in calls
-    ]
-    yield from table(rows, "  ")
-    if different > len(calls):
-        yield "  `pointsman check --json` lists more."

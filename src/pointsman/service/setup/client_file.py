@@ -4,18 +4,19 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from pointsman.cli.commands.init.servers import Secrets, literal, upstream_name
 from pointsman.config.files import read_bytes, read_text
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.keys.private_files import replace_private
 from pointsman.rules.canonical import parse_json
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import suggestion
+from pointsman.service.setup.servers import Secrets, literal, upstream_name
 
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")  # their servers start in the project above
 
@@ -47,7 +48,7 @@ class ClientFile:
         self.left_alone: dict[str, str] = {}
         self._names: dict[str, str] = {}  # each upstream's name in the client's file
 
-    def read(self, secrets: Secrets, skip: tuple[str, ...]) -> dict[str, UpstreamSpec]:
+    def read(self, secrets: Secrets, skip: Sequence[str]) -> dict[str, UpstreamSpec]:
         servers, upstreams = _load(self.path)[1], {}
         for name in skip:
             if name not in servers:

@@ -6,19 +6,24 @@ from typing import NamedTuple
 
 from pointsman.audit import rollback
 from pointsman.audit.keyring import outside_signer
-from pointsman.cli.output import REFUSED, say
-from pointsman.cli.session import Session
 from pointsman.config.load import Config
 from pointsman.ledger.note import VerifierKey
-from pointsman.rules.errors import PointsmanError, Refused
+from pointsman.rules.errors import PointsmanError
 from pointsman.rules.governance import Activate
 from pointsman.service.runtime import Runtime, open_database, store_file
 from pointsman.store import schema
+from pointsman.store.database import closing
 
 
 class Hazard(NamedTuple):
     code: str
     words: str
+
+
+async def hazards(config: Config, try_signers: bool) -> list[Hazard]:
+    """List what is unsafe in the file and in its store, and perhaps have each outside signer sign once."""
+    found = [*_in_the_file(config), *[hazard async for hazard in _in_the_store(config)]]
+    return found + [hazard async for hazard in _of_signers(config)] if try_signers else found
 
 
 def _in_the_file(config: Config) -> Iterator[Hazard]:
@@ -41,13 +46,10 @@ def _in_the_file(config: Config) -> Iterator[Hazard]:
 async def _in_the_store(config: Config) -> AsyncIterator[Hazard]:
     if (path := store_file(config)) and not path.exists():
         return
-    database = open_database(config)
-    try:
+    async with closing(open_database(config)) as database:
         tenants = await schema.tenants_of(database)
         for code, words in await database.hazards() if hasattr(database, "hazards") else ():
             yield Hazard(code, words)
-    finally:
-        await database.close()
     signer = outside_signer(config, "log")
     for tenant in tenants:
         async with Runtime.open(config, "inspects", tenant) as runtime:
@@ -69,25 +71,3 @@ async def _of_signers(config: Config) -> AsyncIterator[Hazard]:
             await asyncio.to_thread(signer.sign, b"pointsman check")
         except PointsmanError as error:
             yield Hazard(error.code, str(error))
-
-
-async def _found(config: Config) -> list[Hazard]:
-    return [*_in_the_file(config), *[hazard async for hazard in _in_the_store(config)]]
-
-
-def _lines(hazards: list[Hazard]) -> list[str]:
-    return ["Unsafe in production:", *(f"  {hazard.words}" for hazard in hazards)]
-
-
-async def check_production(session: Session, config: Config) -> int:
-    hazards = await _found(config) + [hazard async for hazard in _of_signers(config)]
-    told = {"ok": not hazards, "unsafe": [{"code": code, "message": words} for code, words in hazards]}
-    session.report(told, _lines(hazards) if hazards else ["Nothing unsafe for production was found."])
-    return REFUSED if hazards else 0
-
-
-async def refuse_hazards(config: Config) -> None:
-    """Signers are not tried: a replica must be able to start while one is away."""
-    if hazards := await _found(config):
-        say(_lines(hazards), err=True)
-        raise Refused("It was not started. Mend these, or leave out --production.")

@@ -1,51 +1,51 @@
 """What each tool is guaranteed, and what that promise rests on."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import Literal, NotRequired, TypedDict, get_args
 
-from pointsman.cli.output import View, compact, field
-from pointsman.rules.policy import Policy
+from pointsman.rules.policy import Policy, strictest
 from pointsman.rules.spec import Contract
 from pointsman.rules.text import millis
 from pointsman.rules.tools import ToolName
 
+Fate = Literal["read", "allow", "held", "rules", "deny"]
 
-def promise(policy: Policy, tool: ToolName) -> View:
+
+class Promise(TypedDict):
+    """The keys that may be absent are a write's."""
+
+    tool: str
+    upstream: str
+    effect: str
+    rulings: list[str]
+    after_lost_reply: NotRequired[str]
+    rests_on: NotRequired[list[str]]
+    after_error: NotRequired[str]
+    repeats: NotRequired[str]
+    undo: NotRequired[str | None]
+    budgets: NotRequired[list[str]]
+
+
+def promise(policy: Policy, tool: ToolName) -> Promise:
+    """Say how a tool's calls are decided, and what follows a repeat, a lost reply or an error."""
     contract, rules, budgets = policy.about(tool)
     rulings = [rule.then for _, rule in rules if rule.then]
     if not any(rule.when is True and rule.then for _, rule in rules):
         rulings.append("allow" if contract.effect == "read" else policy.spec.default)
-    about: View = {"tool": tool.name, "upstream": tool.upstream, "effect": contract.effect}
-    about["rulings"] = list(dict.fromkeys(rulings))
+    about = Promise(
+        tool=tool.name, upstream=tool.upstream, effect=contract.effect, rulings=[*dict.fromkeys(rulings)]
+    )
     if contract.effect == "write":
         about["after_lost_reply"], about["rests_on"] = after_lost_reply(contract)
         about["after_error"] = _after_error(contract)
         about["repeats"] = _repeats(contract)
-        about["undo"] = contract.undo and contract.undo.tool
+        about["undo"] = contract.undo.tool if contract.undo else None
         about["budgets"] = [budget.name for budget in budgets]
     return about
 
 
-def promise_lines(promises: list[View]) -> Iterator[str]:
-    """Tools with the same promise are shown together."""
-    alike: dict[str, list[View]] = defaultdict(list)
-    for each in promises:
-        alike[compact(each | {"tool": "", "upstream": ""})].append(each)
-    for first, *others in alike.values():
-        yield f"{first['effect'].capitalize()}: {', '.join(each['tool'] for each in (first, *others))}"
-        yield from field("Decision", " or ".join(", ".join(first["rulings"]).rsplit(", ", 1)))
-        if first["effect"] == "write":
-            yield from field("Repeat", first["repeats"])
-            yield from field("Lost reply", first["after_lost_reply"])
-            yield from field("Error", first["after_error"])
-            yield from field("Rests on", first["rests_on"])
-            yield from field("Undo", first["undo"])
-            yield from field("Budgets", ", ".join(first["budgets"]))
-        yield ""
-
-
 def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
-    """Follows the rows of `core.doubt.next_step`."""
+    """Say what is done, and what that rests on, following the rows of `rules.doubt.next_step`."""
     lookup, rests_on = contract.lookup, []
     looks = f"looks it up with {lookup.tool}; if absent, " if lookup else ""
     if lookup:
@@ -69,7 +69,7 @@ def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
 
 
 def _after_error(contract: Contract) -> str:
-    """Follows `core.doubt`, and the holds on twins."""
+    """Follows `rules.doubt`, and the holds on twins."""
     unless = "" if contract.failed_when is None else "no effect if `failed_when` holds; otherwise "
     if contract.once_per is not None or contract.key_arg or contract.lookup:
         return f"{unless}in doubt, as after a lost reply"
@@ -84,3 +84,22 @@ def _repeats(contract: Contract) -> str:
     if contract.idempotent or not millis(contract.repeat_window):
         return "runs again once the first has finished"
     return f"an identical call within {contract.repeat_window} is a duplicate"
+
+
+def fates(policy: Policy, tools: Iterable[ToolName]) -> dict[Fate, list[str]]:
+    """Sort tools by what becomes of a call to them."""
+    names: dict[Fate, list[str]] = {fate: [] for fate in get_args(Fate)}
+    for tool in tools:
+        names[_fate(policy, tool)].append(tool.name)
+    return names
+
+
+def _fate(policy: Policy, tool: ToolName) -> Fate:
+    contract, rules, _ = policy.about(tool)
+    if any(rule.then and rule.when is not True for _, rule in rules):
+        return "rules"
+    fallback = "allow" if contract.effect == "read" else policy.spec.default
+    ruling = strictest([rule.then for _, rule in rules if rule.then] or [fallback])
+    if ruling == "allow" and contract.effect == "read":
+        return "read"
+    return "allow" if ruling == "allow" else "deny" if ruling == "deny" else "held"

@@ -12,11 +12,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.cli.connecting import quiet_upstreams
 from pointsman.config.load import PRIVATE_FOLDER, SECRETS_FILE, expand, kept_secrets
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.keys.private_files import private_folder, replace_private
 from pointsman.rules.tools import Tool, ToolName
+from pointsman.service.survey import list_tools
 
 Upstreams = dict[str, UpstreamSpec]
 Offers = dict[str, Sequence[Tool]]  # by upstream
@@ -72,7 +72,7 @@ class Secrets:
 
 
 def from_command(words: Sequence[str], secrets: Secrets, taken: Collection[str]) -> Upstreams:
-    """Named after its program, and unlike the names that are taken."""
+    """Make an upstream that is named after its program, and unlike the names that are taken."""
     is_url = len(words) == 1 and words[0].startswith(("http://", "https://"))
     program = next((name for word in words if not _LAUNCHERS.fullmatch(name := Path(word).name)), "")
     stem = upstream_name(
@@ -84,29 +84,14 @@ def from_command(words: Sequence[str], secrets: Secrets, taken: Collection[str])
     return {name: UpstreamSpec(command=secrets.command(name, list(words)), cwd=literal(str(Path.cwd())))}
 
 
-async def survey(upstreams: Upstreams, folder: Path, secrets: Secrets) -> Offers:
-    """Start each server, to ask for its tools."""
-    if not upstreams:
-        return {}
-    from pointsman.upstreams.mcp_client import McpUpstream
-
-    offers: Offers = dict.fromkeys(upstreams, ())
-
-    async def offer(name: str, tools: Sequence[Tool]) -> None:
-        offers[name] = tools
-
-    async def ask(name: str, spec: UpstreamSpec) -> None:
-        filled = expand(spec, (), secrets.values)
-        with quiet_upstreams() as errors:
-            upstream = McpUpstream(name, filled, folder, offer, errors)
-            try:
-                await upstream.start()
-            finally:
-                await upstream.close()
-
-    for outcome in await asyncio.gather(*(ask(*each) for each in upstreams.items()), return_exceptions=True):
-        if outcome is not None:
+async def offers_of(upstreams: Upstreams, folder: Path, secrets: Secrets) -> Offers:
+    """Ask every server for its tools. Raises BadInput for one that does not start, once all have stopped."""
+    asks = [list_tools(name, expand(spec, (), secrets.values), folder) for name, spec in upstreams.items()]
+    offers: Offers = {}
+    for name, outcome in zip(upstreams, await asyncio.gather(*asks, return_exceptions=True), strict=True):
+        if isinstance(outcome, BaseException):
             raise outcome
+        offers[name] = outcome
     return offers
 
 

@@ -1,0 +1,119 @@
+"""init: from nothing to a guarded server."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from click import argument, confirm, option
+from msgspec.structs import asdict
+
+from pointsman.cli.options import ON_STORE, command, file_option, flag
+from pointsman.cli.output import at_terminal, quoted, say
+from pointsman.cli.session import Session
+from pointsman.cli.signing import OWN_KEY, login, personal_key, warn_if_unprotected
+from pointsman.config.load import config_path
+from pointsman.keys.keys import Home
+from pointsman.rules.errors import BadInput, Refused
+from pointsman.service.setup.client_file import ClientFile
+from pointsman.service.setup.project import InitSummary, Wishes, set_up
+from pointsman.service.setup.servers import upstream_name
+
+_FATES = {
+    "read": "Reads pass",
+    "allow": "Allowed",
+    "held": "Held for you",
+    "rules": "By rule",
+    "deny": "Denied",
+}
+
+
+@command(OWN_KEY, ON_STORE)
+@argument("words", metavar="[-- COMMAND...]", nargs=-1)
+@file_option("--from", "source", metavar="MCP_JSON", help="Take over the servers in a client's file.")
+@option("--skip", metavar="NAME", multiple=True, help="With --from: leave this server as it is.")
+@flag("--restore", help="With --from: put the client's file back.")
+@flag("--add", help="Add the servers to a configuration that exists.")
+@option("--as", "as_name", metavar="NAME", help="Your name. Default: your login.")
+@option("--yes", "-y", is_flag=True, hidden=True)  # scripts give this to every command
+async def init(
+    session: Session,
+    words: tuple[str, ...],
+    source: Path | None,
+    skip: tuple[str, ...],
+    restore: bool,
+    add: bool,
+    key_file: Path | None,
+    protect: bool | None,
+) -> None:
+    """Guard an MCP server: write a configuration, and enrol you.
+
+    COMMAND starts the server, or is its URL. A configuration that exists is kept, unless you give --add.
+    This also makes the store and its keys, and pins the tools.
+    """
+    client = ClientFile(source) if source else None
+    if (client and words) or ((restore or skip) and not client):
+        raise BadInput("Give either --from MCP_JSON [--restore], or -- and a server's command.")
+    if client and restore:
+        client.restore()
+        session.report({"restored": str(client.path)}, [f"Restored {client.path}. Restart your client."])
+        return
+    owner = session.as_name or upstream_name(login())
+    wishes = Wishes(config_path(session.config), owner, words, client, skip, add)
+    done = await set_up(wishes, _Terminal(session.yes, key_file, protect))
+    session.report(asdict(done), _summary_lines(done, client, session.aimed("pointsman apply")))
+
+
+@dataclass(frozen=True)
+class _Terminal:
+    yes: bool
+    key_file: Path | None
+    protect: bool | None
+
+    def tell(self, lines: list[str]) -> None:
+        say(lines, err=True)
+
+    def confirm_fresh_start(self, losses: list[str]) -> None:
+        self.tell(losses)
+        if not (self.yes or (at_terminal() and confirm("Start afresh?", err=True))):
+            raise Refused("Nothing was changed. A person confirms a fresh start, at a terminal.")
+
+    def make_key(self, name: str) -> tuple[str, str]:
+        public = personal_key(name, self.key_file, self.protect)
+        warn_if_unprotected(private := Home().private_key([public]), name)
+        return public, str(private or self.key_file)
+
+
+def _summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> Iterator[str]:
+    if done.added:
+        yield f"Added {', '.join(done.added)} to {done.config}"
+    else:
+        yield f"{'Wrote' if done.written else 'Kept the existing'} {done.config}"
+    for fate, names in done.tools.items():
+        wrapped = textwrap.wrap(", ".join(names), 84, break_on_hyphens=False)
+        yield from (f"  {'' if number else _FATES[fate]:<14}{line}" for number, line in enumerate(wrapped))
+    if done.enrolled:
+        yield f"Enrolled you as {done.person}, an owner. Your key is {done.key}"
+    if client and done.taken_over:
+        yield f"{client.path} now starts {', '.join(done.taken_over)} through Pointsman."
+        yield f"Restart your client. The backup, {client.backup}, may hold credentials: do not commit it."
+        yield f"To put it back: pointsman init --from {quoted(client.path)} --restore"
+    elif not client and not done.left_alone:
+        yield from _snippet(done.client)
+    yield from (f"Not guarded: {name}, because {reason}." for name, reason in done.left_alone.items())
+    if not done.applied:
+        yield f"Look over {done.config}, then run: {apply}"
+    elif done.taken_over or not done.left_alone:
+        yield "When a call is held, `pointsman pending` lists it."
+
+
+def _snippet(wanted: dict[str, Any] | None) -> Iterator[str]:
+    if not wanted:
+        yield "It names no MCP server. Add one with `pointsman init --add`, or register Python functions."
+        return
+    entry = wanted["mcpServers"]["pointsman"]
+    yield from ("", "Put this in your MCP client's configuration, in place of the server itself:", "")
+    yield from ('  {"mcpServers": {"pointsman": {', f'    "command": {json.dumps(entry["command"])},')
+    yield from (f'    "args": {json.dumps(entry["args"])}', "  }}}", "")
