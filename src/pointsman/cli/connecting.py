@@ -1,18 +1,10 @@
 """Starting upstreams for a command that a person watches."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TextIO, cast
-
 import msgspec
 
-from pointsman.service.survey import connect
 from pointsman.cli.session import Service
 from pointsman.rules.actions import Place
-from pointsman.rules.errors import BadInput
-from pointsman.rules.text import shorten
-from pointsman.service.runtime import Runtime
+from pointsman.service.survey import connect
 from pointsman.service.view_types import SubjectView
 
 

@@ -10,7 +10,6 @@ from typing import Any, Literal, cast
 import httpx2
 import msgspec
 
-from pointsman.service.replay import ReplayView
 from pointsman.cli.signing import unlocked
 from pointsman.client import TIMEOUT, api_url, decoded, error_of, path_part, request_options, unreachable
 from pointsman.keys import tokens
@@ -22,6 +21,7 @@ from pointsman.rules.reviews import Vote
 from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonApi
+from pointsman.service.replay import ReplayView
 from pointsman.service.view_types import (
     ActionView,
     ChangePreview,

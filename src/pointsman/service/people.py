@@ -5,7 +5,6 @@ from typing import Any, Literal, Protocol, cast
 
 from msgspec.structs import replace
 
-from pointsman.service.replay import ReplayView
 from pointsman.engine import proposals, voting
 from pointsman.engine import tasks as stages
 from pointsman.engine.drafts import recorded_draft
@@ -27,8 +26,8 @@ from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
 from pointsman.service import journal, views
-from pointsman.service.lint import halt_doubts
-from pointsman.service.replay import replay
+from pointsman.service.halt_names import halt_doubts
+from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime
 from pointsman.service.view_types import (
     ActionView,

@@ -3,16 +3,14 @@
 from click import option
 
 from pointsman.cli.commands.check import failed_test_lines, replay_lines
-from pointsman.service.checking import vet_earlier, vet_file
 from pointsman.cli.options import ANYWHERE, SIGNS, command
-from pointsman.cli.output import View, say
+from pointsman.cli.output import say
 from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
-from pointsman.config.load import Config, load_config
-from pointsman.rules.errors import BadInput, Refused
+from pointsman.config.load import load_config
+from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Activate
-from pointsman.rules.policy import Policy
-from pointsman.service.people import PersonService
+from pointsman.service.checking import vet_earlier, vet_file
 
 
 @command(SIGNS, ANYWHERE)

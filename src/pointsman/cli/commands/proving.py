@@ -3,7 +3,6 @@
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -12,7 +11,7 @@ from click import argument, option
 from pointsman.cli.commands.auditing import OUTSIDE
 from pointsman.cli.options import ANYWHERE, ON_FILE, ON_STORE, SIGNS, command, flag
 from pointsman.cli.output import moment, write_json
-from pointsman.cli.session import Service, Session
+from pointsman.cli.session import Session
 from pointsman.cli.signing import make_change, report_change
 from pointsman.ledger.note import Checkpoint, b64
 from pointsman.ledger.proof import read_trust

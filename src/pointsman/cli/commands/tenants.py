@@ -2,17 +2,10 @@
 
 from click import argument
 
-from pointsman.service import stores
 from pointsman.cli.options import ON_FILE, SIGNS, command, group
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
-from pointsman.engine.requests import check_name
-from pointsman.keys.keys import Home
-from pointsman.rules.errors import Refused
-from pointsman.rules.governance import Enrol
-from pointsman.service.people import PersonService
-from pointsman.service.runtime import Runtime
-from pointsman.store.schema import tenants_of
+from pointsman.service import stores
 
 
 @command(SIGNS, ON_FILE)

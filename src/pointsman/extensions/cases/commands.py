@@ -7,7 +7,6 @@ from pathlib import Path
 from click import argument, option
 
 from pointsman.cli import output
-from pointsman.service.survey import connect
 from pointsman.cli.options import AS_PERSON, ON_STORE, TASK, Option, command, file_option, group
 from pointsman.cli.output import REFUSED, compact, field, json_value
 from pointsman.cli.render import as_task
@@ -21,6 +20,7 @@ from pointsman.extensions.cases.storage import read_file
 from pointsman.extensions.claims.claims import check_claims
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput
+from pointsman.service.survey import connect
 
 SOURCES = file_option("--sources", help="What the claims cite. Default: sources.json beside them.")
 
