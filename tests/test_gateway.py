@@ -90,7 +90,7 @@ async def test_calls_that_would_wait_for_ever_leave_no_timer_each(world):
     for amount in range(8):
         await world.refund(amount, wait=math.inf)
         await asyncio.sleep(0.011)
-    far_off = [tick for tick in world.gateway._ctx.alarms._by_tick if tick > 1e10]
+    far_off = [tick for tick in world.gateway._runtime.ctx.alarms._by_tick if tick > 1e10]
     assert 1 <= len(far_off) <= 2
 
 

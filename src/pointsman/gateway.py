@@ -2,28 +2,24 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pointsman.audit import export
+from pointsman.config.extensions import required_hook
 from pointsman.config.files import YamlFile
-from pointsman.config.load import PYTHON_UPSTREAM, load_config
-from pointsman.engine import handover, intake, waiting
-from pointsman.engine.context import Context
-from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.requests import Answer, Request, check_name, place_in
-from pointsman.engine.tasks import check_follower
-from pointsman.extensions.cases.case import Case
-from pointsman.extensions.cases.evidence import Author
-from pointsman.extensions.cases.memory import recall
-from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.governance import Governance
-from pointsman.rules.tasks import TaskRecord, track_of
-from pointsman.rules.tools import Tool, ToolName
-from pointsman.service.results import Action, Conflict, Task
+from pointsman.config.load import load_config
+from pointsman.rules.errors import Refused
+from pointsman.rules.tools import Tool
+from pointsman.service import proofs
+from pointsman.service.agents import AgentService, action_or_conflict, check_agent
+from pointsman.service.functions import function_name, offer_functions
+from pointsman.service.results import Action, Task
 from pointsman.service.runtime import Runtime
+
+if TYPE_CHECKING:
+    from pointsman import Case
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,7 +28,7 @@ class Gateway:
     """Made by `Gateway.open`. While it is open it also sends approved actions and recovers others' work."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._ctx = runtime, runtime.ctx
+        self._runtime = runtime
         self._functions: dict[str, Tool] = {}
         self._submitters: dict[str, str] = {}  # by task
 
@@ -58,11 +54,8 @@ class Gateway:
         from pointsman.upstreams.python import PythonTool
 
         name = name or getattr(function, "__name__", "")
-        check_name(name, "a tool")
-        if PYTHON_UPSTREAM in self._runtime.config.spec.upstreams:
-            raise BadInput(f"Functions belong to the upstream `{PYTHON_UPSTREAM}`. Rename the file's one.")
-        functions = self._functions | {name: PythonTool(ToolName(name, PYTHON_UPSTREAM), function)}
-        self._ctx.catalog.replace(PYTHON_UPSTREAM, functions.values())
+        functions = self._functions | {name: PythonTool(function_name(name), function)}
+        offer_functions(self._runtime, functions.values())
         self._functions = functions
         return function
 
@@ -79,21 +72,21 @@ class Gateway:
         wait: float | None = None,
     ) -> Action:
         """A held call returns at once; one under way is awaited for `wait` seconds. Raises Conflict."""
-        self._open()
-        return _returned(
-            await self._runtime.call(_request(tool, args, agent, person, key, context, task), wait)
+        answer = await self._agent(agent, person).call(
+            tool, _arguments(args), key=key, context=_plain(context), task=task or "", wait_s=wait
         )
+        return action_or_conflict(answer)
 
     async def wait(self, id: str, *, agent: str = "agent", wait: float | None = None) -> Action:
         """Wait for an action, through its review too. `wait=0` only looks."""
-        return _returned(await waiting.wait(self._open(), id, agent, wait))
+        return action_or_conflict(await self._agent(agent).wait(id, wait))
 
     async def withdraw(self, id: str, *, agent: str = "agent") -> Action:
-        return _returned(await waiting.withdraw(self._open(), id, agent))
+        return action_or_conflict(await self._agent(agent).withdraw(id))
 
     async def repeat(self, id: str, *, agent: str = "agent", wait: float | None = None) -> Action:
         """Do a second time, on purpose, what an action did."""
-        return _returned(await intake.repeat(self._open(), id, agent, wait))
+        return action_or_conflict(await self._agent(agent).repeat(id, wait))
 
     async def passport(
         self,
@@ -108,10 +101,10 @@ class Gateway:
         folder: str | None = None,
     ) -> Action:
         """Ask to run something elsewhere, such as in `folder`. Only one answer has the `passport`."""
-        ctx, request = self._open(), _request(tool, args, agent, person, key, context, task)
-        request.elsewhere, request.place = True, place_in(folder)
-        answer, passport = await handover.redeem(ctx, await self._runtime.call(request, 0))
-        return replace(_returned(answer), passport=passport)
+        answer, passport = await self._agent(agent, person).passport(
+            tool, _arguments(args), key=key, context=_plain(context), task=task or "", folder=folder
+        )
+        return replace(action_or_conflict(answer), passport=passport)
 
     async def report(
         self,
@@ -124,8 +117,7 @@ class Gateway:
         agent: str = "agent",
     ) -> Action:
         """Say how something that ran elsewhere ended. If a failure may have acted, set `no_effect=False`."""
-        reply = handover.reported(succeeded, result, error, no_effect)
-        return _returned(await handover.report(self._open(), id, agent, reply))
+        return action_or_conflict(await self._agent(agent).report(id, succeeded, result, error, no_effect))
 
     async def plan(
         self,
@@ -138,104 +130,52 @@ class Gateway:
         wait: float | None = None,
     ) -> Task:
         """Submit a plan, or the file that holds one, and drive it as far as it can go."""
-        ctx, request = self._open(), PlanRequest(None, agent, person or "", task or "", key)
-        if isinstance(plan, Mapping):
-            record, replayed = await submit_plan(ctx, request._replace(document=dict(plan)))
-        else:
-            with (file := YamlFile(Path(plan))).located():
-                record, replayed = await submit_plan(ctx, request._replace(document=file.document))
-        self._submitters[record.id] = agent
-        record = await self._runtime.engine.follow_task(record.id, ctx.wait_s if wait is None else wait)
-        return task_of(record, ctx.store.governance, replayed)
+        service = self._agent(agent, person)
+        file = None if isinstance(plan, Mapping) else YamlFile(Path(plan))
+        with file.located() if file else nullcontext():
+            document = file.document if file else _plain(plan)
+            answer = await service.plan(document, task=task or "", key=key, wait_s=wait)
+        self._submitters[answer.task.id] = agent
+        return answer.task
 
     async def task(self, id: str, *, agent: str | None = None, wait: float | None = None) -> Task:
         """Wait for one of this agent's tasks, through its reviews too. `wait=0` only looks.
 
         By default the agent is the one for which this gateway submitted it.
         """
-        ctx, agent = self._open(), agent or self._submitters.get(id, "agent")
-        check_follower(await ctx.store.read(lambda tx: tx.task(id)), agent)
-        record = await self._runtime.engine.follow_task(
-            id, ctx.wait_s if wait is None else wait, through_review=True
-        )
-        return task_of(record, ctx.store.governance)
+        return (await self._agent(agent or self._submitters.get(id, "agent")).task(id, wait)).task
 
     async def receipt(self, id: str) -> bytes:
         """A settled action's request and outcome under a signed checkpoint, for `pointsman verify`."""
-        return await export.receipt(self._open().store, self._runtime.engine.checkpoints, id)
+        return await proofs.receipt(self._open(), id)
 
-    def case(self, task: str, *, agent: str = "agent") -> Case:
+    def case(self, task: str, *, agent: str = "agent") -> "Case":
         """A task's evidence, hypotheses, registers and shared state, as this agent adds to them."""
-        return Case(self._open(), task, Author(agent=agent))
+        case: Case = required_hook("case")(self._agent(agent), task)
+        return case
 
     async def recall(self, query: str, *, limit: int = 10) -> list[dict[str, Any]]:
         """Search the postmortems and lessons of earlier tasks."""
-        return await recall(self._open().store, query, limit)
+        found: list[dict[str, Any]] = await required_hook("recall")(self._open(), query, limit)
+        return found
 
     async def alive(self, *, agent: str = "agent") -> None:
         """Show that an agent could take over a stalled plan."""
-        check_name(agent, "an agent")
-        await self._runtime.engine.alive(agent)
+        check_agent(agent)
+        await self._agent(agent).alive()
 
-    def _open(self) -> Context:
-        if self._ctx.draining:
+    def _agent(self, name: str, person: str | None = None) -> AgentService:
+        return AgentService(self._open(), name, person or "", trusted=True)
+
+    def _open(self) -> Runtime:
+        if self._runtime.draining:
             raise Refused("This gateway is closed. Make calls inside its `async with` block.")
-        return self._ctx
+        return self._runtime
 
 
-def _request(
-    tool: str, args: Any, agent: str, person: str | None, key: str | None, context: Any, task: str | None
-) -> Request:
-    args = {} if args is None else _plain(args)
-    return Request(
-        tool=tool,
-        args=args,
-        agent=agent,
-        person=person or "",
-        key=key,
-        context=_plain(context),
-        task=task or "",
-    )
+def _arguments(args: Any) -> Any:
+    return {} if args is None else _plain(args)
 
 
 def _plain(value: Any) -> Any:
     return value if value is None or type(value) is dict or not isinstance(value, Mapping) else dict(value)
-
-
-def action_of(answer: Answer) -> Action:
-    record, reply = answer.action, answer.reply
-    ok = reply is not None and reply.kind == "ok"
-    result, error = reply.value if reply else None, reply.error if reply and not ok else None
-    if record is None:
-        return Action(id=None, state="succeeded" if ok else "failed", result=result, error=error)
-    if not answer.own:
-        return Action(id=record.id, state=record.state, replayed=True)
-    return Action(
-        id=record.id,
-        state=record.state,
-        effect=record.effect,
-        result=result,
-        error=error,
-        code=record.code or None,
-        reason=record.reason,
-        replayed=answer.replayed,
-        edited_args=answer.edited_args,
-    )
-
-
-def task_of(task: TaskRecord, governance: Governance, replayed: bool = False) -> Task:
-    return Task(
-        id=task.id,
-        state=task.state,
-        track=track_of(task, governance),
-        verdict=task.verdict,
-        checked=task.checked,
-        reason=task.reason,
-        replayed=replayed,
-    )
-
-
-def _returned(answer: Answer) -> Action:
-    if answer.conflict:
-        raise Conflict(answer.reason, answer.conflict, action_of(answer))
-    return action_of(answer)

@@ -275,7 +275,7 @@ async def test_every_process_waits_as_long_as_the_upstream_asks(world, clock):
             return self.replies.pop(0)
 
     await world.open(policy(KEY))
-    world.gateway._ctx.catalog.replace("python", [Busy()])
+    world.gateway._runtime.ctx.catalog.replace("python", [Busy()])
     action = (await world.refund(wait=0)).id
     await world.reaches(action, "in_doubt")
     clock.advance("1m")
@@ -428,7 +428,7 @@ async def test_a_sender_that_wakes_to_find_its_attempt_given_up_does_not_send(
 async def test_a_reply_that_never_comes_is_not_awaited_for_ever(world, monkeypatch):
     monkeypatch.setattr(dispatch, "_LISTENS_ON_S", 0)
     action, _ = await timed_out(world, "give_up_after: 10ms")
-    await until(lambda: not world.gateway._ctx.sending)
+    await until(lambda: not world.gateway._runtime.ctx.sending)
     assert (await world.show(action))["attempts"][0]["ended"]
 
 
@@ -452,7 +452,7 @@ async def test_a_caller_that_gives_up_does_not_interrupt_the_call(world):
 async def test_closing_waits_for_a_call_under_way(world):
     action = await doubted(world, "", gate := asyncio.Event())
     closing = asyncio.create_task(world.stop())
-    await until(lambda: world.gateway._ctx.draining)
+    await until(lambda: world.gateway._runtime.ctx.draining)
     gate.set()
     await closing
     assert (await world.show(action))["state"] == "succeeded"
@@ -478,12 +478,12 @@ async def test_a_thread_that_outlives_its_gateway_is_not_taken_for_dead(world):
 
 async def test_housekeeping_in_the_commit_of_a_dispatch_does_not_take_it_for_unsent(world):
     await world.open("default: gentle")
-    held, store = await world.refund(), world.gateway._ctx.store
+    held, store = await world.refund(), world.gateway._runtime.ctx.store
     write = store.write
 
     def write_with_housekeeping(*work):
         done = write(*work)
-        write(lambda tx: note_silence(world.gateway._ctx, tx, tx.action(held.id)))
+        write(lambda tx: note_silence(world.gateway._runtime.ctx, tx, tx.action(held.id)))
         return done
 
     store.write = write_with_housekeeping
@@ -518,7 +518,7 @@ async def test_a_reads_timeout_counts_when_it_is_written_out(world, monkeypatch,
 
 async def test_a_timeout_that_is_recorded_after_the_reply_does_not_stand_in_for_it(world, monkeypatch):
     await world.open(policy("timeout: 10ms"))
-    store, turns = world.gateway._ctx.store, []
+    store, turns = world.gateway._runtime.ctx.store, []
     persist, replied, timed_out = store.persist, asyncio.Event(), asyncio.Event()
     world.shop.faults["refund"] = [gate := asyncio.Event()]
 

@@ -8,11 +8,11 @@ from pointsman import Client, PointsmanError
 from pointsman.chat.orders import obey, order_in
 from pointsman.chat.posts import About
 from pointsman.config.load import load_config
-from pointsman.engine.requests import Request
 from pointsman.http.app import serving
 from pointsman.keys.tokens import token_digest
-from pointsman.mcp.own_tools import OWN_TOOLS
+from pointsman.mcp.own_tools import OWN_TOOLS, OwnCall
 from pointsman.rules.governance import Enrol, EnrolAgent
+from pointsman.service.agents import AgentService
 from pointsman.service.tenants import Tenants
 from tests.console.conftest import Console, store_location  # noqa: F401
 from tests.http.running import Server
@@ -31,7 +31,7 @@ async def test_an_agent_follows_only_its_own_tasks(world):
             for follow in (
                 lambda task: world.gateway.task(task, agent="bot"),
                 lambda task: asyncio.to_thread(client.task, task),
-                lambda task: wait(runtime, Request(tool="pointsman_wait", args={"id": task}, agent="bot")),
+                lambda task: wait(AgentService(runtime, "bot"), OwnCall("pointsman_wait", {"id": task})),
             ):
                 await follow(own)
                 for task in (anothers, nobodys):

@@ -263,7 +263,7 @@ async def test_a_tally_is_the_sum_over_its_window_whatever_the_order_of_events(o
 
 async def test_a_lone_action_takes_two_commits(world):
     await world.open("default: allow\nbudgets: [{name: refunds, limit: 9, window: 1h}]")
-    commits = count_commits(world.gateway._ctx.store)
+    commits = count_commits(world.gateway._runtime.ctx.store)
     await world.refund()
     assert commits == [2, 1]  # the request with its intent, and then the outcome
 
@@ -372,9 +372,9 @@ async def test_what_a_write_knew_is_dropped_once_another_process_writes(world, m
     """The other's change has no entry, so the ledger's size would not show it."""
     await world.open("default: allow")
     world.shop.faults["refund"] = [gate := asyncio.Event()]
-    call, store = asyncio.create_task(world.refund()), world.gateway._ctx.store
+    call, store = asyncio.create_task(world.refund()), world.gateway._runtime.ctx.store
     await until(lambda: world.shop.calls)
-    ((action_id, _),) = world.gateway._ctx.sending
+    ((action_id, _),) = world.gateway._runtime.ctx.sending
     with monkeypatch.context() as patched:
         if not stamped:
             patched.setattr(store.database, "stamp", lambda: 0)

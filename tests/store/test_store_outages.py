@@ -19,7 +19,7 @@ CREATE TRIGGER full_disk BEFORE INSERT ON entries EXECUTE FUNCTION full_disk()""
 
 @contextmanager
 def full_sqlite(world, _server):
-    database = world.gateway._ctx.store.database
+    database = world.gateway._runtime.ctx.store.database
     database.rows("PRAGMA max_page_count = 1")
     yield
     database.rows("PRAGMA max_page_count = 1000000")
@@ -86,7 +86,7 @@ async def test_an_outcome_is_kept_until_the_store_is_back(world, outage):
     world.shop.faults["refund"] = [gate := asyncio.Event()]
     action = await world.refund(args=LARGE, wait=0)
     with outage():
-        failures = failed_writes(world.gateway._ctx.store)
+        failures = failed_writes(world.gateway._runtime.ctx.store)
         gate.set()
         await until(lambda: len(failures) >= 3)
     view = await world.reaches(action.id, "succeeded")
@@ -109,7 +109,7 @@ async def test_a_lock_that_is_soon_released_only_delays_a_call(world, store_loca
 @pytest.mark.parametrize(("commit", "state", "payments"), [(1, "failed", 0), (2, "succeeded", 1)])
 async def test_a_commit_whose_acknowledgement_is_lost(world, commit, state, payments):
     await world.open("default: allow\nlease: 1h")
-    store = world.gateway._ctx.store
+    store = world.gateway._runtime.ctx.store
     transact, write_at_once, first = store.database.transact, store.database.write_at_once, store.size
     lost = []
 

@@ -5,7 +5,6 @@ So the function keeps its caller's thread, event loop, context variables and ope
 
 import asyncio
 import atexit
-import copy
 import inspect
 import os
 import queue
@@ -13,25 +12,18 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pointsman.adapters.function import BoundArguments, Function, NoResult
-from pointsman.config.load import PYTHON_UPSTREAM, load_config
-from pointsman.engine import waiting
-from pointsman.engine.dispatch import dispatch_ready
-from pointsman.engine.doubts import can_reconcile, reconcile
-from pointsman.engine.requests import Request
-from pointsman.gateway import action_of
+from pointsman.config.load import load_config
 from pointsman.rules.errors import BadInput
 from pointsman.rules.tools import Reply
-from pointsman.service.results import Action, Conflict
+from pointsman.service.functions import GuardedCall, check_room_for_functions, offer_functions
+from pointsman.service.results import Action
 from pointsman.service.runtime import Runtime
 from pointsman.upstreams.python import as_json
 
-_STEP_S = 0.2
-_LEAST_PATIENCE_S = 5  # with less, a call could end before it had run what was approved
 _CLOSING_S = 10
 # SQLite in the child would count on its parent's locks, and could lose what it records.
 _FORKED = "This process was forked after a guarded call. Fork before the first one, or use `spawn`."
@@ -144,7 +136,7 @@ class CallingThread:
         raise self._error or NoResult(action)
 
 
-_sites: dict[tuple[int, Path], asyncio.Future[Runtime]] = {}  # by process and file
+_runtimes: dict[tuple[int, Path], asyncio.Future[Runtime]] = {}  # by process and file
 
 
 class _ByCaller:
@@ -170,18 +162,14 @@ async def _runtime(path: Path) -> Runtime:
 
     async def keep_open(opened: asyncio.Future[Runtime], leaving: asyncio.Event) -> None:
         try:
-            if PYTHON_UPSTREAM in (config := load_config(path)).spec.upstreams:
-                raise BadInput(
-                    f"Functions belong to the upstream `{PYTHON_UPSTREAM}`. Rename the file's one."
-                )
+            check_room_for_functions(config := load_config(path))
             async with Runtime.open(config) as runtime:
                 await runtime.connect()
                 await runtime.work()
-                runtime.ctx.left_running = True  # any thread may be in a function until the process ends
                 opened.set_result(runtime)
                 await leaving.wait()
         except Exception as error:
-            del _sites[place]
+            del _runtimes[place]
             if not opened.done():
                 opened.set_exception(error)
 
@@ -191,54 +179,30 @@ async def _runtime(path: Path) -> Runtime:
             with suppress(TimeoutError):
                 asyncio.run_coroutine_threadsafe(asyncio.wait([holder]), loop).result(_CLOSING_S)
 
-    if any(process != os.getpid() for process, _ in _sites):
+    if any(process != os.getpid() for process, _ in _runtimes):
         raise BadInput(_FORKED)
-    if place not in _sites:
-        _sites[place], leaving = loop.create_future(), asyncio.Event()
-        atexit.register(close, loop.create_task(keep_open(_sites[place], leaving)), leaving)
-    return await _sites[place]
-
-
-def _for_caller(runtime: Runtime, caller: CallingThread, functions: Mapping[str, Function]) -> Runtime:
-    policy = runtime.store.governance.policy
-    # An undo is ordered by a person, so no caller waits for it.
-    undoing = {each.undo.tool.rpartition("/")[2] for each in policy.spec.tools.values() if each.undo}
-    runtime.ctx.catalog.replace(
-        PYTHON_UPSTREAM, [functions[name].tool for name in undoing if name in functions]
-    )
-    contract, catalog = policy.contract(caller.function.tool.name), runtime.ctx.catalog
-    reads = [use.tool.rpartition("/")[2] for use in (contract.lookup, contract.watch) if use]
-    for function in (*(functions[name] for name in reads if name in functions), caller.function):
-        catalog = catalog.plus(_ByCaller(function, caller))
-    view = copy.copy(runtime)
-    view.ctx = replace(runtime.ctx, catalog=catalog)
-    return view
+    if place not in _runtimes:
+        _runtimes[place], leaving = loop.create_future(), asyncio.Event()
+        atexit.register(close, loop.create_task(keep_open(_runtimes[place], leaving)), leaving)
+    return await _runtimes[place]
 
 
 async def call(
-    path: Path, functions: Mapping[str, Function], caller: CallingThread, request: Request, review_s: float
+    path: Path,
+    functions: Mapping[str, Function],
+    caller: CallingThread,
+    agent: str,
+    person: str,
+    key: str | None,
+    review_s: float,
 ) -> Action:
-    runtime = _for_caller(await _runtime(path), caller, functions)
-    ctx, review_ends = runtime.ctx, runtime.ctx.clock() + review_s
-    answer, sending = await runtime.call(request, _STEP_S), True
-    if answer.conflict:
-        raise Conflict(answer.reason, answer.conflict, action_of(answer))
-    patience_s = max(ctx.wait_s, _LEAST_PATIENCE_S)
-    until = ctx.clock() + patience_s
-    while (action := answer.action) and action.unfinished and not caller.gone:
-        # However long its own function takes, a caller stays until that reply is recorded.
-        own_attempt = sending and caller.asked
-        if own_attempt or action.state == "held":
-            until = ctx.clock() + patience_s
-        over = ctx.clock() >= (review_ends if action.state == "held" else until)
-        if over or (action.state == "unknown_manual" and not own_attempt):
-            break
-        if action.state == "ready":
-            await dispatch_ready(ctx, action)
-        elif action.state == "in_doubt" and not own_attempt and can_reconcile(ctx, action):
-            await reconcile(ctx, action.id)
-        elif action.state == "unknown_manual":
-            await asyncio.sleep(_STEP_S)  # `wait` returns at once for this state
-        sending = any(action.id == each for each, _ in ctx.sending)
-        answer = await waiting.wait(ctx, action.id, request.agent, _STEP_S)
-    return action_of(answer)
+    runtime = await _runtime(path)
+    policy, own = runtime.governance.policy, caller.function
+    # An undo is ordered by a person, so no caller waits for it.
+    undoing = {each.undo.tool.rpartition("/")[2] for each in policy.spec.tools.values() if each.undo}
+    offer_functions(runtime, [functions[name].tool for name in undoing if name in functions])
+    contract = policy.contract(own.tool.name)
+    reads = [use.tool.rpartition("/")[2] for use in (contract.lookup, contract.watch) if use]
+    needed = (*(functions[name] for name in reads if name in functions), own)
+    service = GuardedCall(runtime, agent, person, [_ByCaller(function, caller) for function in needed])
+    return await service.see_through(own.name, caller.arguments.recorded, key, review_s, caller)

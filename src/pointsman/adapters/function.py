@@ -10,7 +10,7 @@ import pydantic
 import pydantic_core
 
 from pointsman.config.load import PYTHON_UPSTREAM
-from pointsman.engine.records import same_json
+from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import shorten
 from pointsman.rules.tools import Reply, ToolName
@@ -130,7 +130,7 @@ class Function:
         """What to run it with. An argument that nobody changed is the caller's own object."""
         keywords = {name: caller.given[name] for name in self.context if name in caller.given}
         for name, value in approved.items():
-            unchanged = name in caller.recorded and same_json(value, caller.recorded[name])
+            unchanged = name in caller.recorded and canonical(value) == canonical(caller.recorded[name])
             try:
                 adapter = self.tool.adapters[name]
                 keywords[name] = caller.given[name] if unchanged else adapter.validate_python(value)

@@ -12,9 +12,9 @@ from pointsman.adapters.frameworks import FRAMEWORKS, FrameworkName
 from pointsman.adapters.function import Function, NoResult
 from pointsman.client import Client
 from pointsman.config.load import config_path
-from pointsman.engine.requests import Request, check_name
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import suggestion
+from pointsman.service.functions import function_name
 from pointsman.service.results import Action, Conflict
 
 Guarded = TypeVar("Guarded", bound=Callable[..., Any])
@@ -68,9 +68,7 @@ def guard(
     async def ask(caller: CallingThread, key: str | None) -> Action:
         if client:
             return await remote.call(client, caller, key, wait)
-        tool, args = caller.function.name, caller.arguments.recorded
-        request = Request(tool=tool, args=args, agent=agent or "agent", person=person or "", key=key)
-        return await embedded.call(located(), neighbours, caller, request, wait)
+        return await embedded.call(located(), neighbours, caller, agent or "agent", person or "", key, wait)
 
     async def decide(caller: CallingThread, key: str | None) -> Action:
         action = await ask(caller, key)
@@ -82,8 +80,7 @@ def guard(
     def decorate(run: Any) -> Any:
         if not callable(run) or not hasattr(run, "__name__"):
             raise BadInput("`guard` takes a function. Put it nearest the `def`, beneath other decorators.")
-        check_name(name or run.__name__, "a tool")
-        guarded = Function(run, name or run.__name__, adapter.is_context, failed_on)
+        guarded = Function(run, function_name(name or run.__name__).name, adapter.is_context, failed_on)
         if not client:
             neighbours[guarded.name] = guarded
 

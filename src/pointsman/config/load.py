@@ -89,6 +89,13 @@ class Config:
     def public_url(self) -> str:
         return (self.expanded("public_url") or "").rstrip("/")
 
+    def setting(self, *keys: str) -> Any:
+        """A part of `spec` as it is written. None for a key whose extension is not installed."""
+        value: Any = self.spec
+        for key in keys:
+            value = value[key] if isinstance(value, dict) else getattr(value, key, None)
+        return value
+
     def path(self, *keys: str) -> Path:
         """The file or folder that a setting names."""
         return self.folder / Path(self.expanded(*keys)).expanduser()
@@ -98,11 +105,8 @@ class Config:
 
         Done only when the part is used, so that a reviewer needs none of an upstream's credentials.
         """
-        value: Any = self.spec
-        for key in keys:
-            value = value[key] if isinstance(value, dict) else getattr(value, key)
         with self.file.located():
-            return expand(value, keys, kept_secrets(self.folder) | dict(os.environ))
+            return expand(self.setting(*keys), keys, kept_secrets(self.folder) | dict(os.environ))
 
     def upstream(self, name: str) -> UpstreamSpec:
         spec: UpstreamSpec = self.expanded("upstreams", name)

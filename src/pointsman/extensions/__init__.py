@@ -1,1 +1,6 @@
-"""Features that only some teams need. Each is one folder, which the core does not import."""
+"""What only some users need. To remove an extension, delete its folder and its line here."""
+
+INSTALLED = [
+    "cases",
+    "team",
+]

@@ -27,14 +27,16 @@ class HookEvent(msgspec.Struct):
     permission_mode: str = ""
 
 
-class Door(NamedTuple):
+class Backend(NamedTuple):
+    """The gateway that rules, in this process or on a server."""
+
     passport: Callable[..., Awaitable[Action]]
     wait: Callable[..., Awaitable[Action]]
 
 
 class Ruling(NamedTuple):
     refusal: str = ""
-    edited: dict[str, Any] | None = None  # the input that a reviewer passed instead
+    edited: dict[str, Any] | None = None  # the input that a reviewer approved instead
 
 
 def read_use(text: bytes) -> HookEvent:
@@ -50,7 +52,7 @@ def read_use(text: bytes) -> HookEvent:
 
 
 @asynccontextmanager
-async def local_door(config: Path | None, agent: str, person: str | None) -> AsyncIterator[Door]:
+async def open_local(config: Path | None, agent: str, person: str | None) -> AsyncIterator[Backend]:
     from pointsman.config.load import load_config
     from pointsman.gateway import Gateway
     from pointsman.service.runtime import Runtime
@@ -58,40 +60,44 @@ async def local_door(config: Path | None, agent: str, person: str | None) -> Asy
     async with Runtime.open(load_config(config)) as runtime:  # it starts no upstream
         gateway = Gateway(runtime)
         await runtime.catch_up()
-        yield Door(partial(gateway.passport, agent=agent, person=person), partial(gateway.wait, agent=agent))
+        yield Backend(
+            partial(gateway.passport, agent=agent, person=person), partial(gateway.wait, agent=agent)
+        )
 
 
 @asynccontextmanager
-async def server_door(url: str, token: str) -> AsyncIterator[Door]:
+async def open_remote(url: str, token: str) -> AsyncIterator[Backend]:
     from pointsman.client import Client
 
     with Client(url, token) as client:
         in_thread: Callable[..., Awaitable[Action]] = asyncio.to_thread
-        yield Door(partial(in_thread, client.passport), partial(in_thread, client.wait))
+        yield Backend(partial(in_thread, client.passport), partial(in_thread, client.wait))
 
 
-async def rule(door: Door, use: HookEvent, seconds_left: Callable[[], float]) -> Ruling:
+async def rule(backend: Backend, use: HookEvent, seconds_left: Callable[[], float]) -> Ruling:
     args = use.tool_input | {CWD: use.cwd}
     context = {"session_id": use.session_id, "permission_mode": use.permission_mode}
 
     async def ask() -> Action:
         # First with no key, to find the review that an earlier try opened: a retry has a new ID.
         try:
-            action = await door.passport(use.tool_name, args, context=context, folder=use.cwd)
+            action = await backend.passport(use.tool_name, args, context=context, folder=use.cwd)
             if action.passport or action.state != "handed_over":
                 return action
         except Conflict:
             pass  # running the tests twice is no mistake; `once_per` still refuses below
-        return await door.passport(use.tool_name, args, context=context, folder=use.cwd, key=use.tool_use_id)
+        return await backend.passport(
+            use.tool_name, args, context=context, folder=use.cwd, key=use.tool_use_id
+        )
 
     action = await ask()
     while action.state == "held" and (left := seconds_left()) > 0:
-        action = await door.wait(action.id, wait=min(left, _POLL_S))
+        action = await backend.wait(action.id, wait=min(left, _POLL_S))
         if action.state == "ready":
             action = await ask()
     if action.passport is None:
         ran = action.state in ("handed_over", "succeeded")
         return Ruling(f"This was let through once already, as {action.id}." if ran else action_words(action))
     if (edited := action.edited_args) is not None and edited.pop(CWD, None) != use.cwd:
-        return Ruling(f"A reviewer passed {action.id} for another folder, and a hook cannot change that.")
+        return Ruling(f"A reviewer approved {action.id} for another folder, and a hook cannot change that.")
     return Ruling(edited=edited)

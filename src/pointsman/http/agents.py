@@ -2,26 +2,16 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 from starlette.responses import Response
 
-from pointsman.engine import handover, waiting
-from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.requests import Answer, Request, place_in
-from pointsman.engine.tasks import check_follower
-from pointsman.extensions.cases import memory
-from pointsman.extensions.cases.case import Case, CaseRequest, carry_out
-from pointsman.extensions.cases.evidence import Author
-from pointsman.extensions.team.roles import reachable_tools, role_of
-from pointsman.gateway import action_of, task_of
 from pointsman.http.perimeter import json_response, problem
 from pointsman.http.routing import Body, Incoming, Items, Label, Routes, Wait
-from pointsman.rules.errors import Refused
 from pointsman.rules.lifecycle import UNFINISHED
-from pointsman.rules.tasks import TaskRecord
+from pointsman.service.agents import AgentService, Answer, TaskAnswer, action_of, follow_task
+from pointsman.service.auth import Principal
 from pointsman.service.people import PersonService
 from pointsman.service.results import Action, Task
-from pointsman.service.views import tools_shown
 
 routes = Routes()
 
@@ -49,47 +39,26 @@ class ReportBody(Body, kw_only=True):
     no_effect: Annotated[bool, Meta(description="False for a failure that may have taken effect.")] = True
 
 
-class SearchQuery(Struct):
-    query: str
-    limit: int = 10
+def agent_of(who: Principal) -> AgentService:
+    return AgentService(who.runtime, who.name, who.person, who.tools)
 
 
 def _wait(call: Incoming, default: float = float("inf")) -> float:
-    return min(default if call.query.wait is None else call.query.wait, call.who.runtime.ctx.wait_s)
+    return min(default if call.query.wait is None else call.query.wait, call.who.runtime.wait_s)
 
 
 def _key(call: Incoming) -> str | None:
-    """As UTF-8, so that a key means the same here as at the other doors."""
+    """As UTF-8, so that a key means the same here as over MCP and in Python."""
     key = call.headers.get(b"idempotency-key")
     return None if key is None else key.decode(errors="backslashreplace")
 
 
-def _permitted(call: Incoming) -> tuple[str, ...]:
-    return reachable_tools(call.who.runtime, call.who.name, call.who.tools)
-
-
-def _refuse_team_member(call: Incoming) -> None:
-    if role := role_of(call.who.runtime, call.who.name):
-        raise Refused(f"A team's {role} works through its own tools, at /mcp.", "forbidden")
-
-
-def _request(call: Incoming, elsewhere: bool = False) -> Request:
+def _options(call: Incoming) -> dict[str, Any]:
+    """What a call and a request for a passport have in common."""
     trace = None
     if b"traceparent" in call.headers:
         trace = {name.decode("latin-1"): value.decode("latin-1") for name, value in call.headers.items()}
-    return Request(
-        tool=call.body.tool,
-        args=call.body.args,
-        agent=call.who.name,
-        person=call.who.person,
-        key=_key(call),
-        context=call.body.context,
-        task=call.body.task or "",
-        permitted=_permitted(call),
-        elsewhere=elsewhere,
-        place=place_in(call.body.folder) if elsewhere else None,
-        trace=trace,
-    )
+    return {"key": _key(call), "context": call.body.context, "task": call.body.task or "", "trace": trace}
 
 
 def _action(answer: Answer, passport: str | None = None, refusals: bool = True) -> Response:
@@ -100,8 +69,8 @@ def _action(answer: Answer, passport: str | None = None, refusals: bool = True) 
     return json_response(action, 202 if action["state"] in UNFINISHED else 200)
 
 
-def _task(call: Incoming, record: TaskRecord, replayed: bool = False) -> Response:
-    task = task_of(record, call.who.runtime.store.governance, replayed)
+def _task(answer: TaskAnswer) -> Response:
+    task = answer.task
     return json_response(task, 200 if task.verdict or task.state == "turned_back" else 202)
 
 
@@ -109,7 +78,7 @@ def _task(call: Incoming, record: TaskRecord, replayed: bool = False) -> Respons
 async def list_tools(call: Incoming) -> Items:
     """The tools that this agent may call, or for a person all of them, with their accepted definitions."""
     runtime, is_agent = call.who.runtime, call.who.is_agent
-    shown = await tools_shown(runtime.ctx, _permitted(call) if is_agent else ("*",))
+    shown = await (agent_of(call.who) if is_agent else AgentService(runtime, "", trusted=True)).definitions()
     definitions = {definition["name"]: definition for definition in shown}
     tools = [
         each for each in await PersonService(runtime).tools() if each["name"] in definitions or not is_agent
@@ -120,82 +89,59 @@ async def list_tools(call: Incoming) -> Items:
 @routes.add("POST", "/actions", "agent", body=ActionRequest, query=Wait, returns=Action, keyed=True)
 async def call_tool(call: Incoming) -> Response:
     """Call a tool. A held call is answered at once."""
-    return _action(await call.who.runtime.call(_request(call), _wait(call)))
+    agent, body = agent_of(call.who), call.body
+    return _action(await agent.call(body.tool, body.args, wait_s=_wait(call), **_options(call)))
 
 
 @routes.add("GET", "/actions/{id}", "agent", query=Wait, returns=Action)
 async def get_action(call: Incoming) -> Response:
     """An action, after waiting for it. Only its own agent gets more than its ID and state."""
-    runtime, agent = call.who.runtime, call.who.name
-    action = await runtime.store.read(lambda tx: tx.action(call.id))
-    if action.call.agent != agent:
-        return _action(Answer(action=action, own=False), refusals=False)
-    return _action(await waiting.wait(runtime.ctx, call.id, agent, _wait(call, 0)), refusals=False)
+    return _action(await agent_of(call.who).look_up(call.id, _wait(call, 0)), refusals=False)
 
 
 @routes.add("POST", "/actions/{id}/withdraw", "agent", returns=Action)
 async def withdraw_action(call: Incoming) -> Response:
     """Take back an action that has not run."""
-    return _action(await waiting.withdraw(call.who.runtime.ctx, call.id, call.who.name))
+    return _action(await agent_of(call.who).withdraw(call.id))
 
 
 @routes.add("POST", "/actions/{id}/repeat", "agent", query=Wait, returns=Action)
 async def repeat_action(call: Incoming) -> Response:
     """Do a second time, on purpose, what an action did."""
-    return _action(await call.who.runtime.repeat(call.id, call.who.name, _permitted(call), _wait(call)))
+    return _action(await agent_of(call.who).repeat(call.id, _wait(call)))
 
 
 @routes.add("POST", "/passports", "agent", body=PassportRequest, returns=Action, keyed=True)
 async def request_passport(call: Incoming) -> Response:
     """Ask for the authority to run something elsewhere. After a hold, send the same request again."""
-    runtime = call.who.runtime
-    return _action(*await handover.redeem(runtime.ctx, await runtime.call(_request(call, elsewhere=True), 0)))
+    agent, body = agent_of(call.who), call.body
+    return _action(*await agent.passport(body.tool, body.args, folder=body.folder, **_options(call)))
 
 
 @routes.add("POST", "/actions/{id}/report", "agent", body=ReportBody, returns=Action)
 async def report_action(call: Incoming) -> Response:
     """Say how an action that was handed over ended."""
-    body = call.body
-    reply = handover.reported(body.succeeded, body.result, body.error, body.no_effect)
-    return _action(await handover.report(call.who.runtime.ctx, call.id, call.who.name, reply))
+    agent, body = agent_of(call.who), call.body
+    return _action(await agent.report(call.id, body.succeeded, body.result, body.error, body.no_effect))
 
 
 @routes.add("POST", "/plans", "agent", body=PlanSubmission, query=Wait, returns=Task, keyed=True)
 async def run_plan(call: Incoming) -> Response:
     """Submit a plan, and follow its task as far as it can go."""
-    _refuse_team_member(call)
-    who, body = call.who, call.body
-    request = PlanRequest(body.plan, who.name, who.person, body.task or "", _key(call), permitted=who.tools)
-    task, replayed = await submit_plan(who.runtime.ctx, request)
-    return _task(call, await who.runtime.engine.follow_task(task.id, _wait(call)), replayed)
+    agent, body = agent_of(call.who), call.body
+    return _task(await agent.plan(body.plan, task=body.task or "", key=_key(call), wait_s=_wait(call)))
 
 
 @routes.add("GET", "/tasks/{id}", "anyone", query=Wait, returns=Task)
 async def get_task(call: Incoming) -> Response:
     """A task, after waiting for it."""
-    who = call.who
-    task = await who.runtime.store.read(lambda tx: tx.task(call.id))
-    if who.is_agent:
-        check_follower(task, who.name)
-    return _task(call, await who.runtime.engine.follow_task(call.id, _wait(call, 0), through_review=True))
-
-
-@routes.add("POST", "/tasks/{id}/case", "agent", body=CaseRequest)
-async def work_on_case(call: Incoming) -> Any:
-    """Read or add to a task's evidence, hypotheses, registers and shared state. `do` names the method."""
-    _refuse_team_member(call)
-    who = call.who
-    return await carry_out(Case(who.runtime.ctx, call.id, Author(agent=who.name), who.tools), call.body)
-
-
-@routes.add("GET", "/memory", "anyone", query=SearchQuery, returns=Items)
-async def recall(call: Incoming) -> Items:
-    """Search the postmortems and lessons of earlier tasks."""
-    return Items(await memory.recall(call.who.runtime.store, call.query.query, call.query.limit))
+    if call.who.is_agent:
+        return _task(await agent_of(call.who).task(call.id, _wait(call, 0)))
+    return _task(await follow_task(call.who.runtime, call.id, _wait(call, 0)))
 
 
 @routes.add("POST", "/presence", "agent")
 async def show_alive(call: Incoming) -> Any:
     """Show that this agent could take over a stalled plan."""
-    await call.who.runtime.engine.alive(call.who.name)
+    await agent_of(call.who).alive()
     return {"agent": call.who.name}

@@ -4,9 +4,10 @@ import asyncio
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pointsman.config.extensions import hooks
 from pointsman.config.settings import LOOPBACK, TlsSpec
 from pointsman.console import app as console
 from pointsman.http import agents, people
@@ -34,11 +36,10 @@ from pointsman.http.perimeter import (
 from pointsman.http.routing import RestApi, openapi
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.service.tenants import Tenants
-from pointsman.store.store import DEFAULT_TENANT
 from pointsman.store.transaction import Transaction
 from pointsman.store.tree import Tree
 
-OPERATIONS = [*agents.routes, *people.routes, *people.routes]
+OPERATIONS = list(chain(agents.routes, *hooks("routes"), people.routes))
 _WAITING = ("held", "in_doubt", "unknown_manual", "blocked")
 _GAUGES = {
     "halts": "Halts in force.",
@@ -96,10 +97,8 @@ def _open_routes(tenants: Tenants) -> list[Route]:
         return about | ({"authorization_servers": [tenants.oidc.issuer]} if tenants.oidc else {})
 
     async def ready(_request: Request) -> Response:
-        with suppress(PointsmanError):
-            await tenants.runtimes[DEFAULT_TENANT].store.read(lambda _: None)
-            if not any(runtime.ctx.draining or runtime.store.fault for runtime in tenants.runtimes.values()):
-                return json_response({"status": "ready"})
+        if await tenants.ready():
+            return json_response({"status": "ready"})
         return problem("not_ready", "It is stopping, or its store cannot be used.")
 
     return [
@@ -109,7 +108,7 @@ def _open_routes(tenants: Tenants) -> list[Route]:
         Route("/openapi.json", told(lambda: openapi(OPERATIONS))),
         Route(
             "/.well-known/jwks.json",
-            told(lambda: tenants.runtimes[DEFAULT_TENANT].keys.passport_signer().jwks()),
+            told(lambda: tenants.default.keys.passport_signer().jwks()),
         ),
         Route(METADATA, told(lambda: metadata(tenants.url))),
         Route(f"{METADATA}/mcp", told(lambda: metadata(f"{tenants.url}/mcp"))),
@@ -215,7 +214,7 @@ async def serving(tenants: Tenants, host: str, port: int) -> AsyncIterator[int]:
         try:
             yield port
         finally:
-            await asyncio.gather(*(runtime.engine.drain() for runtime in tenants.runtimes.values()))
+            await asyncio.gather(*(runtime.drain() for runtime in tenants.runtimes.values()))
 
 
 def context_for(tls: TlsSpec, folder: Path) -> ssl.SSLContext:

@@ -8,6 +8,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.types import Message, Receive, Scope, Send
 
+from pointsman.http.agents import agent_of
 from pointsman.http.perimeter import Auth, problem, read_body
 from pointsman.mcp.screening import screened
 from pointsman.mcp.server import Caller, McpServer
@@ -41,7 +42,7 @@ class McpEndpoint:
         async def again() -> Message:
             return unread.pop() if unread else await receive()
 
-        caller = Caller(who.name, who.person, fault, who.tools)
+        caller = Caller(agent_of(who), fault)
         manager = await asyncio.shield(self._manager(who.runtime))
         return await manager.handle_request({**scope, "pointsman.caller": caller}, again, send)
 
@@ -54,10 +55,10 @@ class McpEndpoint:
                 security_settings=_LEFT_TO_THE_PERIMETER,
             )
             async with manager.run():
-                self._managers[runtime.store.tenant].set_result(manager)
+                self._managers[runtime.tenant].set_result(manager)
                 await asyncio.Future()
 
-        if runtime.store.tenant not in self._managers:
-            self._managers[runtime.store.tenant] = asyncio.get_running_loop().create_future()
-            runtime.ctx.spawn(run())
-        return self._managers[runtime.store.tenant]
+        if runtime.tenant not in self._managers:
+            self._managers[runtime.tenant] = asyncio.get_running_loop().create_future()
+            runtime.spawn(run())
+        return self._managers[runtime.tenant]

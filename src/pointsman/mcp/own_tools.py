@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 import mcp_types as types
 import msgspec
 
-from pointsman.engine import waiting
-from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.requests import Request
-from pointsman.engine.tasks import check_follower
-from pointsman.extensions.team.member import Member
-from pointsman.gateway import task_of
-from pointsman.mcp.replies import json_result, result_of, task_result
+from pointsman.config.extensions import hooks
+from pointsman.mcp.replies import result_of, task_result
 from pointsman.rules.errors import BadInput
 from pointsman.rules.plans import Plan
-from pointsman.rules.tasks import TaskRecord
-from pointsman.service.runtime import Runtime
+from pointsman.service.agents import AgentService, TaskAnswer
 
-Handler = Callable[[Runtime, Request], Awaitable[types.CallToolResult]]
+
+class OwnCall(NamedTuple):
+    tool: str
+    args: dict[str, Any]
+    key: str | None = None
+    task: str = ""
+    relay: Any = None
+
+
+Handler = Callable[[AgentService, OwnCall], Awaitable[types.CallToolResult]]
 
 
 class OwnTool(NamedTuple):
@@ -32,9 +35,9 @@ def own_tool(name: str, call: Handler, description: str, schema: Any, **hints: A
     return {name: OwnTool(tool, call)}
 
 
-def text_argument(request: Request, name: str) -> str:
-    if not isinstance(value := request.args.get(name), str):
-        raise BadInput(f"{request.tool} needs `{name}`, as text.", "invalid_arguments")
+def text_argument(call: OwnCall, name: str) -> str:
+    if not isinstance(value := call.args.get(name), str):
+        raise BadInput(f"{call.tool} needs `{name}`, as text.", "invalid_arguments")
     return value
 
 
@@ -42,39 +45,26 @@ def one_text(name: str) -> dict[str, Any]:
     return {"type": "object", "properties": {name: {"type": "string"}}, "required": [name]}
 
 
-async def _wait(runtime: Runtime, request: Request) -> types.CallToolResult:
-    subject_id = text_argument(request, "id")
-    if not (task := await runtime.store.read(lambda tx: tx.task_named(subject_id))):
-        return result_of(await waiting.wait(runtime.ctx, subject_id, request.agent))
-    check_follower(task, request.agent)
-    return _told(runtime, await runtime.engine.follow_task(task.id, runtime.ctx.wait_s, through_review=True))
+async def _wait(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    answer = await agent.wait_for_either(text_argument(call, "id"))
+    return task_result(answer) if isinstance(answer, TaskAnswer) else result_of(answer)
 
 
-async def _withdraw(runtime: Runtime, request: Request) -> types.CallToolResult:
-    result = result_of(await waiting.withdraw(runtime.ctx, text_argument(request, "id"), request.agent))
+async def _withdraw(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    result = result_of(await agent.withdraw(text_argument(call, "id")))
     result.is_error = False
     return result
 
 
-async def _repeat(runtime: Runtime, request: Request) -> types.CallToolResult:
-    action_id = text_argument(request, "id")
-    return result_of(await runtime.repeat(action_id, request.agent, request.permitted, relay=request.relay))
+async def _repeat(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    return result_of(await agent.repeat(text_argument(call, "id"), relay=call.relay))
 
 
-async def _plan(runtime: Runtime, request: Request) -> types.CallToolResult:
-    document = dict(request.args)
-    if not isinstance(task_id := document.pop("task", request.task), str):
+async def _plan(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    document = dict(call.args)
+    if not isinstance(task_id := document.pop("task", call.task), str):
         raise BadInput("`task` is a task's ID.", "invalid_arguments")
-    plan = PlanRequest(
-        document, request.agent, request.person, task_id, request.key, permitted=request.permitted
-    )
-    task, replayed = await submit_plan(runtime.ctx, plan)
-    return _told(runtime, await runtime.engine.follow_task(task.id, runtime.ctx.wait_s), replayed)
-
-
-def _told(runtime: Runtime, task: TaskRecord, replayed: bool = False) -> types.CallToolResult:
-    agent_drives = task.plan is not None and task.plan.drive == "agent"
-    return task_result(task_of(task, runtime.store.governance, replayed), agent_drives)
+    return task_result(await agent.plan(document, task=task_id, key=call.key))
 
 
 def _plan_schema() -> dict[str, Any]:
@@ -101,12 +91,9 @@ OWN_TOOLS = {
 }
 
 
-def team_tools(member: Member) -> dict[str, OwnTool]:
-    """For a team's member these replace the general ones."""
-
-    async def call(_runtime: Runtime, request: Request) -> types.CallToolResult:
-        result = json_result(told := await member.use(request.tool, request.args))
-        result.structured_content = told
-        return result
-
-    return {each["name"]: OwnTool(types.Tool.model_validate(each), call) for each in member.definitions()}
+def own_tools_of(agent: AgentService) -> dict[str, OwnTool]:
+    """With what extensions add for this agent, or put in their place."""
+    tools = OWN_TOOLS
+    for offered in hooks("mcp_tools"):
+        tools = offered(agent, tools)
+    return tools

@@ -115,7 +115,7 @@ class Passthrough:
         for upstream in self._with("resources"):
             client, stream = await self._client(upstream), self._streams.get((upstream.name, uri))
             if upstream.modern and (stream is None or stream.done()):
-                self._streams[upstream.name, uri] = self._runtime.ctx.spawn(upstream.listen(client, [uri]))
+                self._streams[upstream.name, uri] = self._runtime.spawn(upstream.listen(client, [uri]))
             elif not upstream.modern and _takes_subscriptions(upstream):
                 await client.subscribe_resource(uri)
 

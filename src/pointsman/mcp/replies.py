@@ -1,19 +1,19 @@
 """Answers for an MCP client. Waiting and refusals are errors with text only, which every client shows."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
-from pointsman.engine.catalog import Schema
-from pointsman.engine.requests import Answer
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import Mistake, PointsmanError
 from pointsman.rules.text import shorten, timestamp
 from pointsman.rules.tools import Reply
-from pointsman.service.results import Task
+from pointsman.service.agents import Answer, TaskAnswer
 
+Fits = Callable[[dict[str, Any]], bool]  # whether a result fits the tool's output schema
 _WAIT = 'Call pointsman_wait with {{"id": "{id}"}} for the outcome.'
 _ADVICE = {
     "held": "is held for a person's review, and has not run. {reason} "
@@ -57,10 +57,10 @@ def refusal(error: PointsmanError, preface: str) -> types.CallToolResult:
     return text_result(f"{preface}{error}", True, {"pointsman/action": about})
 
 
-def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult:
+def result_of(answer: Answer, fits: Fits | None = None) -> types.CallToolResult:
     action, reply = answer.action, answer.reply
     if action is None:
-        return _passed_on(reply or Reply("lost"), None, output_schema)
+        return _passed_on(reply or Reply("lost"), None, fits)
     about = {"id": action.id, "state": action.state, "replayed": answer.replayed}
     if answer.own and action.state == "failed":
         about["effect"] = action.effect
@@ -70,14 +70,14 @@ def result_of(answer: Answer, output_schema: Any = None) -> types.CallToolResult
     if answer.conflict:
         return text_result(_conflict_words(answer, action), True, meta)
     if reply and (action.state == "succeeded" or reply.kind == "error"):
-        result = _passed_on(reply, meta, output_schema)
+        result = _passed_on(reply, meta, fits)
     else:
         words = _ADVICE[action.state].format(
             id=action.id, reason=action.reason, deadline=timestamp(action.deadline), who=_reviewers(action)
         )
         if reply and reply.kind == "unsent":
             words += f" {reply.error}"
-        fine = action.state == "succeeded" and output_schema is None
+        fine = action.state == "succeeded" and fits is None
         result = text_result(f"Action {action.id} {words}".strip(), not fine, meta)
     if answer.edited_args is not None and action.attempts:
         edited = (
@@ -92,7 +92,7 @@ def _reviewers(action: ActionRecord) -> str:
     return f"{len(roles)} people ({', '.join(roles)}) each" if len(roles) > 1 else "a person"
 
 
-def _passed_on(reply: Reply, meta: dict[str, Any] | None, output_schema: Any) -> types.CallToolResult:
+def _passed_on(reply: Reply, meta: dict[str, Any] | None, fits: Fits | None) -> types.CallToolResult:
     if reply.raw and "content" not in reply.raw:
         error = reply.raw["error"]
         raise MCPError(error["code"], error["message"], error.get("data"))
@@ -103,10 +103,10 @@ def _passed_on(reply: Reply, meta: dict[str, Any] | None, output_schema: Any) ->
         return text_result(reply.error, True, meta)
     # A lookup or a person stands in for the tool. A client rejects a success that is off the tool's schema.
     shapes = [value for value in (reply.value, {"result": reply.value}) if isinstance(value, dict)]
-    if output_schema is None:
+    if fits is None:
         shapes = shapes[:-1]
-    fitting = [shape for shape in shapes if Schema(output_schema).problem(shape) is None]
-    if output_schema is not None and not fitting:
+    fitting = [shape for shape in shapes if fits is None or fits(shape)]
+    if fits is not None and not fitting:
         words = "The call succeeded; do not send it again. Its own reply is not available. What is known: "
         return text_result(words + _text(reply.value), True, meta)
     result = text_result(_text(reply.value), False, meta)
@@ -131,8 +131,9 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def task_result(task: Task, agent_drives: bool) -> types.CallToolResult:
-    agents_turn = agent_drives and task.state == "running"
+def task_result(answer: TaskAnswer) -> types.CallToolResult:
+    task = answer.task
+    agents_turn = answer.agent_drives and task.state == "running"
     usual = _WAIT if task.verdict is None else ""
     advice = (_AGENTS_TURN if agents_turn else _TASK_ADVICE.get(task.state, usual)).format(id=task.id)
     if task.replayed:

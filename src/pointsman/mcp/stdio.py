@@ -28,6 +28,8 @@ from pointsman.mcp.screening import screened
 from pointsman.mcp.server import Caller, McpServer
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.rules.text import millis
+from pointsman.service.agents import AgentService
 from pointsman.service.runtime import Runtime
 from pointsman.upstreams.mcp_client import McpUpstream, folders_of
 from pointsman.upstreams.mcp_tool import as_json
@@ -111,16 +113,16 @@ class Output:
 
 class ClientRoots:
     def __init__(self, runtime: Runtime) -> None:
-        self._ctx, self._upstreams = runtime.ctx, list(runtime.upstreams.values())
+        self._spawn, self._upstreams = runtime.spawn, list(runtime.upstreams.values())
         self._older_session: Any = None
         self._roots: types.ListRootsResult | None = None
         self._ask_in_a_call = False
-        self._places, self._known = runtime.ctx.places, asyncio.Event()
+        self._places, self._known = runtime.places, asyncio.Event()
         self._folder, self._places.here = os.path.realpath(os.curdir), None  # until its roots are known
         for upstream in self._upstreams:
             upstream.roots.source = self._current
             upstream.roots.settled.clear()
-        self._no_client = runtime.ctx.loop.call_later(_CLIENT_SPEAKS_WITHIN_S, self._give_up)
+        self._no_client = asyncio.get_running_loop().call_later(_CLIENT_SPEAKS_WITHIN_S, self._give_up)
 
     def meet(self, session: Any, modern: bool) -> None:
         self._no_client.cancel()
@@ -134,7 +136,7 @@ class ClientRoots:
         else:
             self._leave()
             self._older_session = session
-            self._ctx.spawn(self._hand_over())
+            self._spawn(self._hand_over())
 
     async def before_call(self, conversation: Conversation) -> None:
         """A client of the newer generation can be asked only during a call."""
@@ -142,7 +144,7 @@ class ClientRoots:
             self._roots = await conversation.ask(types.ListRootsRequest()) or self._roots
             if self._ask_in_a_call:  # unless another call was quicker
                 self._ask_in_a_call = False
-                self._ctx.spawn(self._hand_over())
+                self._spawn(self._hand_over())
         await self._known.wait()
 
     async def changed(self, _request: Any, _params: Any) -> None:
@@ -188,8 +190,9 @@ class ClientRoots:
 
 
 class StdioProxy:
-    def __init__(self, runtime: Runtime, agent: str, person: str) -> None:
-        self._runtime, self._agent, self._person = runtime, agent, person
+    def __init__(self, agent: AgentService) -> None:
+        self._agent = agent
+        self._runtime = runtime = agent.runtime
         self._problems: dict[Any, BadInput] = {}  # by request ID
         self._met = False
         self._older_session: Any = None  # which can be told at any time; a newer client listens on the bus
@@ -208,11 +211,11 @@ class StdioProxy:
 
     async def serve(self) -> None:
         """Until the client goes, or a signal comes. Either way, calls under way are finished first."""
-        loop, ctx, server = asyncio.get_running_loop(), self._runtime.ctx, self._server.server
+        loop, spawn, server = asyncio.get_running_loop(), self._runtime.spawn, self._server.server
         stdin = Input()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(lambda: ctx.spawn(self._drain(stdin))))
-        ctx.spawn(self._follow_governance())
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(lambda: spawn(self._drain(stdin))))
+        spawn(self._follow_governance())
         options = server.create_initialization_options(NotificationOptions(True, True, True))
         files: Any = self._messages(stdin), Output()
         try:
@@ -222,7 +225,7 @@ class StdioProxy:
             pass  # the client has gone
 
     async def _drain(self, stdin: Input) -> None:
-        await self._runtime.engine.drain()
+        await self._runtime.drain()
         await asyncio.sleep(0.2)  # for the last answers to be written
         stdin.end()
 
@@ -234,7 +237,7 @@ class StdioProxy:
             yield message.decode(errors="replace")
 
     def _identify(self, request: ServerRequestContext[Any]) -> Caller:
-        return Caller(self._agent, self._person, self._problems.pop(request.request_id, None))
+        return Caller(self._agent, self._problems.pop(request.request_id, None))
 
     async def _meet_client(self, ctx: ServerRequestContext[Any], call_next: CallNext) -> Any:
         """At its first message that shows what it can do."""
@@ -262,12 +265,11 @@ class StdioProxy:
 
     async def _follow_governance(self) -> None:
         """Accepting a tool, or a policy with another `key_arg`, changes what the client is shown."""
-        ctx = self._runtime.ctx
-        shown = ctx.store.governance
+        shown, lease_ms = self._runtime.governance, millis(self._runtime.config.spec.lease)
         while True:
-            await asyncio.sleep(min(1, ctx.lease_ms / 10_000))
-            before, shown = shown, ctx.store.governance
+            await asyncio.sleep(min(1, lease_ms / 10_000))
+            before, shown = shown, self._runtime.governance
             if (before.pins, before.policy) != (shown.pins, shown.policy):
                 await self._tell(types.ToolListChangedNotification())
             with suppress(PointsmanError):
-                await self._runtime.engine.alive(self._agent)
+                await self._agent.alive()

@@ -3,26 +3,27 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
+from typing import TYPE_CHECKING, Literal, TextIO, cast
 
 from pointsman.audit.keyring import Keyring
 from pointsman.audit.losses import LossDetector
 from pointsman.audit.publisher import Publisher
 from pointsman.audit.rollback import halt_if_rolled_back
+from pointsman.config.extensions import hooks
 from pointsman.config.load import Config
-from pointsman.engine import intake
 from pointsman.engine.context import Context, Places, log
 from pointsman.engine.engine import Engine
-from pointsman.engine.handover import with_tool
-from pointsman.engine.requests import Answer, Request, check_name
-from pointsman.extensions.cases.storage import EvidenceStore
+from pointsman.engine.intake import NOT_APPLIED
+from pointsman.engine.requests import check_name
+from pointsman.keys.clients import Clients
 from pointsman.keys.liveness import Liveness
 from pointsman.keys.private_files import create_private, private_folder
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput, PointsmanError, missing_extra
+from pointsman.rules.governance import Governance
 from pointsman.rules.text import millis, suggestion
 from pointsman.rules.tools import ToolName
 from pointsman.service.observers import start_notifiers, start_telemetry
@@ -87,16 +88,18 @@ class Runtime:
             is_dead=liveness.is_dead,
             upstreams=frozenset(config.spec.upstreams),
             places=_places(config),
-            evidence_store=EvidenceStore(config.folder, lambda: config.expanded("evidence")),
+            evidence_store=next((make(config) for make in hooks("evidence_store")), None),
             sign_passport=lambda *what: keys.passport_signer().sign(store.governance.origin, *what),
         )
+        self.tenant, self.wait_s = store.tenant, self.ctx.wait_s
+        self.places, self.spawn = self.ctx.places, self.ctx.spawn
         self.engine = Engine(self.ctx, lambda: keys.log_signer(store.governance.log_key))
         self._publisher = Publisher(config, self.ctx, self.engine.checkpoints)
         self.connected: dict[str, Upstream] = {}
         self.upstreams: dict[str, McpUpstream] = {}  # those of them that speak MCP
         self.on_call: Callable[[str, float], None] | None = None  # hears each answer's state and seconds
         self._observers = AsyncExitStack()
-        self._telemetry: Telemetry | None = None
+        self.telemetry: Telemetry | None = None
 
     @classmethod
     @asynccontextmanager
@@ -139,7 +142,7 @@ class Runtime:
                     await runtime.engine.adopt(config.policy)
                 if mode == "acts":
                     await start_notifiers(config, runtime.ctx, runtime._observers)
-                    runtime._telemetry = start_telemetry(config, runtime.ctx, runtime._observers)
+                    runtime.telemetry = start_telemetry(config, runtime.ctx, runtime._observers)
                 yield runtime
             finally:
                 await _to_the_end(runtime._close())
@@ -154,23 +157,31 @@ class Runtime:
         if not self.ctx.left_running:  # else others could prove this process dead while a tool still sends
             self._liveness.leave()
 
-    async def call(
-        self, request: Request, wait_s: float | None = None, mcp: Mapping[str, Any] | None = None
-    ) -> Answer:
-        """Every door's way in. `mcp` holds that protocol's attributes, for telemetry."""
-        ctx, began = with_tool(self.ctx, request.tool) if request.elsewhere else self.ctx, self.ctx.clock()
-        ctx.catalog.find(request.tool, permitted=request.permitted)
-        if self.store.governance.policy.spec.agent_roles:
-            await self.engine.alive(request.agent)
-        if self._telemetry:
-            answer = await self._telemetry.call(ctx, request, mcp, lambda: intake.call(ctx, request, wait_s))
-        else:
-            answer = await intake.call(ctx, request, wait_s)
-        if self.on_call:
-            self.on_call(
-                answer.conflict or (answer.action.state if answer.action else "read"), ctx.clock() - began
-            )
-        return answer
+    @property
+    def governance(self) -> Governance:
+        """As far as this process has heard."""
+        return self.store.governance
+
+    @property
+    def unapplied(self) -> str:
+        """Why this process's writes will be denied, if its file was never applied."""
+        return "" if self.config.policy.digest in self.governance.policies else NOT_APPLIED
+
+    @property
+    def draining(self) -> bool:
+        return self.ctx.draining
+
+    def register_client(self) -> None:
+        """Note the program that started this one, so that no unprotected key signs from inside it."""
+        Clients(self.governance.origin, self.config.private_folder).register()
+
+    def stop_starting(self) -> None:
+        """Start no further call. What is under way goes on."""
+        self.ctx.draining = True
+
+    async def drain(self) -> None:
+        """Start no further call, and wait for those under way."""
+        await self.engine.drain()
 
     def move_to(self, place: Place | None) -> None:
         """Work where an earlier call was made, or else in the configuration's folder. Before `connect`."""
@@ -186,19 +197,6 @@ class Runtime:
         """A server's callers are somewhere else, so their calls belong to the configuration's folder."""
         places = self.ctx.places
         places.here, places.recorded = Place(folder=places.home), False
-
-    async def repeat(
-        self,
-        action_id: str,
-        agent: str,
-        permitted: Sequence[str],
-        wait_s: float | None = None,
-        relay: Any = None,
-    ) -> Answer:
-        call = (await self.store.read(lambda tx: tx.action(action_id))).call
-        if call.agent == agent and not call.elsewhere:
-            self.ctx.catalog.find(str(call.tool), permitted=permitted)
-        return await intake.repeat(self.ctx, action_id, agent, wait_s, relay)
 
     async def connect(self, names: Iterable[str] | None = None, errors: TextIO | None = None) -> None:
         """Start upstreams, all by default. `errors` takes what they write to standard error."""

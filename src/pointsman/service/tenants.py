@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -53,6 +53,17 @@ class Tenants:
             stack.callback(watcher.cancel)
             yield tenants
 
+    @property
+    def default(self) -> Runtime:
+        return self.runtimes[DEFAULT_TENANT]
+
+    async def ready(self) -> bool:
+        """Whether the store answers, and no tenant is stopping or at fault."""
+        with suppress(PointsmanError):
+            await self.default.store.read(lambda _: None)
+            return not any(runtime.draining or runtime.store.fault for runtime in self.runtimes.values())
+        return False
+
     @cached_property
     def issuer(self) -> "Issuer":
         if self.oidc is None:
@@ -71,7 +82,7 @@ class Tenants:
 
     async def open_new_tenants(self) -> None:
         async with self._opening:
-            for tenant in await tenants_of(self.runtimes[DEFAULT_TENANT].store.database):
+            for tenant in await tenants_of(self.default.store.database):
                 if tenant not in self.runtimes:
                     await self._open(tenant)
 

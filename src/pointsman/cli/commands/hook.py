@@ -63,15 +63,14 @@ def hook(session: Session, agent: str | None, person: str | None, wait: float) -
 
 async def _register_client(config: Path | None) -> None:
     from pointsman.config.load import load_config
-    from pointsman.keys.clients import Clients
     from pointsman.service.runtime import Runtime
 
     async with Runtime.open(load_config(config), "inspects") as runtime:
-        Clients(runtime.store.governance.origin, runtime.config.private_folder).register()
+        runtime.register_client()
 
 
 async def _rule(session: Session, agent: str | None, person: str | None, until: float) -> None:
-    from pointsman.hook.claude_code import local_door, read_use, rule, server_door
+    from pointsman.hook.claude_code import open_local, open_remote, read_use, rule
     from pointsman.keys.clients import Clients
 
     use = read_use(sys.stdin.buffer.read())
@@ -79,16 +78,16 @@ async def _rule(session: Session, agent: str | None, person: str | None, until: 
         if agent or person or not os.environ.get("POINTSMAN_TOKEN"):
             raise BadInput("With a server, POINTSMAN_TOKEN names the agent. Set it; drop --agent and --for.")
         Clients().register()
-        opening = server_door(session.server, os.environ["POINTSMAN_TOKEN"])
+        opening = open_remote(session.server, os.environ["POINTSMAN_TOKEN"])
     else:
         config = session.config
         # The agent can change folder, but must not choose its policy that way.
         if not config and not os.environ.get("POINTSMAN_CONFIG"):
             config = Path(os.environ.get("CLAUDE_PROJECT_DIR", ""), "pointsman.yaml")
         await _register_client(config)
-        opening = local_door(config, agent or "claude-code", person)
-    async with opening as door:
-        ruling = await rule(door, use, lambda: until - time.monotonic())
+        opening = open_local(config, agent or "claude-code", person)
+    async with opening as backend:
+        ruling = await rule(backend, use, lambda: until - time.monotonic())
     if ruling.refusal:
         _block(ruling.refusal)
     if ruling.edited is not None:  # else it says nothing, and the host's own permissions apply as before

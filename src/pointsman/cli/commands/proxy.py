@@ -6,9 +6,7 @@ from pointsman.cli.options import ON_STORE, command
 from pointsman.cli.output import warn
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
-from pointsman.engine.intake import NOT_APPLIED
-from pointsman.engine.requests import check_name
-from pointsman.keys.clients import Clients
+from pointsman.service.agents import AgentService, check_agent
 from pointsman.service.runtime import Runtime
 
 
@@ -21,17 +19,15 @@ async def proxy(session: Session, agent: str, person: str | None, upstreams: tup
 
     It speaks MCP on standard input and output. `init` prints what to put in the client's configuration.
     """
-    check_name(agent, "an agent")
-    if person is not None:
-        check_name(person, "a person")
+    check_agent(agent, person)
     settings = load_config(session.config)
     from pointsman.mcp.stdio import StdioProxy
 
     async with Runtime.open(settings) as runtime:
-        Clients(runtime.store.governance.origin, settings.private_folder).register()
+        runtime.register_client()
         await runtime.connect(upstreams or None)
-        if settings.policy.digest not in runtime.store.governance.policies:
-            warn(f"writes will be denied. {NOT_APPLIED}")
-        door = StdioProxy(runtime, agent, person or "")
+        if runtime.unapplied:
+            warn(f"writes will be denied. {runtime.unapplied}")
+        server = StdioProxy(AgentService(runtime, agent, person or ""))
         await runtime.work()
-        await door.serve()
+        await server.serve()

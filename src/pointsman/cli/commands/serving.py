@@ -15,7 +15,6 @@ from pointsman.cli.output import path, say, table, warn
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.config.settings import AdmissionSpec, TlsSpec
-from pointsman.engine.intake import NOT_APPLIED
 from pointsman.http.app import context_for
 from pointsman.keys.keys import Key
 from pointsman.keys.private_files import private_folder
@@ -70,11 +69,11 @@ async def serve(session: Session, host: str, port: int, production: bool) -> Non
         gc.freeze()
         stop = stop_signal()
         for tenant, runtime in tenants.runtimes.items():
-            if settings.policy.digest not in runtime.store.governance.policies:
-                warn(f"writes of the tenant {tenant} will be denied. {NOT_APPLIED}")
+            if runtime.unapplied:
+                warn(f"writes of the tenant {tenant} will be denied. {runtime.unapplied}")
         rows = [("Console", tenants.url), ("MCP", f"{tenants.url}/mcp"), ("REST", f"{tenants.url}/v1")]
         say([f"Listening on {host}, port {port}.", *table(rows, "  ")])
-        if not any(runtime.store.governance.agents for runtime in tenants.runtimes.values()):
+        if not any(runtime.governance.agents for runtime in tenants.runtimes.values()):
             say(["No agent has a token yet: pointsman agents add NAME"])
         await stop.wait()
 

@@ -17,7 +17,6 @@ from pointsman.cli.render import as_task, task_lines, with_next
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, make_change, report_change
 from pointsman.config.files import YamlFile, read_text
-from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.extensions.cases import commands
 from pointsman.extensions.cases.commands import SOURCES
 from pointsman.extensions.cases.files import examine, submit_files
@@ -27,6 +26,7 @@ from pointsman.rules.governance import TakeOver
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import RISK_INPUTS, risk_grade
 from pointsman.rules.text import suggestion
+from pointsman.service.agents import AgentService
 from pointsman.service.view_types import EnactedView, ProposalView, TaskView
 
 _SERVERS_WAIT_S = 45
@@ -77,16 +77,16 @@ async def _driven(
 ) -> tuple[TaskView, bool]:
     source, replayed = YamlFile(file) if file else None, False
     async with session.local("acts") as service:
-        ctx, shown = service.runtime.ctx, as_task(await service.show(task)) if task else None
+        runtime, shown = service.runtime, as_task(await service.show(task)) if task else None
         its_agent = shown["agent"] if shown else None
         await reach_tools(service, None if source else shown)
         if source:
-            request = PlanRequest(source.document, agent or its_agent or "agent", task=task, key=key)
+            submitter = AgentService(runtime, agent or its_agent or "agent", trusted=True)
             with source.located():
-                record, replayed = await submit_plan(ctx, request)
-            task = record.id
-        signal.signal(signal.SIGTERM, lambda *_: setattr(ctx, "draining", True))
-        view = await service.follow(task, float("inf") if await service.can_drive(task) else ctx.wait_s)
+                submitted = (await submitter.plan(source.document, task=task, key=key, wait_s=0)).task
+            task, replayed = submitted.id, submitted.replayed
+        signal.signal(signal.SIGTERM, lambda *_: runtime.stop_starting())
+        view = await service.follow(task, float("inf") if await service.can_drive(task) else runtime.wait_s)
     return as_task(view), replayed
 
 

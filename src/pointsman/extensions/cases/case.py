@@ -14,6 +14,7 @@ from pointsman.engine.context import Context
 from pointsman.extensions.cases import evidence, memory, registers
 from pointsman.extensions.cases.evidence import Author
 from pointsman.extensions.cases.files import submit_files
+from pointsman.service.agents import AgentService
 from pointsman.service.views import case_file
 from pointsman.store.transaction import Transaction
 
@@ -77,6 +78,12 @@ class Case:
         return await self._ctx.store.write(
             lambda tx: registers.set_state(tx, self._task, self._author, value, if_version)
         )
+
+
+def case_of(agent: AgentService, task: str) -> Case:
+    """Raises Refused for an agent that must work through other tools."""
+    agent.refuse_if_limited()
+    return Case(agent.runtime.ctx, task, Author(agent=agent.name), agent.tools)
 
 
 def _request_for(method: Callable[..., Any]) -> type[msgspec.Struct]:

@@ -168,7 +168,7 @@ evidence = group(
 async def search(session: Session, words: tuple[str, ...], limit: int) -> None:
     """Search postmortems and lessons, in English or Chinese."""
     async with session.local() as service:
-        found = await recall(service.runtime.store, " ".join(words), limit)
+        found = await recall(service.runtime, " ".join(words), limit)
     lines = []
     for each in found:
         lines += [f"{each['id']}  {each['state']}  {each['title']}", *field("Why", each["reason"])]

@@ -16,6 +16,7 @@ from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.sealed import seal
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import visible
+from pointsman.service.runtime import Runtime
 from pointsman.service.views import case_file
 from pointsman.store.search import Document, SearchIndex
 from pointsman.store.store import Store
@@ -115,8 +116,8 @@ async def _fresh_index(store: Store) -> SearchIndex:
     return index
 
 
-async def recall(store: Store, query: str, most: int = 10) -> list[Postmortem]:
+async def recall(runtime: Runtime, query: str, most: int = 10) -> list[Postmortem]:
     check_text(query, "A query")
     if type(most) is not int or not 1 <= most <= 1000:
         raise BadInput("Ask for 1 to 1000 results.", "invalid_arguments")
-    return [json.loads(body) for body in await (await _fresh_index(store)).search(query, most)]
+    return [json.loads(body) for body in await (await _fresh_index(runtime.store)).search(query, most)]

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
+from pointsman.config.load import Config
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, Refused, StoreUnavailable
 from pointsman.rules.settings import EvidenceSpec
@@ -100,6 +101,10 @@ class EvidenceStore:
         """None if it is gone, or is no longer what was put."""
         content = self._shelf.get(digest)
         return content if content is not None and sha256(content) == digest else None
+
+
+def evidence_store(config: Config) -> EvidenceStore:
+    return EvidenceStore(config.folder, lambda: config.expanded("evidence"))
 
 
 def read_file(path: Path, shown: Path | None = None) -> bytes:

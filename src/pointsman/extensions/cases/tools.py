@@ -5,28 +5,26 @@ from typing import Any
 import mcp_types as types
 import msgspec
 
-from pointsman.engine.requests import Request
-from pointsman.extensions.cases.case import REQUESTS, Case, CaseRequest, carry_out
-from pointsman.extensions.cases.evidence import Author
+from pointsman.extensions.cases.case import REQUESTS, CaseRequest, carry_out, case_of
 from pointsman.extensions.cases.memory import recall
-from pointsman.mcp.own_tools import one_text, own_tool, text_argument
+from pointsman.mcp.own_tools import OwnCall, OwnTool, one_text, own_tool, text_argument
 from pointsman.mcp.replies import json_result
 from pointsman.rules.errors import BadInput
-from pointsman.service.runtime import Runtime
+from pointsman.service.agents import AgentService
 
 
-async def _case(runtime: Runtime, request: Request) -> types.CallToolResult:
-    case = Case(runtime.ctx, text_argument(request, "task"), Author(agent=request.agent), request.permitted)
+async def _case(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    case = case_of(agent, text_argument(call, "task"))
     try:
-        wanted = msgspec.convert({k: v for k, v in request.args.items() if k != "task"}, CaseRequest)
+        wanted = msgspec.convert({k: v for k, v in call.args.items() if k != "task"}, CaseRequest)
     except msgspec.ValidationError as error:
         raise BadInput(f"The arguments do not fit: {error}.", "invalid_arguments") from None
     told = await carry_out(case, wanted)
     return json_result(told, error=bool(told.get("failures")))
 
 
-async def _recall(runtime: Runtime, request: Request) -> types.CallToolResult:
-    return json_result(await recall(runtime.store, text_argument(request, "query")))
+async def _recall(agent: AgentService, call: OwnCall) -> types.CallToolResult:
+    return json_result(await recall(agent.runtime, text_argument(call, "query")))
 
 
 def _case_schema() -> dict[str, Any]:
@@ -49,3 +47,7 @@ CASE_TOOLS = {
     **own_tool("pointsman_case", _case, _CASE, _case_schema(), destructive_hint=False),
     **own_tool("pointsman_recall", _recall, _RECALL, one_text("query"), read_only_hint=True),
 }
+
+
+def with_case_tools(agent: AgentService, tools: dict[str, OwnTool]) -> dict[str, OwnTool]:
+    return tools if agent.runtime.config.setting("evidence") is None else tools | CASE_TOOLS

@@ -13,14 +13,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pointsman.config.settings import AdmissionSpec
-from pointsman.engine import handover, requests
+from pointsman.engine import handover
 from pointsman.http.perimeter import json_response, problem, read_body
 from pointsman.rules.actions import Call, call_variables
 from pointsman.rules.authority import halt_on, halt_words
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.spec import NAME
-from pointsman.rules.tools import Reply
+from pointsman.service.agents import AgentService
 from pointsman.service.runtime import Runtime
 
 TOOL = "kubernetes"
@@ -227,16 +227,14 @@ class Webhook:
             return Verdict()
         keyed = await runtime.store.read(lambda tx: tx.keyed)
         args = arguments(attempted, lambda value: f"(concealed {keyed('secret', value)})")
-        request = requests.Request(
-            tool=TOOL, args=args, agent=agent_of(user), context={"user": user}, elsewhere=True
-        )
+        agent, context = AgentService(runtime, agent_of(user), trusted=True), {"user": user}
         if attempted.dry_run:
-            return self._forecast(request)
-        answer, passport = await handover.redeem(runtime.ctx, await runtime.call(request, 0))
+            return self._forecast(agent.name, {"args": args, "context": context})
+        answer, passport = await agent.passport(TOOL, args, context=context)
         if (action := answer.action) is None or answer.conflict:
             return Verdict(f"Its passport is used. {answer.reason}")
         if passport and answer.edited_args is not None:
-            await handover.report(runtime.ctx, action.id, request.agent, Reply("error", error=_EDITED))
+            await agent.report(action.id, False, error=_EDITED, no_effect=False)
             return Verdict(f"{_EDITED} `pointsman show {action.id}` shows what to send.")
         if passport:
             return Verdict(audit={"action": action.id, "passport": passport})
@@ -245,13 +243,12 @@ class Webhook:
         advice = "Send it again." if action.state == "ready" else action.reason
         return Verdict(f"{action.id} is {action.state}. {advice}".strip())
 
-    def _forecast(self, request: requests.Request) -> Verdict:
+    def _forecast(self, agent: str, values: dict[str, Any]) -> Verdict:
         """A dry run records nothing and uses no passport."""
         ctx = handover.with_tool(self._runtime.ctx, TOOL)
-        call, governance = Call(agent=request.agent, tool=ctx.catalog.find(TOOL).name), ctx.store.governance
+        call, governance = Call(agent=agent, tool=ctx.catalog.find(TOOL).name), ctx.store.governance
         if halt := halt_on(call, governance):
             return Verdict(halt_words(halt))
-        values = {"args": request.args, "context": request.context}
         decision = governance.policy.decide(call.tool, call_variables(call, "", "", values))
         if decision.ruling == "deny":
             return Verdict(decision.reason or "The policy denies it.")

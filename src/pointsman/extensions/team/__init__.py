@@ -1,1 +1,8 @@
 """A team of agents with separated duties: roles, skills, handoffs, and their export to AgentTeams."""
+
+from pointsman.config.extensions import Extension
+
+EXTENSION = Extension(
+    needs=("cases",),
+    hooks={"mcp_tools": "tools:members_tools", "agent_limit": "roles:limit_of"},
+)

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from pointsman.engine import tasks
 from pointsman.engine.catalog import Schema
 from pointsman.engine.plans.steps import bound_args, frozen_plan, step_action
 from pointsman.engine.plans.submit import PlanRequest, submit_plan
-from pointsman.engine.requests import Request, check_label, snapshot
+from pointsman.engine.requests import check_label, snapshot
 from pointsman.engine.tasks import marked
 from pointsman.extensions.cases import memory
 from pointsman.extensions.cases.bundling import make_bundle
@@ -24,7 +24,7 @@ from pointsman.extensions.cases.evidence import Author, entries_of, evidence_sto
 from pointsman.extensions.cases.files import submit_files
 from pointsman.extensions.cases.storage import FolderShelf, Storage
 from pointsman.extensions.team import roles
-from pointsman.extensions.team.roles import HANDOFFS, agents_of, reachable_tools
+from pointsman.extensions.team.roles import HANDOFFS, agents_of
 from pointsman.extensions.team.settings import TeamSpec
 from pointsman.extensions.team.skills import skills_of
 from pointsman.ledger import entries as e
@@ -34,6 +34,7 @@ from pointsman.rules.errors import BadInput, NotFound, Refused
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import next_stop, risk_grade
 from pointsman.rules.text import millis, shorten
+from pointsman.service.agents import AgentService
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import task_view, tools_shown
 from pointsman.store.transaction import Transaction
@@ -71,13 +72,19 @@ async def keep(config: Config, name: str, path: str, content: bytes) -> str:
 Told = dict[str, Any]
 
 
+class _Step(NamedTuple):
+    tool: str
+    args: Any
+    context: Any
+
+
 class Member:
     def __init__(
         self, runtime: Runtime, agent: str, person: str, role: str, permitted: tuple[str, ...]
     ) -> None:
         self._runtime, self._ctx, self._store = runtime, runtime.ctx, runtime.store
         self._agent, self._person, self._role, self._permitted = agent, person, role, permitted
-        self._spec = runtime.config.spec.team or TeamSpec()
+        self._spec: TeamSpec = runtime.config.setting("team") or TeamSpec()
         self.skills = {tool: skill for skill in skills_of(role) for tool in skill.tools}
 
     def definitions(self) -> list[Told]:
@@ -104,7 +111,7 @@ class Member:
         return told
 
     def _case(self, task: str) -> Case:
-        tools = reachable_tools(self._runtime, self._agent, self._permitted)
+        tools = AgentService(self._runtime, self._agent, tools=self._permitted).permitted()
         return Case(self._ctx, task, Author(agent=self._agent), tools)
 
     async def _state(self, task_id: str, wait: bool = False) -> Told:
@@ -260,7 +267,7 @@ class Member:
         return {"marker": await self._case(task).right(asset, licence, origin, owner)}
 
     async def team_execute(self, task: str, step: str) -> Told:
-        def prepare(tx: Transaction) -> Request | Told:
+        def prepare(tx: Transaction) -> _Step | Told:
             record = tx.task(task)
             if record.plan is None or step not in record.plan.steps or record.agent != self._agent:
                 raise Refused(f"{task} has no step `{shorten(step, 64)}` for {self._agent}.", "denied")
@@ -270,19 +277,13 @@ class Member:
                 return {"action": None, "outcome": None}
             frozen = frozen_plan(tx, record)
             planned = next(each for each in frozen.plan.steps if each.id == step)
-            return Request(
-                tool=str(frozen.steps[step].tool),
-                args=bound_args(tx, record, frozen, planned),
-                agent=self._agent,
-                person=self._person,
-                context=frozen.plan.context,
-                task=task,
-                permitted=self._permitted,
-            )
+            args = bound_args(tx, record, frozen, planned)
+            return _Step(str(frozen.steps[step].tool), args, frozen.plan.context)
 
         await self._state(task, wait=True)
-        if isinstance(told := await self._store.read(prepare), Request):
-            action = (await self._runtime.call(told)).action
+        if isinstance(told := await self._store.read(prepare), _Step):
+            executor = AgentService(self._runtime, self._agent, self._person, self._permitted, trusted=True)
+            action = (await executor.call(told.tool, told.args, context=told.context, task=task)).action
             told = {"action": action and action.id, "outcome": action and action.state}
         return await self._state(task) | told
 
@@ -309,4 +310,4 @@ class Member:
         return {"marker": await self._case(task).lesson(text)}
 
     async def team_recall(self, query: str) -> Told:
-        return {"cases": await memory.recall(self._store, query)}
+        return {"cases": await memory.recall(self._runtime, query)}

@@ -9,6 +9,7 @@ from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Governance
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, visible
+from pointsman.service.agents import Limit
 from pointsman.service.runtime import Runtime
 from pointsman.store.transaction import Transaction
 
@@ -51,7 +52,7 @@ def agents_of(governance: Governance, role: str) -> list[str]:
 
 def role_of(runtime: Runtime, agent: str) -> str | None:
     """None outside a team."""
-    if runtime.config.spec.team is None:
+    if runtime.config.setting("team") is None:
         return None
     roles = [role for role in ROLES if agent in agents_of(runtime.store.governance, role)]
     if len(roles) > 1:
@@ -61,17 +62,18 @@ def role_of(runtime: Runtime, agent: str) -> str | None:
     return roles[0] if roles else None
 
 
-def reachable_tools(runtime: Runtime, agent: str, permitted: tuple[str, ...]) -> tuple[str, ...]:
-    """At every door, a member of a team calls only reads itself. Writes go through `team_execute`."""
-    if role_of(runtime, agent) is None:
-        return permitted
+def limit_of(runtime: Runtime, agent: str, permitted: tuple[str, ...]) -> Limit | None:
+    """A member of a team calls only reads itself. Writes go through `team_execute`."""
+    if (role := role_of(runtime, agent)) is None:
+        return None
     policy = runtime.store.governance.policy
     reads = (
         each
         for each in runtime.ctx.catalog
         if each.among(permitted) and policy.contract(each.name).effect == "read"
     )
-    return tuple(glob.escape(str(each.name)) for each in reads)
+    refusal = f"A team's {role} works through its own tools, at /mcp."
+    return Limit(tuple(glob.escape(str(each.name)) for each in reads), refusal)
 
 
 def latest(tx: Transaction, task: TaskRecord) -> tuple[int, e.HandedOff] | None:
