@@ -7,7 +7,7 @@ LOCKED_EXTRAS := otel pkcs11 postgres s3 stripe
 # Tests start many processes, each of which would otherwise compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-integration lint format lock setup dist
+.PHONY: run test test-integration lint format docs lock setup dist
 
 run: $(READY)
 	@$(BIN)/pointsman demo
@@ -30,6 +30,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix --quiet --exit-zero .
 	$(BIN)/ruff format .
+
+docs: $(READY)
+	$(BIN)/python -m tests.manual.generate
 
 dist: $(READY)
 	$(BIN)/uv build --quiet

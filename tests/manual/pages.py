@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tests.support.outside import ROOT
 
 PAGES = sorted(
-    path.relative_to(ROOT).as_posix() for path in (*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md"))
+    path.relative_to(ROOT).as_posix() for path in (*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md"))
 )
 FENCED = re.compile(r"^ *```(\w*) ?([^\n]*)\n(.*?)^ *```", re.M | re.S)
 

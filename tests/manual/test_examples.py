@@ -14,19 +14,19 @@ from tests.manual.transcript import Transcript
 from tests.support.outside import ROOT, node_program, program, python_with
 from tests.surface.commands import command_line
 
-QUICK = ("README.md", "docs/start.md")
+QUICK = ("README.md", "docs/guides/coding-agent.md")
 INSTALLS = "It installs the project, which .ci/run and tests/using/test_installing.py do."
 NOT_RUN = {  # by page, and by how the block begins
     ("README.md", "make run"): INSTALLS,
     ("README.md", "pip install"): INSTALLS,
     ("README.zh-CN.md", "make run"): INSTALLS,
     ("README.zh-CN.md", "pip install"): INSTALLS,
-    ("docs/start.md", "pip install"): INSTALLS,
-    ("docs/formats.md", "ORIGIN"): "It is a grammar.",
-    ("docs/production.md", "pointsman signer"): "It needs certificates. tests/production runs the signer.",
+    ("docs/guides/coding-agent.md", "pip install"): INSTALLS,
+    ("docs/reference/formats.md", "ORIGIN"): "It is a grammar.",
+    ("docs/reference/production.md", "pointsman signer"): "It needs certificates, and has its own tests.",
 }
 # A page that links to this section goes on from its commands.
-SHOP, SET_UP = "docs/refund.md", "refund.md#set-up"
+SHOP, SET_UP = "docs/guides/example-shop.md", "example-shop.md#set-up"
 
 
 def runnable(page):
@@ -53,10 +53,10 @@ def test_a_page_does_what_it_shows(page, tmp_path):
         node_program("mcp-server-filesystem")
     if "$ curl" in read(page):
         program("curl")
-    if page == "docs/frameworks.md":
+    if page == "docs/reference/frameworks.md":
         python = python_with("frameworks", *LIBRARIES, "--editable", str(ROOT))
     with reader_in(checkout, tmp_path, python) as reader:
-        if f"]({SET_UP})" in read(page):
+        if f"{SET_UP})" in read(page):
             reader.follow(runnable(SHOP)[:1])
         reader.follow(runnable(page))
 

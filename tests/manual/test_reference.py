@@ -17,12 +17,13 @@ from pointsman.rules.reviews import Review, Vote
 from pointsman.rules.tasks import PlanSeal, Submission
 from pointsman.service.promises import after_lost_reply
 from pointsman.verify.checks import CLAIMS
+from tests.manual import generate
 from tests.manual.pages import PAGES, blocks, prose, read
 from tests.manual.reader import load_yaml
 from tests.support.outside import ROOT
 from tests.surface.commands import leaves
 
-IN_EVERY_ENTRY = {"time", "subject", "prev", "after", "state", "reason", "agent", "person"}
+IN_EVERY_ENTRY = {"v", "time", "subject", "prev", "after", "state", "reason", "agent", "person"}
 RECIPES_PROMISE = {
     "refund": "sends it again with the same key",
     "create_ticket": "waits 2m, looks again",
@@ -45,12 +46,19 @@ def test_every_key_command_and_exported_name_is_in_the_manual():
     assert sorted({*keys, *commands, *pointsman.__all__} - words_in_code()) == []
 
 
+def test_the_generated_pages_are_current():
+    stale = [page for page, text in generate.pages().items() if read(page) != text]
+    assert stale == [], "Run `make docs`."
+
+
 @pytest.mark.parametrize("readme", ["README.md", "README.zh-CN.md"])
 def test_a_readme_lists_every_page(readme):
     assert [page for page in PAGES if page != readme and f"]({page})" not in read(readme)] == []
 
 
-@pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md", "SECURITY.md"])
+@pytest.mark.parametrize(
+    "page", [*PAGES, "CONTRIBUTING.md", "SECURITY.md", "examples/support_desk/README.md"]
+)
 def test_every_link_leads_to_a_file_and_a_heading(page):
     def leads(link):
         name, _, anchor = link.partition("#")
@@ -64,7 +72,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_the_table_of_states_is_the_lifecycles():
-    table = read("docs/concepts.md").partition("| Next |")[2].partition("\n\n")[0]
+    table = read("docs/reference/actions.md").partition("| Next |")[2].partition("\n\n")[0]
     rows = {
         state: re.findall(r"`(\w+)`", to)
         for state, to in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", table, re.M)
@@ -75,11 +83,11 @@ def test_the_table_of_states_is_the_lifecycles():
 
 def test_the_table_of_checks_is_the_verifiers():
     for check, claim in CLAIMS.items():
-        assert f"| {check.value} | `{check.name.lower()}` | {claim} |" in read("docs/auditing.md")
+        assert f"| {check.value} | `{check.name.lower()}` | {claim} |" in read("docs/reference/proofs.md")
 
 
 def test_the_table_of_routes_is_the_servers():
-    table = read("docs/server.md").partition("| For | `GET` | `POST` |")[2].partition("\n\n")[0]
+    table = read("docs/reference/server.md").partition("| For | `GET` | `POST` |")[2].partition("\n\n")[0]
     listed = {
         (method, "/v1" + path.replace("ID", "{id}"))
         for row in table.strip().splitlines()
@@ -92,7 +100,8 @@ def test_the_table_of_routes_is_the_servers():
 def test_every_recipe_makes_its_promise(tmp_path):
     promised = {
         name: after_lost_reply(contract)[0]
-        for block in blocks("docs/contracts.md")
+        for block in blocks("docs/reference/contracts.md")
+        if block.language == "yaml"
         for name, contract in load_yaml(block, tmp_path).policy.spec.tools.items()
         if contract.effect == "write"
     }
@@ -101,7 +110,7 @@ def test_every_recipe_makes_its_promise(tmp_path):
 
 
 def test_every_entry_change_and_field_is_specified_and_known_to_the_browsers_verifier():
-    formats = read("docs/formats.md")
+    formats = read("docs/reference/formats.md")
     scripts = "".join(path.read_text("utf-8") for path in (ROOT / "docs/verifier").glob("*.js"))
     for kind in (*entries.KINDS, *get_args(Change)):
         tag = kind.__struct_config__.tag
