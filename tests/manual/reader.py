@@ -105,7 +105,7 @@ class Reader:
             keyboard, terminal = pty.openpty()
             for end in (keyboard, terminal):
                 stack.callback(os.close, end)
-            os.write(keyboard, b"y\n")
+            os.write(keyboard, b"y\ny\n")  # `undo` asks twice
             typed = self._transcript.as_typed(command) if as_shown else command
             redirected = f"< {os.ttyname(terminal)} > {shlex.quote(str(output))} 2>&1"
             print(f'{{ {typed}\n}} {redirected}; echo "$? $PWD"', file=self._shell.stdin, flush=True)
