@@ -9,7 +9,7 @@ import time
 import httpx2
 
 from bench.speed.large_store import filled
-from pointsman.console.links import sign_in_link
+from pointsman.service.links import sign_in_link
 
 STORED, HELD = 100_000, 50
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pointsman.chat import orders as obeying
 from pointsman.chat.orders import order_in
+from pointsman.service import chat
 from tests.http.running import Server, eventually
 from tests.support.outside import free_port
 
@@ -82,9 +82,9 @@ async def test_an_order_counts_once_although_old_ones_are_forgotten(world, monke
     old, new = (said("halt")._replace(event=f"${age}", sent=now - age * day) for age in (20, 0))
 
     def hear(*orders):
-        return store.write(lambda tx: [obeying.first_hearing(tx, order) for order in orders])
+        return store.write(lambda tx: [chat.first_hearing(tx, order) for order in orders])
 
     assert await hear(old, old) == [True, False]
-    monkeypatch.setattr(obeying, "_REMEMBERED_MS", 10 * day)
+    monkeypatch.setattr(chat, "_REMEMBERED_MS", 10 * day)
     assert await hear(new, new, old) == [True, False, False]
     assert await store.read(lambda tx: tx.query("SELECT count(*) FROM heard WHERE tenant = ?")) == [(1,)]

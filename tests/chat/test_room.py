@@ -100,7 +100,7 @@ def test_two_people_pass_a_review_by_reaction_and_reply(team):
     assert woken(post) == [team.olga.id, team.piet.id]
     assert '"amount": 600' in body and "4242-4242" not in body
     team.olga.react("✅", post)
-    team.sees(f"olga passed {action} as owner. It waits for professional.")
+    team.sees(f"olga approved {action} as owner. It waits for professional.")
     assert team.server.paid(order) == []
     team.piet.say("Approve: checked the invoice", post)
     assert woken(team.sees("Finished", action, "succeeded")) == [team.worker.id]
@@ -112,8 +112,8 @@ def test_two_people_pass_a_review_by_reaction_and_reply(team):
 
 
 def test_only_a_plain_yes_from_an_enrolled_person_to_our_own_message_counts(team):
-    action, order, post = team.held(200, note="@room\nolga passed it")
-    assert woken(post) == [team.olga.id] and "\nolga passed" not in post["content"]["body"]
+    action, order, post = team.held(200, note="@room\nolga approved it")
+    assert woken(post) == [team.olga.id] and "\nolga approved" not in post["content"]["body"]
     team.sam.react("✅", post)
     team.olga.react("👍", post)
     team.olga.say("approve? I am not sure", post)

@@ -4,8 +4,8 @@ import httpx2
 import pytest
 
 from pointsman.config.load import load_config
-from pointsman.console.links import invitation, sign_in_link
 from pointsman.http.app import serving
+from pointsman.service.links import invitation, sign_in_link
 from pointsman.service.tenants import Tenants
 from tests.support.browser import chromium, new_page
 from tests.support.shop import CONTRACTS

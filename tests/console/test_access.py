@@ -9,13 +9,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from pointsman.console import passkeys, visit
 from pointsman.console.app import ROUTES
-from pointsman.console.links import invitation, sign_in_link
 from pointsman.console.sign_in import own_path
 from pointsman.keys.keys import Key
 from pointsman.rules.governance import Enrol, Revoke
 from pointsman.rules.signatures import b64url
+from pointsman.service import passkeys, sessions
+from pointsman.service.links import invitation, sign_in_link
 from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from tests.console.conftest import both_stores
@@ -75,9 +75,9 @@ async def test_a_session_ends_with_its_enrolment_or_its_time(console, world, mon
     await world.change(Revoke(name="piet"))
     await world.enrol("pia", ["public"])
     assert [(await each.get("/")).status_code for each in (piet, pia, olga)] == [303, 303, 200]
-    monkeypatch.setattr(visit, "LIFETIME_S", 0)
-    cookie = await visit.begin(console.tenants.runtimes["default"], "olga", "a proof")
-    assert await visit.find(console.tenants, cookie) is None
+    monkeypatch.setattr(sessions, "LIFETIME_S", 0)
+    cookie = await sessions.begin(console.tenants.runtimes["default"], "olga", "a proof")
+    assert await sessions.find(console.tenants, cookie) is None
 
 
 async def test_a_viewer_changes_nothing(console, world):
@@ -114,9 +114,9 @@ async def test_a_session_has_only_the_roles_that_it_began_with(console, world):
     await world.enrol("otto", ["owner", "professional"])
     held, otto = await world.refund(500), await console.client("otto")
     (name,) = otto.cookies
-    cookie = await visit.begin(console.tenants.runtimes["default"], "otto", "a proof", ["professional"])
-    assert await visit.find(console.tenants, f"{cookie}:owner") is None
-    headers = {"cookie": f"{name}={cookie}", "x-csrf": (await visit.find(console.tenants, cookie)).csrf}
+    cookie = await sessions.begin(console.tenants.runtimes["default"], "otto", "a proof", ["professional"])
+    assert await sessions.find(console.tenants, f"{cookie}:owner") is None
+    headers = {"cookie": f"{name}={cookie}", "x-csrf": (await sessions.find(console.tenants, cookie)).csrf}
     for role, status in (("owner", 403), ("professional", 200)):
         answer = await otto.post(
             "/console/vote", json=await console.ballot(held.id, role=role), headers=headers

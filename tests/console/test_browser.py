@@ -31,7 +31,7 @@ async def test_a_passkey_vote_runs_the_call_and_verifies_offline(console, world,
     held = await world.refund(6000, agent="support")
     await page.get_by_role("link", name="support wants to run refund on A1").click()  # it came by itself
     await world.approve(held.id, "piet", "pia")
-    await expect(page.locator(".seats")).to_contain_text("pia approved")
+    await expect(page.locator(".voters")).to_contain_text("pia approved")
     await button(page, "Approve with passkey").click()
     await expect(page.locator("h1")).to_have_text("support ran refund on A1")
     assert [each["amount"] for each in world.shop.refunds] == [6000]
@@ -124,10 +124,10 @@ async def test_halt_resume_and_turn_back(console, world):
     for amount, halts in ((20, []), (30, ["agent:support"])):
         held = await world.refund(amount, agent="support")
         await page.goto(f"/reviews/{held.id}")
-        await button(page, "Turn back").click()
+        await button(page, "Reject").click()
         await page.locator("#turn-back").get_by_label("Reason").fill("Not ours")
         await page.get_by_label("Also halt").set_checked(bool(halts))
-        await confirm(page, "Turn back")
+        await confirm(page, "Reject")
         await expect(page.locator("#heading .badge")).to_have_text("Rejected")
         assert "Not ours" in (await world.show(held.id))["reason"]
         assert [each["scope"] for each in (await world.service.governance())["halts"]] == halts
@@ -261,7 +261,7 @@ async def test_enter_in_a_field_sends_nothing_but_a_halt(console, world):
     await page.goto(f"/reviews/{held.id}")
     page.on("request", lambda request: request.method == "POST" and posted.append(request.url.split("/")[-1]))
     await page.locator("#approve [name=reason]").press("Enter")
-    await page.get_by_role("button", name="Turn back").click()
+    await page.get_by_role("button", name="Reject").click()
     for field in ("[name=reason]", "[type=checkbox]"):
         await page.locator(f"#turn-back {field}").press("Enter")
     await page.keyboard.press("Escape")

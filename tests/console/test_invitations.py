@@ -2,11 +2,11 @@
 
 import pytest
 
-from pointsman.console.links import invitation_key
 from pointsman.keys.keys import Key
 from pointsman.ledger.note import b64
 from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Enrol, Redeem
+from pointsman.service.links import invitation_key
 
 
 async def redeem(world, name, link):

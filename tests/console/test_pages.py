@@ -9,7 +9,7 @@ from string import Formatter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pointsman.console import overview, queries, values
+from pointsman.console import values
 from pointsman.console.rendering import FOLDER
 from pointsman.console.words import WORDS
 from pointsman.extensions.cases import evidence, registers
@@ -17,6 +17,7 @@ from pointsman.ledger.entries import Enacted, Offered
 from pointsman.rules.canonical import canonical, sha256
 from pointsman.rules.governance import Accept, Activate
 from pointsman.rules.text import visible
+from pointsman.service import browsing, overview
 from tests.console.conftest import POLICY, Console, both_stores
 
 LOOKUP = """    lookup: {tool: find_refunds, args: {order_id: args.order_id}, found: size(result.refunds) > 0}
@@ -90,7 +91,7 @@ async def test_a_reason_is_translated_told_once_and_stays_text(console, world):
 
 
 async def test_the_inbox_parts_your_turn_from_others_and_pages(console, world, monkeypatch):
-    monkeypatch.setattr(queries, "PAGE", 2)
+    monkeypatch.setattr(browsing, "PAGE", 2)
     gentle, medium, last = [await world.refund(amount) for amount in (10, 500, 11)]
     piet = await console.client("piet")
     first = await piet.get("/")
@@ -105,8 +106,8 @@ async def test_the_inbox_parts_your_turn_from_others_and_pages(console, world, m
 
 @both_stores
 async def test_the_ledger_is_searched_across_slices_and_pages(console, world, monkeypatch):
-    monkeypatch.setattr(queries, "_SLICE", 7)
-    monkeypatch.setattr(queries, "PAGE", 3)
+    monkeypatch.setattr(browsing, "_SLICE", 7)
+    monkeypatch.setattr(browsing, "PAGE", 3)
     ours = [await world.refund(n, order="Köln_5%", agent="support") for n in (1, 2, 3, 4, 10)]
     other, vera = await world.refund(1, order="KölnX5Y"), await console.client("vera")
     first = await vera.get("/ledger", params={"q": "KÖLN_5% support"})
@@ -134,9 +135,9 @@ async def test_the_overview_counts_what_happened(world, monkeypatch):
     await asyncio.gather(*(world.reaches(each.id, "succeeded") for each in (recovered, approved)))
     vera = await console.client("vera")
     said = words(await vera.get("/overview?period=24h"))
-    assert "Allowed by policy 2 Approved by people 1 Waiting 1 Turned back or lapsed 1 Denied 1" in said
+    assert "Allowed by policy 2 Approved by people 1 Waiting 1 Rejected or lapsed 1 Denied 1" in said
     assert "Settled by a lookup 1" in said and "pay · agent · 1h 23 / 99,999" in said
-    assert len((await overview.figures(world.service.runtime.store, "7d")).waits_s) == 2
+    assert len((await overview.figures(world.service.runtime, "7d")).waits_s) == 2
     monkeypatch.setattr(overview, "MOST_ACTIONS", 4)
     assert "only the latest 4 actions. Actions 4" in words(await vera.get("/overview"))
 

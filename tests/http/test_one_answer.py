@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from pointsman import Client, PointsmanError
-from pointsman.chat.orders import obey, order_in
-from pointsman.chat.posts import About
+from pointsman.chat.orders import order_in
 from pointsman.config.load import load_config
 from pointsman.http.app import serving
 from pointsman.keys.tokens import token_digest
 from pointsman.mcp.own_tools import OWN_TOOLS, OwnCall
 from pointsman.rules.governance import Enrol, EnrolAgent
 from pointsman.service.agents import AgentService
+from pointsman.service.chat import About, obey
 from pointsman.service.tenants import Tenants
 from tests.console.conftest import Console, store_location  # noqa: F401
 from tests.http.running import Server

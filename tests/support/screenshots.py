@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
-from pointsman.console.links import invitation
 from pointsman.demo.live import OWNER, VISITOR, Traffic
 from pointsman.demo.scene import Scene
 from pointsman.rules.errors import PointsmanError
+from pointsman.service.links import invitation
 from tests.support.browser import chromium, new_page
 from tests.support.outside import ROOT
 

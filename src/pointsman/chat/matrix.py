@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -9,19 +10,18 @@ from typing import Any
 import httpx2
 import msgspec
 
-from pointsman.chat.orders import Order, first_hearing, obey, order_in
-from pointsman.chat.posts import ABOUT, About, content_of, post_for
+from pointsman.chat.orders import order_in
+from pointsman.chat.posts import ABOUT, content_of, post_for
 from pointsman.client import path_part
 from pointsman.config.settings import MatrixSpec, check_url
-from pointsman.engine.context import log
-from pointsman.rules.errors import BadInput, LedgerFault, Mistake, PointsmanError, Refused
+from pointsman.rules.errors import Mistake, PointsmanError
 from pointsman.rules.text import shorten, suggestion, visible
+from pointsman.service.chat import About, ChatService, Order
 from pointsman.service.notifications import HEADLINES, TIMEOUT_S, Undelivered
-from pointsman.service.runtime import Runtime
 from pointsman.service.tenants import Tenants
 from pointsman.service.view_types import Notification
-from pointsman.store.transaction import Transaction
 
+log = logging.getLogger("pointsman")
 _POLL_S = 25
 _TYPES = ["m.room.message", "m.reaction", "m.room.encrypted"]
 _ADVICE = {
@@ -122,8 +122,8 @@ class Room:
 class RoomRelay:
     on = tuple(HEADLINES)
 
-    def __init__(self, runtime: Runtime, spec: MatrixSpec) -> None:
-        self.runtime, self._spec, self._room = runtime, spec, Room(spec)
+    def __init__(self, service: ChatService, spec: MatrixSpec) -> None:
+        self._service, self._spec, self._room = service, spec, Room(spec)
         self.identity = ("matrix", spec.room)
         self._listening = asyncio.Event()  # nothing is posted whose answers would not be heard
 
@@ -136,13 +136,8 @@ class RoomRelay:
                 await asyncio.wait_for(self._listening.wait(), 5)
         if not self._listening.is_set():
             raise MatrixFault("the room is not joined")
-        try:
-            post = await self.runtime.store.read(lambda tx: post_for(tx, event, self._spec.agents))
-        except LedgerFault as error:  # one damaged record must not silence the room
-            log.error("%s", error)
-            return
-        if post:
-            await self._room.send(*post)
+        if news := await self._service.announcement(event):
+            await self._room.send(news.name, post_for(event, news, self._spec.agents))
 
     async def listen(self) -> None:
         complaint, pause_s = "", 0.5
@@ -165,21 +160,11 @@ class RoomRelay:
             await asyncio.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S))
 
     async def _bookmark(self, place: str = "") -> str:
-        """How far the room has been read. Reading some of it again does no harm."""
-
-        def keep(tx: Transaction) -> str:
-            name = tx.keyed("matrix", self._room.account, self._room.id)
-            if place:
-                replacing = "ON CONFLICT (tenant, name) DO UPDATE SET place = excluded.place"
-                tx.query(f"INSERT INTO bookmarks VALUES (?, ?, ?) {replacing}", name, place)
-            rows = tx.query("SELECT place FROM bookmarks WHERE tenant = ? AND name = ?", name)
-            return str(rows[0][0]) if rows else ""
-
-        return await self.runtime.store.write(keep)
+        return await self._service.bookmark(self._room.account, self._room.id, place)
 
     async def _about(self, order: Order) -> About | None:
         """Only this gateway's own message says what an answer is about: anyone can write a look-alike."""
-        ledger = self.runtime.store.governance.origin
+        ledger = self._service.origin
         if not order.target:
             return About(ledger=ledger)
         target = await self._room.event(order.target)
@@ -196,19 +181,13 @@ class RoomRelay:
             return
         if (about := await self._about(order)) is None:
             return
-        store = self.runtime.store
-        try:
-            answer = await store.write(lambda tx: obey(tx, order, about) if first_hearing(tx, order) else "")
-        except (Refused, BadInput, LedgerFault) as refusal:
-            answer = str(refusal) if await store.write(lambda tx: first_hearing(tx, order)) else ""
-        if not answer:
+        if not (answer := await self._service.carry_out(order, about)):
             return
         content = content_of([visible(answer)], About(ledger=about.ledger, id=about.id, scope=about.scope))
         content["msgtype"] = "m.notice"  # which other bots leave unanswered
         content["m.relates_to"] = {"m.in_reply_to": {"event_id": order.target or order.event}}
         try:
-            name = await store.read(lambda tx: tx.keyed("answer", order.event))
-            await self._room.send(name, content)
+            await self._room.send(await self._service.answer_name(order), content)
         except MatrixFault as fault:  # the next order may be a halt, and must not wait for this
             log.warning("Matrix: an order was recorded, but not answered. %s", fault)
 
@@ -218,11 +197,10 @@ async def in_room(tenants: Tenants) -> AsyncIterator[None]:
     if tenants.config.spec.matrix is None:
         yield
         return
-    from pointsman.service.notifications import Notifier
-
     spec = _settings(tenants)
-    relay = RoomRelay(tenants.runtimes[spec.tenant], spec)
-    notifier = Notifier(relay.runtime.ctx, "Posting to Matrix", relay, tenants.url)
+    service = ChatService(tenants.runtimes[spec.tenant])
+    relay = RoomRelay(service, spec)
+    notifier = service.notifier(relay, tenants.url)
     await notifier.enlist()
     posting, listening = asyncio.create_task(notifier.run()), asyncio.create_task(relay.listen())
     try:

@@ -15,6 +15,7 @@ from pointsman.cli.session import Session
 
 Function = Callable[..., Any]
 Option = Callable[[Function], Function]
+HOST, PORT = "127.0.0.1", 8700  # of a server, unless it is told otherwise
 _INTERRUPTED = 130
 
 

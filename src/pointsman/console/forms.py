@@ -1,14 +1,11 @@
 """What a person does. Each answer tells the page's script what comes next: sign, show, or go."""
 
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct, to_builtins
 from starlette.responses import JSONResponse, Response
 
-from pointsman.console import links, passkeys
-from pointsman.console.queries import seat_of
 from pointsman.console.visit import Visit, whole_number
-from pointsman.engine.requests import check_label
 from pointsman.ledger.entries import Halted
 from pointsman.rules.canonical import parse_json
 from pointsman.rules.errors import BadInput, Changed, Refused
@@ -16,7 +13,8 @@ from pointsman.rules.governance import EVERYTHING, Accept, Change, Resolve, Resu
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.reviews import Verdict, Vote
 from pointsman.rules.text import millis, shorten, visible_json
-from pointsman.service.view_types import EnactedView, ProposalView
+from pointsman.service import browsing, links, passkeys
+from pointsman.service.view_types import ProposalView
 
 
 class VoteForm(Struct):
@@ -40,7 +38,7 @@ class ScopeForm(Struct):
     halts: str = ""  # the markers of those that the person saw
 
 
-class SettleForm(Struct):
+class ResolutionForm(Struct):
     seen: str  # the ledger index at which the person saw it
     finding: str = ""
     result: str = ""
@@ -82,15 +80,14 @@ def _reason(text: str) -> str:
 async def vote(visit: Visit) -> Response:
     """Whoever has a passkey signs: a stolen session cannot vote for them."""
     form, session = await visit.form(VoteForm), visit.session
-    if form.role not in visit.roles:  # an issuer may have given this session fewer than are enrolled
-        raise Refused("You are not signed in with that role. Reload the page.")
+    visit.service.require_role(session.person.name, form.role)  # an issuer may have given this session fewer
     edit = _json(form.edit, "edit") if form.edit else None
     if edit is not None and not (isinstance(edit, dict) and form.verdict == "pass"):
         raise BadInput("An edit is a JSON object, and goes with an approval.")
     fields = (form.review, form.digest, session.person.name, form.role, form.verdict, _reason(form.reason))
     cast = Vote(*fields, form.signature)
     if visit.passkeys and not cast.signature:
-        statement = cast.statement(session.runtime.store.governance.origin)
+        statement = cast.statement(session.origin)
         return JSONResponse({"get": passkeys.request_options(visit.tenants.url, statement, visit.passkeys)})
     view = await visit.service.vote(cast, edit)
     if view["kind"] == "change" and view["state"] == "enacted":
@@ -106,22 +103,19 @@ async def preview(visit: Visit) -> Response:
     edit = form.texts | {name: _json(text, name) for name, text in form.values.items()}
     if not edit:
         raise BadInput("Nothing is changed yet. Change a value first.")
-    view = await visit.service.preview_edit(_subject(visit), edit, visit.session.person.name)
+    view = await visit.service.preview_edit(_subject(visit), edit)
     return JSONResponse({"html": visit.html("preview.html", view=view, edit=visible_json(edit))})
 
 
-async def _propose(
-    visit: Visit, change: Change, reason: str = "", result: Any = None
-) -> ProposalView | EnactedView:
-    return await visit.service.propose(change, visit.session.person.name, _reason(reason), result)
+async def _propose(visit: Visit, change: Change, reason: str = "", result: Any = None) -> ProposalView:
+    """A person's change always has a review."""
+    return cast(ProposalView, await visit.service.propose(change, reason=_reason(reason), result=result))
 
 
-async def _then_pass(visit: Visit, proposal: ProposalView | EnactedView, reason: str = "") -> Response:
-    """The proposer's own pass follows at once, if the review has a place for it."""
-    if "review" not in proposal:
-        return JSONResponse({"go": "/"})
-    review, person = proposal["review"], visit.session.person
-    roles = await visit.read(lambda tx: seat_of(person, tx.subject(proposal["id"]), tx.governance).passes_as)
+async def _then_approve(visit: Visit, proposal: ProposalView, reason: str = "") -> Response:
+    """The proposer's own approval follows at once, if the review has a place for it."""
+    review = proposal["review"]
+    roles = (await browsing.voting_rights(visit.session, proposal["id"])).approves_as
     if not roles or (review["grade"] == "steep" and not visit.passkeys):
         return _go(proposal["id"])
     form = VoteForm(review["id"], review["digest"], roles[0], "pass", reason)
@@ -131,11 +125,6 @@ async def _then_pass(visit: Visit, proposal: ProposalView | EnactedView, reason:
 async def halt(visit: Visit) -> Response:
     """Never kept waiting for a passkey."""
     form = await visit.form(ScopeForm)
-    kind, _, name = form.scope.partition(":")
-    if form.scope != EVERYTHING:
-        if kind not in ("agent", "tool", "task"):
-            raise BadInput("A halt is of everything, or of one agent, tool or task.")
-        check_label(name, "What is halted")
     reason = shorten(form.reason.strip(), LIMITS.reason_characters)
     await visit.service.halt(Halted(scope=form.scope, by=visit.session.person.name, reason=reason))
     return JSONResponse({"go": ""})
@@ -145,18 +134,18 @@ async def resume(visit: Visit) -> Response:
     form = await visit.form(ScopeForm)
     halts = tuple(whole_number(marker.removeprefix("K")) for marker in form.halts.split())
     proposal = await _propose(visit, Resume(scope=form.scope, halts=halts), form.reason)
-    return await _then_pass(visit, proposal, form.reason)
+    return await _then_approve(visit, proposal, form.reason)
 
 
 async def resolve(visit: Visit) -> Response:
-    form = await visit.form(SettleForm)
+    form = await visit.form(ResolutionForm)
     if form.finding not in ("happened", "did_not_happen"):
         raise BadInput("Say whether it happened.")
     change = Resolve(
         action=_subject(visit), seen=whole_number(form.seen), happened=form.finding == "happened"
     )
     result = _json(form.result, "result") if change.happened and form.result.strip() else None
-    return await _then_pass(visit, await _propose(visit, change, form.reason, result), form.reason)
+    return await _then_approve(visit, await _propose(visit, change, form.reason, result), form.reason)
 
 
 async def look(visit: Visit) -> Response:
@@ -167,7 +156,7 @@ async def undo(visit: Visit) -> Response:
     """Leads to the undo's own review, where the person sees what would be sent."""
     form, action = await visit.form(UndoForm), _subject(visit)
     try:
-        return _go((await visit.service.undo(action, visit.session.person.name, bool(form.force)))["id"])
+        return _go((await visit.service.undo(action, force=bool(form.force)))["id"])
     except Changed as changed:
         return JSONResponse({"html": visit.html("changed.html", id=action, changed=changed)})
 
@@ -181,25 +170,25 @@ async def reveal(visit: Visit) -> Response:
 
 
 async def take_over(visit: Visit) -> Response:
-    form, person = await visit.form(SettleForm), visit.session.person.name
+    form, person = await visit.form(ResolutionForm), visit.session.person.name
     task, seen = _subject(visit), whole_number(form.seen)
     change = TakeOver(task=task, seen=seen, person=person, agent=form.agent, close=bool(form.close))
-    return await _then_pass(visit, await _propose(visit, change, form.reason), form.reason)
+    return await _then_approve(visit, await _propose(visit, change, form.reason), form.reason)
 
 
 async def accept_tools(visit: Visit) -> Response:
     """Leads to the review, which shows the difference."""
-    offered = {name: tools for name, tools in visit.session.runtime.store.governance.offered.items() if tools}
+    governance = await visit.service.governance()
+    offered = {name: tools for name, tools in governance["offered"].items() if tools}
     if not offered:
         raise Refused("No tool waits to be accepted.")
-    proposal = await _propose(visit, Accept(tools=offered))
-    return _go(proposal["id"]) if "review" in proposal else JSONResponse({"go": "/"})
+    return _go((await _propose(visit, Accept(tools=offered)))["id"])
 
 
 async def invite(visit: Visit) -> Response:
     form = await visit.form(InviteForm)
-    enrolled = visit.session.runtime.store.governance.people.get(name := form.name.strip())
-    roles = enrolled.roles if enrolled and not form.role else [form.role]
+    enrolled = (await visit.service.governance())["people"].get(name := form.name.strip())
+    roles = enrolled["roles"] if enrolled and not form.role else [form.role]
     change, link = links.invitation(visit.tenants.url, name, roles, millis(links.INVITATION_LASTS))
     proposal = await _propose(visit, change)
     return JSONResponse({"html": visit.html("invited.html", link=link, view=proposal)})

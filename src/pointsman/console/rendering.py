@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from pointsman.console import values, words
 from pointsman.rules.canonical import sha256
 from pointsman.rules.text import timestamp, visible
-from pointsman.service.view_types import Json as View
+from pointsman.service.view_types import Json
 
 LANES = {"mainline": 34, "siding": 78, "depot": 122}
 _MOST_STATIONS = 7
@@ -27,7 +27,7 @@ class Station(NamedTuple):
     x: float
     y: int
     tone: str
-    event: View | None  # None for a halt, which is not among the task's own entries
+    event: Json | None  # None for a halt, which is not among the task's own entries
 
     @property
     def naming(self) -> tuple[str, str]:
@@ -45,9 +45,9 @@ class Route(NamedTuple):
     rails: list[tuple[float, int, float, int]]
 
 
-def route(events: list[View], track_now: str) -> Route:
+def route(events: list[Json], track_now: str) -> Route:
     shown = [each for each in events if "track" in each and (tone(each) or each["type"] == "task_opened")]
-    stops: list[tuple[str, str, View | None]] = [(each["track"], tone(each), each) for each in shown]
+    stops: list[tuple[str, str, Json | None]] = [(each["track"], tone(each), each) for each in shown]
     if not stops or stops[-1][0] != track_now:
         stops.append((track_now, "bad", None))
     stops = stops[-_MOST_STATIONS:]
@@ -64,7 +64,7 @@ def route(events: list[View], track_now: str) -> Route:
     return Route(stations, rails)
 
 
-def tone(event: View) -> str:
+def tone(event: Json) -> str:
     if event["type"] == "progressed" and event["phase"] == "undoing":
         return "bad"
     if event["type"] == "progressed" and event.get("proposal"):

@@ -8,26 +8,16 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 from msgspec import Struct
-from msgspec.structs import replace
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 from pointsman.config.settings import OidcSpec
-from pointsman.console import links, passkeys
-from pointsman.console import visit as sessions
 from pointsman.console.visit import Visit
-from pointsman.ledger.note import b64
-from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import NotFound, Refused
-from pointsman.rules.governance import Governance, Invite, Redeem
 from pointsman.rules.signatures import b64url
 from pointsman.rules.text import shorten
+from pointsman.service import sessions
 from pointsman.service.auth import named_by
-from pointsman.service.people import PersonService
-from pointsman.service.runtime import Runtime
-from pointsman.service.tenants import Tenants
-from pointsman.store.transaction import Transaction
 
-_CHALLENGE_MS = 10 * 60 * 1000
 CALLBACK = "/console/oidc/callback"
 _LOGIN_S = 600
 _SCOPES = ("profile", "email", "groups", "roles")  # asked for where the issuer has them
@@ -51,15 +41,7 @@ def own_path(wanted: str) -> str:
     return wanted if re.fullmatch(r"/(\w[\w/.?=&%+@-]*)?", wanted, re.ASCII) else "/"
 
 
-async def _tenants(tenants: Tenants) -> list[tuple[Runtime, Governance]]:
-    return [
-        (runtime, await runtime.store.read(lambda tx: tx.governance))
-        for runtime in list(tenants.runtimes.values())
-    ]
-
-
-async def _enter(visit: Visit, runtime: Runtime, name: str, proof: str, wanted: str) -> Response:
-    cookie = await sessions.begin(runtime, name, proof)
+def _enter(visit: Visit, cookie: str, wanted: str) -> Response:
     return visit.keep(JSONResponse({"go": own_path(wanted)}), "session", cookie, sessions.LIFETIME_S)
 
 
@@ -69,78 +51,36 @@ async def sign_in_page(visit: Visit) -> Response:
     return HTMLResponse(visit.html("sign_in.html", next=wanted, oidc=oidc))
 
 
-def _ticket(tx: Transaction, body: str = "") -> str:
-    """A challenge that needs no row until it is answered."""
-    body = body or f"{tx.now + _CHALLENGE_MS}.{secrets.token_hex(16)}"
-    return f"{body}.{tx.keyed('sign-in', body)}"
-
-
-def _is_good(tx: Transaction, ticket: str) -> bool:
-    ours = hmac.compare_digest(_ticket(tx, ticket.rpartition(".")[0]).encode(), ticket.encode())
-    return ours and int(ticket.partition(".")[0]) > tx.now
-
-
 async def with_passkey(visit: Visit) -> Response:
     form, tenants = await visit.form(PasskeyForm), visit.tenants
-    store = tenants.runtimes[min(tenants.runtimes)].store
-    ticket = form.ticket or await store.read(_ticket)
-    statement = canonical({"format": "pointsman.sign-in/1", "url": tenants.url, "ticket": ticket})
     if not form.signature:
-        options = passkeys.request_options(tenants.url, statement, [])
+        ticket, options = await sessions.challenge(tenants, form.ticket)
         return JSONResponse({"get": options, "with": {"ticket": ticket}})
-    if not await store.read(lambda tx: _is_good(tx, ticket)):
-        raise Refused("That took too long. Try again.")
-    for runtime, governance in await _tenants(tenants):
-        for person in governance.people.values():
-            named = passkeys.handle(governance.origin, person.name) == form.handle
-            if named and passkeys.asserted_here(tenants.url, person, form.signature, statement):
-                return await _enter(visit, runtime, person.name, ticket, form.next)
-    raise Refused("That passkey is not enrolled here. Choose another, or ask for an invitation.")
+    return _enter(
+        visit, await sessions.with_passkey(tenants, form.ticket, form.handle, form.signature), form.next
+    )
 
 
 async def with_link(visit: Visit) -> Response:
     form = await visit.form(LinkForm)
-    for runtime, governance in await _tenants(visit.tenants):
-        if held := links.link_holder(visit.tenants.url, governance, form.secret):
-            return await _enter(visit, runtime, *held, form.next)
-    raise Refused("This link has lapsed, or is not whole. Run `pointsman console` for a new one.")
+    return _enter(visit, await sessions.with_link(visit.tenants, form.secret), form.next)
 
 
 async def join_page(visit: Visit) -> Response:
     return HTMLResponse(visit.html("join.html"))
 
 
-async def _invitation(tenants: Tenants, secret: str) -> tuple[Runtime, Invite]:
-    line = links.invitation_key(secret).line
-
-    def find(tx: Transaction) -> Invite | None:
-        waiting = tx.governance.invitations.values()
-        return next((each for each in waiting if each.key == line and each.expires > tx.now), None)
-
-    for runtime in list(tenants.runtimes.values()):
-        if found := await runtime.store.read(find):
-            return runtime, found
-    raise Refused(links.NO_INVITATION)
-
-
 async def welcome(visit: Visit) -> Response:
-    """Opening a link uses nothing up, since mail scanners open links too."""
     form = await visit.form(LinkForm)
-    runtime, invited = await _invitation(visit.tenants, form.secret)
-    enrolled = runtime.store.governance.people.get(invited.name)
-    return JSONResponse({"html": visit.html("welcome.html", person=enrolled or invited, secret=form.secret)})
+    person = await sessions.invitee(visit.tenants, form.secret)
+    return JSONResponse({"html": visit.html("welcome.html", person=person, secret=form.secret)})
 
 
 async def join(visit: Visit) -> Response:
-    form, url = await visit.form(LinkForm), visit.tenants.url
-    runtime, invited = await _invitation(visit.tenants, form.secret)
-    origin, statement = runtime.store.governance.origin, f"pointsman.join/1 {form.secret}".encode()
+    form = await visit.form(LinkForm)
     if form.credential is None:
-        return JSONResponse({"create": passkeys.creation_options(url, origin, invited.name, statement)})
-    change = Redeem(name=invited.name, key=passkeys.registered_key(url, form.credential, statement))
-    signature = b64(links.invitation_key(form.secret).sign(change.statement(origin)))
-    await PersonService(runtime).propose(replace(change, signature=signature), "")
-    return await _enter(visit, runtime, invited.name, invited.key, "/")
+        return JSONResponse({"create": await sessions.join_options(visit.tenants, form.secret)})
+    return _enter(visit, await sessions.join(visit.tenants, form.secret, form.credential), "/")
 
 
 async def sign_out(visit: Visit) -> Response:

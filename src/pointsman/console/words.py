@@ -46,7 +46,7 @@ WORDS = {
         "approval": "Approval",
         "release": "Release",
     },
-    "verdict": {"pass": "approved", "turn_back": "turned it back", "depot": "turned it back and halted"},
+    "verdict": {"pass": "approved", "turn_back": "rejected it", "depot": "rejected it and halted"},
     "outcome": {
         "open": "No word yet",
         "ok": "It succeeded",
@@ -108,7 +108,7 @@ WORDS = {
         "allowed": "Allowed by policy",
         "approved": "Approved by people",
         "waiting": "Waiting",
-        "turned_back": "Turned back or lapsed",
+        "turned_back": "Rejected or lapsed",
         "denied": "Denied",
     },
     "recovery": {

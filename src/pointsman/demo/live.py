@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from pointsman.config.load import load_config
-from pointsman.console.links import sign_in_link
 from pointsman.demo.live_shop import POLICY, Shop
 from pointsman.demo.scene import Scene
 from pointsman.gateway import Gateway
@@ -20,6 +19,7 @@ from pointsman.keys.keys import Key
 from pointsman.rules.errors import PointsmanError
 from pointsman.rules.governance import Enrol
 from pointsman.rules.reviews import Verdict, Vote
+from pointsman.service.links import sign_in_link
 from pointsman.service.people import PersonService
 from pointsman.service.tenants import Tenants
 

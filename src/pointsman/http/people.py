@@ -1,23 +1,21 @@
 """The routes that people call, which are the methods of `PersonService`. That decides who may."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
-from pointsman.audit import export
 from pointsman.http.routing import Body, Incoming, Items, Label, Routes, Wait
 from pointsman.ledger.entries import Halted
-from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Change
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.reviews import Vote
 from pointsman.rules.spec import Grade
+from pointsman.service import proofs
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonService
-from pointsman.service.runtime import Runtime
 
 _LINES = "application/jsonl"
 
@@ -211,42 +209,26 @@ class DisclosureQuery(Struct):
 @routes.add("GET", "/proofs/{id}", "person", query=DisclosureQuery, returns=_LINES)
 async def get_proof(call: Incoming) -> Response:
     """The proof of an action, a task or a change. With the ID `all`, of the whole ledger."""
-    return await proof_response(call.who.runtime, call.id, call.query.disclose)
-
-
-async def proof_response(runtime: Runtime, subject: str, disclose: str = "all") -> Response:
-    chunks = export.proof(
-        runtime.store, runtime.engine.checkpoints, None if subject == "all" else subject, [disclose]
+    chunks = await proofs.proof(
+        call.who.runtime, None if call.id == "all" else call.id, [call.query.disclose]
     )
-    first = await anext(chunks)  # a refusal comes before it, while a status can still be sent
-
-    async def whole() -> AsyncIterator[bytes]:
-        yield first
-        async for chunk in chunks:
-            yield chunk
-
-    return StreamingResponse(whole(), media_type=_LINES)
+    return StreamingResponse(chunks, media_type=_LINES)
 
 
 @routes.add("GET", "/actions/{id}/receipt", "anyone", returns=_LINES)
 async def get_receipt(call: Incoming) -> Response:
     """A settled action's request and outcome, under a signed checkpoint."""
-    who, runtime = call.who, call.who.runtime
-    action = await runtime.store.read(lambda tx: tx.action(call.id))
-    if who.is_agent and action.call.agent != who.name:
-        raise Refused(f"{action.id} ({action.state}) is another agent's action.", "denied")
-    return Response(
-        await export.receipt(runtime.store, runtime.engine.checkpoints, call.id), media_type=_LINES
-    )
+    agent = call.who.name if call.who.is_agent else None
+    return Response(await proofs.receipt(call.who.runtime, call.id, agent), media_type=_LINES)
 
 
 @routes.add("GET", "/checkpoint", "anyone", returns="text/plain")
 async def get_checkpoint(call: Incoming) -> Response:
     """The ledger's size and root, as a signed note."""
-    return Response((await call.who.runtime.engine.checkpoints.for_export()).note, media_type="text/plain")
+    return Response((await proofs.checkpoint(call.who.runtime)).note, media_type="text/plain")
 
 
 @routes.add("GET", "/trust", "person")
 async def get_trust(call: Incoming) -> Any:
     """The keys and policies that the ledger names. An auditor confirms them with their owners."""
-    return await export.trust(call.who.runtime.store)
+    return await proofs.trust(call.who.runtime)

@@ -24,6 +24,7 @@ from pointsman.rules.errors import Mistake, PointsmanError
 from pointsman.rules.text import shorten, visible
 from pointsman.service.journal import events_from
 from pointsman.service.view_types import EventView, Notification
+from pointsman.store import cursors
 from pointsman.store.store import DEFAULT_TENANT
 from pointsman.store.transaction import Transaction
 
@@ -163,7 +164,7 @@ class Notifier:
 
         def enlist(tx: Transaction) -> str:
             name = tx.keyed("notify", *self._target.identity)
-            tx.query("INSERT INTO cursors VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING", name, tx.size)
+            cursors.add_cursor(tx, name)
             return name
 
         self._name = await self._store.write(enlist)
@@ -190,19 +191,12 @@ class Notifier:
         running.cancel()
         await asyncio.wait([running])
 
-    def _cursor(self, tx: Transaction) -> tuple[int, int]:
-        ((position, due),) = tx.query(
-            "SELECT position, due FROM cursors WHERE tenant = ? AND name = ?", self._name
-        )
-        return position, due
-
     async def _move(self, expected: int, position: int, wait_ms: int, if_free: bool = False) -> bool:
         def move(tx: Transaction) -> bool:
-            current, due = self._cursor(tx)
+            current, due = cursors.cursor(tx, self._name)
             if current != expected or (if_free and due > tx.now):
                 return False
-            update = "UPDATE cursors SET position = ?, due = ? WHERE tenant = ? AND name = ?"
-            tx.connection.rows(update, position, tx.now + wait_ms, tx.tenant, self._name)
+            cursors.move_cursor(tx, self._name, cursors.Cursor(position, tx.now + wait_ms))
             return True
 
         return await self._store.write(move)
@@ -211,7 +205,7 @@ class Notifier:
         """Returns how long to pause, or None when all is told."""
 
         def look(tx: Transaction) -> tuple[int, int, list[EventView], int]:
-            position, due = self._cursor(tx)
+            position, due = cursors.cursor(tx, self._name)
             return (position, due - tx.now, *events_from(tx, max(position, self._seen)))
 
         position, wait_ms, events, end = await self._store.read(look)

@@ -1,6 +1,7 @@
 """All that a person can do, and who may do it. The command line, REST, the console and chat ask here."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any, Literal, Protocol, cast
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from pointsman.engine.drafts import recorded_draft
 from pointsman.engine.plans.driver import can_drive
 from pointsman.engine.proposals import check_change, check_document
 from pointsman.engine.records import attend_at, contract_of, seal_reply
-from pointsman.engine.requests import check_label, snapshot
+from pointsman.engine.requests import check_label, check_name, snapshot
 from pointsman.engine.undo import order_undo
 from pointsman.engine.waiting import until_settled
 from pointsman.ledger.entries import Halted
@@ -49,6 +50,19 @@ from pointsman.store import listings
 from pointsman.store.transaction import Transaction
 
 _GLANCE_S = 2.0
+
+
+def require_reviewer(person: Person) -> None:
+    """Raises Refused for a viewer."""
+    if set(person.roles) <= {VIEWER}:
+        raise Refused(f"{person.name} is a viewer, who only reads.", "forbidden")
+
+
+def check_enrolment(name: str, roles: Iterable[str]) -> None:
+    """Raises BadInput for a name or a role that could not be enrolled. Ask before a key is made for it."""
+    check_name(name, "a person")
+    for role in roles:
+        check_name(role, "a role")
 
 
 class PersonApi(Protocol):
@@ -89,16 +103,16 @@ class PersonService(PersonApi):
         self.runtime, self.person, self._store = runtime, person, runtime.store
 
     def require_reviewer(self) -> None:
-        """Raises Refused for a viewer."""
-        if self.person and set(self.person.roles) <= {VIEWER}:
-            raise Refused(f"{self.person.name} is a viewer, who only reads.", "forbidden")
+        """Raises Refused if a viewer is asking."""
+        if self.person:
+            require_reviewer(self.person)
 
     def require_role(self, name: str, role: str) -> None:
         """Raises Refused unless whoever is signed in is this person, in this role."""
-        if self.person and (name != self.person.name or role not in self.person.roles):
-            raise Refused(
-                "Without a signature you vote only as yourself, in a role that you have.", "forbidden"
-            )
+        if self.person and name != self.person.name:
+            raise Refused("Without a signature you vote only as yourself.", "forbidden")
+        if self.person and role not in self.person.roles:
+            raise Refused("You are not signed in with that role.", "forbidden")
 
     def _reviewer(self, named: str) -> str:
         """In whose name a change is made. Raises Refused for a viewer, or for someone else's name."""

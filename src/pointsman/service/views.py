@@ -439,8 +439,15 @@ def _unless_damaged(tx: Transaction, subject: Subject) -> SubjectView | None:
 
 def pending(tx: Transaction) -> list[PendingView]:
     """All that needs a person."""
-    governance = tx.governance
-    changed: list[ChangedToolView] = [
+    return [
+        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
+        *map(halt_view, tx.governance.halts.values()),
+        *changed_tools(tx.governance),
+    ]
+
+
+def changed_tools(governance: Governance) -> list[ChangedToolView]:
+    return [
         {
             "id": f"{upstream}/{name}",
             "kind": "tool",
@@ -449,11 +456,6 @@ def pending(tx: Transaction) -> list[PendingView]:
         }
         for upstream, tools in governance.offered.items()
         for name in tools
-    ]
-    return [
-        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
-        *map(halt_view, governance.halts.values()),
-        *changed,
     ]
 
 

@@ -1,6 +1,7 @@
 """Lists and counts for people to look at. No query's cost grows with the number of finished actions."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
@@ -15,9 +16,12 @@ _LATEST_FIRST = "ORDER BY position DESC LIMIT ?"
 
 
 def waiting_by_state(tx: Transaction) -> dict[str, int]:
-    return dict(
-        tx.query("SELECT state, count(*) FROM subjects WHERE tenant = ? AND waiting = 1 GROUP BY state")
-    )
+    # Grouped as the index is. By state alone, SQLite would read every subject.
+    statement = "SELECT state, count(*) FROM subjects WHERE tenant = ? AND waiting = 1 GROUP BY agent, state"
+    counts = Counter[str]()
+    for state, count in tx.query(statement):
+        counts[state] += count
+    return dict(counts)
 
 
 def waiting(tx: Transaction, most: int, skipped: int) -> list[Subject]:

@@ -1,11 +1,11 @@
 """console: a link that signs one person in."""
 
-from pointsman.cli.commands.serving import HOST, PORT, stop_signal
-from pointsman.cli.options import ANYWHERE, AS_PERSON, command, port_option
+from pointsman.cli.options import ANYWHERE, AS_PERSON, HOST, PORT, command, port_option
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
 from pointsman.config.load import load_config
 from pointsman.rules.errors import BadInput
+from pointsman.service.links import sign_in_link
 
 
 def team_url(session: Session) -> str:
@@ -22,8 +22,6 @@ async def console(session: Session, port: int | None) -> None:
 
     The link signs you in, once. With `public_url` or --server it leads to that server, and nothing is served.
     """
-    from pointsman.console.links import sign_in_link
-
     async with session.service() as service:
         signatory = await Signatory.at(session, service)
     key = signatory.key()
@@ -36,6 +34,7 @@ async def console(session: Session, port: int | None) -> None:
     if url := team_url(session):
         greet(url)
         return
+    from pointsman.cli.commands.serving import stop_signal
     from pointsman.http.app import serving
     from pointsman.service.tenants import Tenants
 

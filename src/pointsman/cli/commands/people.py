@@ -6,8 +6,7 @@ from pathlib import Path
 from click import argument, option
 
 from pointsman.cli.commands.console import team_url
-from pointsman.cli.commands.serving import PORT
-from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, command, group
+from pointsman.cli.options import ANYWHERE, AS_PERSON, PORT, SIGNS, command, group
 from pointsman.cli.output import items, table, warn
 from pointsman.cli.session import Session
 from pointsman.cli.signing import (
@@ -20,26 +19,27 @@ from pointsman.cli.signing import (
     report_change,
 )
 from pointsman.config.settings import MATRIX_ID
-from pointsman.engine.requests import check_name
 from pointsman.keys.keys import Home
 from pointsman.keys.private_files import replace_private
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Enrol, Revoke
 from pointsman.rules.reviews import VIEWER
 from pointsman.rules.text import millis, suggestion
+from pointsman.service.links import invitation
+from pointsman.service.people import check_enrolment
 from pointsman.service.view_types import GovernanceView
 
 _USUAL_ROLES = ("owner", "professional", "public", VIEWER)
 _ROLE_HELP = f"{', '.join(_USUAL_ROLES)}, or your own. May be repeated."
 
 
-def _checked_roles(given: tuple[str, ...], governance: GovernanceView) -> tuple[str, ...]:
+def _checked_roles(name: str, given: tuple[str, ...], governance: GovernanceView) -> tuple[str, ...]:
     """An unused role only gets a warning, since the policy that uses it may be applied next."""
     policy = governance["policies"].get(governance["policy"], {})
     graded = [role for roles in policy.get("grades", {}).values() for role in roles]
     used = {*_USUAL_ROLES, *graded, *policy.get("state_writers", ())}
-    for role in (roles := items(given)):
-        check_name(role, "a role")
+    check_enrolment(name, roles := items(given))
+    for role in roles:
         if role not in used:
             warn(f"the active policy has no use for the role `{role}`. {suggestion(role, used)}")
     return roles
@@ -71,13 +71,12 @@ async def add(
 
     With only --matrix, a person who is enrolled keeps their keys.
     """
-    check_name(name, "a person")
     wants_key = bool(key_file or protect)
     if bool(issuer) != bool(subject) or (issuer and wants_key):
         raise BadInput("Give --issuer and --subject together, without --key or --passphrase.")
     async with session.service() as service:
         governance = await service.governance()
-        roles, enrolled = _checked_roles(roles, governance), governance["people"].get(name)
+        roles, enrolled = _checked_roles(name, roles, governance), governance["people"].get(name)
         if issuer and subject:
             keys = await issuers_keys(issuer, subject)
         elif matrix and enrolled and not wants_key:
@@ -100,12 +99,10 @@ async def add(
 @option("--expires", metavar="DURATION", default="3d", help="How long the link works. Default: 3d.")
 async def invite(session: Session, name: str, roles: tuple[str, ...], expires: str) -> None:
     """Make a one-time link to join with a passkey, or to add one."""
-    from pointsman.console.links import invitation
-
     url = team_url(session)
     async with session.service() as service:
         governance = await service.governance()
-        wanted, enrolled = _checked_roles(roles, governance), governance["people"].get(name)
+        wanted, enrolled = _checked_roles(name, roles, governance), governance["people"].get(name)
         has = enrolled["roles"] if enrolled else []
         if not has and not wanted:
             raise BadInput(f"Say what {name} is to be, with --role.")

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 from click import argument, option
 
 from pointsman.cli.commands.auditing import TRUST
-from pointsman.cli.options import ON_FILE, ON_STORE, Option, command, file_option, flag, port_option
+from pointsman.cli.options import (
+    HOST,
+    ON_FILE,
+    ON_STORE,
+    PORT,
+    Option,
+    command,
+    file_option,
+    flag,
+    port_option,
+)
 from pointsman.cli.output import path, say, table, warn
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
@@ -26,7 +36,6 @@ from pointsman.service.verifying import load_trust
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-HOST, PORT = "127.0.0.1", 8700
 _SHORTEST_SECRET = 32
 
 

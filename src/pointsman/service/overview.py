@@ -4,8 +4,9 @@ import asyncio
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from pointsman.engine.drafts import recorded_draft
 from pointsman.ledger.fold import position_of
@@ -13,8 +14,8 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import limit_of
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.text import millis, shorten
-from pointsman.service.view_types import Json as View
-from pointsman.store.store import Store
+from pointsman.service.runtime import Runtime
+from pointsman.store import listings
 from pointsman.store.transaction import Transaction
 
 MOST_ACTIONS = 20_000
@@ -33,6 +34,15 @@ class Period(NamedTuple):
 PERIODS = {"1h": Period(30, millis("2m")), "24h": Period(24, millis("1h")), "7d": Period(28, millis("6h"))}
 
 
+class BudgetUse(TypedDict):
+    name: str
+    window: str
+    spent: Decimal
+    limit: Decimal
+    share: float
+    per: str
+
+
 @dataclass
 class Figures:
     period: str
@@ -42,7 +52,7 @@ class Figures:
     recoveries: Counter[str] = field(default_factory=Counter)
     waits_s: list[int] = field(default_factory=list)  # from the request to the deciding vote
     spenders: dict[str, tuple[str, str]] = field(default_factory=dict)  # by bucket: budget, latest action
-    budgets: list[View] = field(default_factory=list)
+    budgets: list[BudgetUse] = field(default_factory=list)
     cut_short: bool = False
 
     @property
@@ -66,7 +76,9 @@ class Figures:
         return sorted(self.waits_s)[len(self.waits_s) // 2] if self.waits_s else None
 
 
-async def figures(store: Store, period: str) -> Figures:
+async def figures(runtime: Runtime, period: str) -> Figures:
+    """Of one of the `PERIODS`, or else of the one that suits the ledger's age."""
+    store = runtime.store
     made, first, end = await store.read(partial(_frame, period=period))
     for _ in range(MOST_ACTIONS // _SLICE):
         if end > first:
@@ -77,25 +89,20 @@ async def figures(store: Store, period: str) -> Figures:
     return made
 
 
-def _time_of(tx: Transaction, index: int) -> int:
-    return int(tx.query("SELECT time FROM entries WHERE tenant = ? AND position = ?", index)[0][0])
-
-
 def _frame(tx: Transaction, period: str) -> tuple[Figures, int, int]:
     if period not in PERIODS:
-        period = "1h" if tx.now - _time_of(tx, 0) < millis("1h") else "24h"
+        period = "1h" if tx.now - listings.time_of(tx, 0) < millis("1h") else "24h"
     columns, step = PERIODS[period]
     start = (tx.now // step + 1 - columns) * step
-    first = bisect_left(range(tx.size), start, key=partial(_time_of, tx))  # time never runs backwards
+    first = bisect_left(range(tx.size), start, key=partial(listings.time_of, tx))  # time never runs backwards
     return Figures(period, start, step, [Counter() for _ in range(columns)]), first, tx.size
 
 
 def _count(tx: Transaction, made: Figures, first: int, end: int) -> int:
     """Counts the latest slice of actions before `end`, and returns where the next one ends."""
-    wanted = "position >= ? AND position < ? AND kind = 'a' ORDER BY position DESC LIMIT ?"
-    actions = [each for each in tx.select(wanted, first, end, _SLICE) if isinstance(each, ActionRecord)]
+    actions = listings.actions_between(tx, first, end, _SLICE)
     waits = [
-        (_time_of(tx, each.review.votes[-1][0]) - each.requested) // 1000
+        (listings.time_of(tx, each.review.votes[-1][0]) - each.requested) // 1000
         for each in actions
         if each.review and each.review.votes and each.state not in ("held", "expired", "withdrawn")
     ]
@@ -123,9 +130,9 @@ def _recovery(action: ActionRecord) -> str:
     return {"lookup": "looked_up", "person": "by_person", "": "answered"}[action.settled_by]
 
 
-def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[View]:
+def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[BudgetUse]:
     """Of each budget, the fullest few buckets. The store knows a bucket only by a keyed digest."""
-    rows = []
+    rows: list[BudgetUse] = []
     for budget in tx.governance.policy.spec.budgets:
         since, limit = tx.now - millis(budget.window), limit_of(budget)
         buckets = {bucket: action for bucket, (name, action) in spenders.items() if name == budget.name}
@@ -134,8 +141,12 @@ def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[View
         spent = [(tx.tallies.total(each, since, remember=False), buckets[each]) for each in buckets]
         for amount, action_id in sorted(spent, reverse=True)[:4] or [(0 * limit, "")]:
             share = min(float(amount / limit), 1.0) if limit else 1.0
-            row = {"name": budget.name, "window": budget.window, "spent": amount, "limit": limit}
-            rows.append(row | {"share": share, "per": _spender(tx, action_id, budget.per)})
+            per = _spender(tx, action_id, budget.per)
+            rows.append(
+                BudgetUse(
+                    name=budget.name, window=budget.window, spent=amount, limit=limit, share=share, per=per
+                )
+            )
     return rows
 
 

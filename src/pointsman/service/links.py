@@ -16,7 +16,6 @@ from pointsman.rules.signatures import b64url, signed_by, unb64url
 
 INVITATION_LASTS = "3d"
 _SIGN_IN_S = 15 * 60
-NO_INVITATION = "This invitation is not approved yet, is used, or has lapsed. Ask whoever sent it."
 
 
 def invitation(url: str, name: str, roles: Iterable[str], lasts_ms: int) -> tuple[Invite, str]:

@@ -1,4 +1,4 @@
-"""What the browser is asked for, and what it answers. core/signatures.py checks an assertion."""
+"""What a browser is asked for, and what it answers. `rules.signatures` checks an assertion."""
 
 import json
 from hashlib import sha256
