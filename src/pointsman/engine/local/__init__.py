@@ -1,0 +1,1 @@
+"""State on this machine that the gateway keeps and restores itself."""
