@@ -10,12 +10,13 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from pointsman.config.files import Checks, YamlFile, cut_short, misread_expression, misread_value, read_text
+from pointsman.config.packs import load_pack, restated_keys
 from pointsman.config.ready_contracts import with_ready_contracts
 from pointsman.config.settings import FileSpec, check_notify
 from pointsman.config.upstreams import UpstreamSpec, check_upstream
 from pointsman.rules.errors import BadInput, KeyPath, Mistake
 from pointsman.rules.policy import Policy
-from pointsman.rules.spec import PolicySpec
+from pointsman.rules.spec import PolicySpec, SignedPolicy
 from pointsman.rules.text import millis
 from pointsman.rules.validation import check_policy, convert
 
@@ -153,8 +154,15 @@ def load_config(given: str | os.PathLike[str] | None = None) -> Config:
         spec = convert(with_ready_contracts(document), FileSpec)
         check_policy(spec)
         check_settings(spec)
-    policy = PolicySpec(**{name: getattr(spec, name) for name in PolicySpec.__struct_fields__})
+        policy = _with_packs(spec, document, file.path.absolute().parent)
     return Config(file, spec, Policy(msgspec.json.decode(msgspec.json.encode(policy))))
+
+
+def _with_packs(spec: FileSpec, document: dict[str, Any], folder: Path) -> SignedPolicy:
+    packs = {name: load_pack(pack, folder, where).pack for name, (pack, where) in spec.named_packs().items()}
+    restated = restated_keys(document.get("tools", {}), spec.tools) if packs else {}
+    own = {name: getattr(spec, name) for name in PolicySpec.__struct_fields__}
+    return SignedPolicy(**own, packs=packs, restated=restated)
 
 
 def _is_section(key: str) -> bool:

@@ -11,6 +11,7 @@ from pointsman.extensions.team.settings import TeamSpec
 from pointsman.rules.errors import KeyPath, Mistake
 from pointsman.rules.settings import BucketSpec, EvidenceSpec, KeysSpec
 from pointsman.rules.spec import Duration, Name, PolicySpec, Ruling, Section, about
+from pointsman.rules.tools import ELSEWHERE
 
 MATRIX_ID = r"@[!-9;-~]+:[!-~]+"
 _KUBERNETES_ITSELF = (
@@ -131,6 +132,10 @@ class PolicyTest(Section, frozen=True, kw_only=True):
     expect: Ruling
 
 
+class HookSpec(Section, frozen=True, kw_only=True):
+    pack: Annotated[str, about("What is known about the coding agent's own tools: a pack's name, or a file.")]
+
+
 class FileSpec(PolicySpec, frozen=True, kw_only=True):
     version: Literal[1] = 1
     store: Annotated[str, about("A file, or postgresql://…")] = ".pointsman/store.db"
@@ -149,7 +154,15 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     tls: Annotated[TlsSpec | None, about("With it, `serve` speaks HTTPS itself.")] = None
     keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
     admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
+    hook: Annotated[HookSpec | None, about("For `pointsman hook`.")] = None
     tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []
+
+    def named_packs(self) -> dict[str, tuple[str, KeyPath]]:
+        """By upstream: each pack as the file names it, and where."""
+        named = {
+            name: (up.pack, ("upstreams", name, "pack")) for name, up in self.upstreams.items() if up.pack
+        }
+        return named | ({ELSEWHERE: (self.hook.pack, ("hook", "pack"))} if self.hook else {})
 
 
 def json_schema() -> dict[str, Any]:

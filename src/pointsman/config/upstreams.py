@@ -108,6 +108,9 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
     settings: Annotated[dict[str, Any], about("For `plugin`.")] = {}
     sandbox: Annotated[SandboxSpec | None, about("Listed commands, run in isolation. Needs Linux.")] = None
+    pack: Annotated[
+        Filled | None, about("What is known about its tools: a pack's name, or your own file.")
+    ] = None
     prefix: Annotated[str, about("Put before each tool's name, to part equal names.")] = ""
 
     @property

@@ -9,6 +9,7 @@ from pointsman.rules.canonical import canonical, digest
 from pointsman.rules.errors import BadInput, NotFound
 from pointsman.rules.governance import Governance
 from pointsman.rules.policy import matches
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT
 from pointsman.rules.text import shorten, suggestion, visible
 from pointsman.rules.tools import Names, Tool, ToolName
 
@@ -88,6 +89,7 @@ class Catalog:
     def __init__(self) -> None:
         self._by_name: dict[str, Listed] = {}
         self.names: Callable[[], Names] = Names
+        self.own_tool: Callable[[ToolName], Tool | None] = lambda _: None  # of the gateway's, for an undo
 
     def __iter__(self) -> Iterator[Listed]:
         return iter(list(self._by_name.values()))
@@ -101,6 +103,10 @@ class Catalog:
                     f"`{visible(tool.name.name)}` is a tool of both {other.name.upstream} and {upstream}. "
                     "Give one upstream a `prefix:`."
                 )
+            if tool.name.name.startswith("pointsman:"):
+                raise BadInput(
+                    f"`{visible(tool.name.name)}` of {upstream} has a name that is the gateway's own."
+                )
             canonical(tool.definition)
             kept[tool.name.name] = Listed(tool)
         self._by_name = kept
@@ -108,14 +114,28 @@ class Catalog:
     def plus(self, tool: Tool) -> "Catalog":
         more = Catalog()
         more._by_name, more.names = self._by_name | {tool.name.name: Listed(tool)}, self.names
+        more.own_tool = self.own_tool
         return more
 
     def own(self, tool: ToolName) -> Listed | None:
         """Under this name, or another that it has had."""
         if (listed := self._by_name.get(tool.name)) and listed.name == tool:
             return listed
+        if tool.name in OWN_UNDOS:
+            present = (
+                name.upstream
+                for name in self.names().of(tool)
+                if any(e.name.upstream == name.upstream for e in self)
+            )
+            upstream = next(present, tool.upstream if tool.name == RESTORE_KEPT else None)
+            made = None if upstream is None else self.own_tool(ToolName(tool.name, upstream))
+            return None if made is None else Listed(made)
         others = ((name, self._by_name.get(name.name)) for name in self.names().of(tool))
         return next((listed for name, listed in others if listed and listed.name == name), None)
+
+    def upstream_of(self, tool: ToolName) -> str:
+        """By the name that this process has for it."""
+        return listed.name.upstream if (listed := self.own(tool)) else tool.upstream
 
     def get(self, spelled: str, near: ToolName | None = None) -> Listed | None:
         """A name in a contract means a tool of the same upstream, if that has one."""

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from pointsman.engine.catalog import Catalog
 from pointsman.rules.actions import ActionRecord, Passport, Place
 from pointsman.rules.errors import PointsmanError, StoreUnavailable
+from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.tools import Reply, ToolName
 from pointsman.store.store import Store
 
@@ -87,6 +88,18 @@ class Places:
     recorded: bool = True  # False in a server, whose callers are somewhere else
     programs: frozenset[str] = frozenset()  # the upstreams that are started here, and given the roots
     modules: frozenset[str] = frozenset()  # those that run inside this process, and so in its folder
+    folders: dict[str, str] = field(default_factory=dict)  # in which those programs run, if not in `home`
+    protected: tuple[str, ...] = ()  # the gateway's own files and folders
+
+    def is_local(self, upstream: str, place: Place | None) -> bool:
+        """Whether a call's files are on this machine. A hook's are, unless it asks a server."""
+        return upstream in self.programs or (self.recorded and place is not None)
+
+    def folder_of(self, upstream: str, place: Place | None) -> str:
+        """Where a call's relative paths start."""
+        if upstream in self.programs or place is None:
+            return self.folders.get(upstream, self.home)
+        return place.folder
 
     def of(self, upstream: str) -> Place | None:
         """To record with a call."""
@@ -115,7 +128,7 @@ class Context:
     lease_ms: int = 10_000
     wait_s: float = 45.0
     poll_s: float = 0.04  # how soon other processes' entries are noticed, while any are awaited
-    file_policy: str = ""  # the digest of the policy in this process's file
+    file_policy: str = ""  # the `own_digest` of the policy in this process's file
     is_dead: Callable[[str], bool] = lambda _sender: False
     # Given an attempt's action, passport and arguments. Raises Refused where the process has no key.
     sign_passport: Callable[[ActionRecord, Passport, dict[str, Any]], str] | None = None
@@ -142,8 +155,15 @@ class Context:
 
     def has(self, tool: ToolName, place: Place | None) -> bool:
         """Whether this process has the tool, and works in that place."""
+        if tool.name == RESTORE_KEPT:  # it needs no upstream, and its paths are absolute
+            here = self.places.here
+            return here is not None and (place is None or here.folder == place.folder)
         listed = self.catalog.own(tool)
         return listed is not None and self.places.can_run(listed.name.upstream, place)
+
+    @property
+    def file_is_applied(self) -> bool:
+        return not self.file_policy or self.store.governance.has_applied(self.file_policy)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run work that belongs to no caller."""

@@ -9,7 +9,14 @@ from msgspec import UNSET, Struct
 
 from pointsman.engine import drafts, recognition
 from pointsman.engine.catalog import Listed, changed_words
-from pointsman.engine.comparing import change_under_undo, how_to_force, note_what_it_left, record_watched
+from pointsman.engine.comparing import (
+    change_under_undo,
+    how_to_force,
+    note_what_it_left,
+    record_difference,
+    record_left,
+    what_it_left,
+)
 from pointsman.engine.context import Context, Sending, complain
 from pointsman.engine.drafts import Draft, decide, recorded_draft
 from pointsman.engine.plans.steps import frozen_plan, step_action
@@ -22,6 +29,7 @@ from pointsman.rules.admission import Objection, objections
 from pointsman.rules.doubt import outcome_of, state_after
 from pointsman.rules.errors import NotFound, PointsmanError, Refused, StoreUnavailable
 from pointsman.rules.expressions import ExpressionError, Seen, Withheld
+from pointsman.rules.governance import Proposal
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.plans import FrozenPlan
 from pointsman.rules.policy import Decision
@@ -44,6 +52,9 @@ class StoreFacts:
 
     def task(self, task_id: str) -> TaskRecord | None:
         return self._tx.task_named(task_id)
+
+    def proposal(self, proposal_id: str) -> Proposal | None:
+        return self._tx.proposal_named(proposal_id)
 
     def original(self, undo: ActionRecord) -> ActionRecord:
         return self._tx.action(undo.call.undoes)
@@ -284,6 +295,9 @@ class Dispatch:
 
     async def _record(self, reply: Reply, ended: bool = True) -> None:
         outcome = outcome_of(reply, self._contract, self._draft.variables)
+        # With a lookup, a crash during this read costs nothing, so one commit can record both.
+        at_once = outcome == "ok" and self._contract.lookup is not None
+        left = await what_it_left(self._ctx, self.action, self._draft) if at_once else None
 
         def answer(tx: Transaction) -> ActionRecord:
             args = self._draft.values["args"]
@@ -292,11 +306,11 @@ class Dispatch:
             if action.state == "in_doubt" and reply.retry_after_ms:
                 pause = min(reply.retry_after_ms, millis(self._contract.give_up_after))
                 return attend_at(tx, action, tx.now + pause)
-            return action
+            return record_left(tx, action, left)
 
         action = await self._ctx.store.persist(answer, Needs(self.action.id))
-        if outcome == "ok":  # before the caller hears, and goes on to change the same thing
-            await note_what_it_left(self._ctx, action)
+        if outcome == "ok" and not at_once:  # before the caller hears, and goes on to change the same thing
+            await note_what_it_left(self._ctx, action, self._draft)
         self.sending.tell((action, reply))
 
 
@@ -346,7 +360,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
         draft = await ctx.store.read(lambda tx: recorded_draft(tx, action))
         try:
             watch = await read_watch(
-                ctx, action.call.tool, policy.contract(action.call.tool), draft.variables
+                ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
             )
         except ExpressionError:
             usable = False
@@ -371,8 +385,8 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
         ):
             return
         if change:
-            if change.now is not None:
-                current = record_watched(tx, current, change.now)
+            if change.difference:
+                current = record_difference(tx, current, change.difference)
             move(tx, current, "denied", f"{change.reason} {how_to_force(current.call.undoes)}", "changed")
         elif authorised := authorise(tx, current, listed, watch):
             Dispatch(ctx, tx, authorised, listed)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine.comparing import note_what_it_left
+from pointsman.engine import kept
+from pointsman.engine.comparing import record_left, state_now, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, Dispatch, note_own_silence, obstacle, record_answer
 from pointsman.engine.drafts import Draft, decide, recorded_draft
@@ -19,8 +20,9 @@ from pointsman.rules.actions import ActionRecord, Look
 from pointsman.rules.authority import ordered_before_restore
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.spec import Contract
+from pointsman.rules.spec import READ_KEPT, Contract
 from pointsman.rules.tools import Reply
+from pointsman.store.kept import kept_of
 from pointsman.store.transaction import Transaction
 
 _SOONEST_LOOK_MS, _LATEST_LOOK_MS = 100, 30_000
@@ -100,9 +102,16 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         and doubt.next_step(case.action, case.contract, sight.look, case.began) == "resend"
     ):
         able, watch = await _prepare_resend(ctx, case)
-    await ctx.store.write(lambda tx: _conclude(ctx, tx, case, sight, able, watch))
-    if sight.look and sight.look.finding == "found" and case.contract.watch and not case.action.unattended:
-        await note_what_it_left(ctx, await ctx.store.read(lambda tx: tx.action(action_id)))
+    left = None
+    # Long afterwards, a watched value may hold a person's work too. Kept state was found just as expected.
+    if sight.look and sight.look.finding == "found" and (case.contract.keep or not case.action.unattended):
+        left = await what_it_left(ctx, case.action, case.draft)
+
+    def conclude(tx: Transaction) -> None:
+        _conclude(ctx, tx, case, sight, able, watch)
+        record_left(tx, tx.action(action_id), left)
+
+    await ctx.store.write(conclude)
 
 
 async def _look(ctx: Context, case: _Doubt) -> _Sight:
@@ -111,11 +120,23 @@ async def _look(ctx: Context, case: _Doubt) -> _Sight:
         return _Sight(None)
     finding: Any
     try:
-        result = await use(ctx, contract.lookup, draft.variables, action.call.tool)
+        if contract.lookup.tool == READ_KEPT:
+            result = await _look_at_kept(ctx, case)
+        else:
+            result = await use(ctx, contract.lookup, draft.variables, action.call.tool)
         (finding, value), reason = doubt.finding_of(result, contract.lookup, contract, draft.variables), ""
     except ExpressionError as error:
         finding, value, reason = "error", None, draft.masked(f"The lookup failed: {error}.")
     return _Sight(Look(finding=finding, began=began, attempts=len(action.attempts)), value, reason)
+
+
+async def _look_at_kept(ctx: Context, case: _Doubt) -> dict[str, Any]:
+    action, contract, draft, _ = case
+    if contract.keep is None or (before := draft.variables.values.get("watch")) is None:
+        raise ExpressionError("its files are not on this machine")
+    contents = await ctx.store.read(lambda tx: kept_of(tx, action.id))
+    now = await state_now(ctx, action, contract, draft)
+    return kept.look(contract.keep, draft.variables, before, now["value"], contents)
 
 
 async def _prepare_resend(ctx: Context, case: _Doubt) -> tuple[bool, Any]:
@@ -124,7 +145,7 @@ async def _prepare_resend(ctx: Context, case: _Doubt) -> tuple[bool, Any]:
     if listed is None or not await listed.tool.reachable():
         return False, UNSET
     try:
-        return True, await read_watch(ctx, call.tool, case.contract, case.draft.variables)
+        return True, await read_watch(ctx, call.tool, case.contract, case.draft.variables, call.place)
     except ExpressionError:
         return False, UNSET
 
@@ -146,7 +167,7 @@ def _conclude(ctx: Context, tx: Transaction, case: _Doubt, sight: _Sight, able: 
     if action.state == "in_doubt" and current:
         step = doubt.next_step(action, contract, look, tx.now)
         patience_ends = doubt.patience_ends(action, contract)
-        prepared = able and (watch is not UNSET or contract.watch is None)
+        prepared = able and (watch is not UNSET or not action.call.watch)
         rested = action.attempts[-1].started + _BEFORE_THIRD_ATTEMPT_MS * (len(action.attempts) - 1)
         if step == "resend" and tx.now < rested:
             attend_at(tx, action, rested)

@@ -50,6 +50,9 @@ def request_key(keyed: Callable[..., str], names: Names, call: Call, args: Any) 
 def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: str) -> Draft:
     contract, names = tx.governance.policy.contract(base.tool), tx.governance.names
     args = values["args"]
+    kept = values["watch"].value if contract.keep and "watch" in values else None
+    restorable = contract.keep is None or (isinstance(kept, dict) and kept.get("unkept") == "")
+    base = replace(base, undoable=contract.undo is not None and restorable and not base.undoes)
     variables = call_variables(base, action_id, key, plain(values))
     resource = lock = business_key = similar_key = problem = ""
     try:
@@ -65,7 +68,7 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
         problem = f"The contract of {base.tool.name}: {error}."
     call = replace(
         base,
-        read=contract.effect == "read",
+        read=tx.governance.policy.is_read(base.tool, variables),
         resource=resource,
         disclosed=_disclosed(args.shown(), contract.disclose) if contract.disclose else {},
         args=args.digest(),

@@ -11,6 +11,7 @@ from pointsman.engine.context import Context, log
 from pointsman.engine.plans.driver import is_under_way
 from pointsman.engine.proposals import enact_unreviewed
 from pointsman.engine.scheduler import Scheduler
+from pointsman.engine.undo import own_tool
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.ledger.note import Signer
@@ -19,7 +20,7 @@ from pointsman.rules.governance import Accept, Activate, Governance
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Vote
 from pointsman.rules.tasks import TaskRecord
-from pointsman.rules.tools import Tool, former_name
+from pointsman.rules.tools import Tool, argument_names, former_name
 from pointsman.store.transaction import Transaction
 from pointsman.store.upkeep import rekey
 
@@ -31,6 +32,7 @@ class Engine:
         self.ctx, self.store, self.checkpoints = ctx, ctx.store, Checkpoints(ctx.store, signer)
         self.scheduler = Scheduler(ctx, self.checkpoints)
         self.started = False
+        ctx.catalog.own_tool = lambda name: own_tool(ctx, name)
         self._size_at_open = ctx.store.size
         self._seen_alive: dict[str, float] = {}
 
@@ -43,12 +45,12 @@ class Engine:
 
         def activate(tx: Transaction) -> None:
             active = tx.governance.policy.digest if tx.governance.policies else ""
-            if policy.digest not in tx.governance.policies:
+            if not tx.governance.has_applied(policy.own_digest):
                 enact_unreviewed(tx, Activate(policy=policy.document, replaces=active))
 
-        self.ctx.file_policy = policy.digest
+        self.ctx.file_policy = policy.own_digest
         governance = self.governance
-        if policy.digest not in governance.policies and governance.needs_no_review(Activate(policy={})):
+        if not governance.has_applied(policy.own_digest) and governance.needs_no_review(Activate(policy={})):
             try:
                 await self.store.write(activate)
             except Refused as error:
@@ -95,9 +97,11 @@ class Engine:
         was = former_name(upstream, prefix, bare, declared, names, governance.pins)
         unpinned = () if tools[0].pinned else tuple(bare)
         is_latest = names.histories.get(upstream, ())[:1] == ((upstream, prefix),)
-        if is_latest and set(unpinned) <= set(names.unpinned.get(upstream, ())):
+        arguments = {tool.name.bare: argument_names(tool) for tool in tools if tool.pinned}
+        same_tools = set(unpinned) <= set(names.unpinned.get(upstream, ()))
+        if is_latest and same_tools and (not arguments or arguments == names.arguments.get(upstream)):
             return None
-        return e.Named(upstream=upstream, prefix=prefix, was=was, tools=unpinned)
+        return e.Named(upstream=upstream, prefix=prefix, was=was, tools=unpinned, arguments=arguments)
 
     def start(self) -> None:
         """From now on, attend to whatever falls due."""

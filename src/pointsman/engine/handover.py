@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import structs
 
 from pointsman.engine import waiting
+from pointsman.engine.comparing import record_left, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, authorise, passport_for, record_answer
-from pointsman.engine.drafts import recorded_draft
+from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.records import contract_of, owe, record, seal_reply
 from pointsman.engine.requests import Answer, check_name
@@ -18,10 +19,8 @@ from pointsman.rules.actions import ActionRecord, Outcome, Passport
 from pointsman.rules.doubt import outcome_of
 from pointsman.rules.errors import Refused
 from pointsman.rules.expressions import ExpressionError
-from pointsman.rules.tools import Reply, ToolName
+from pointsman.rules.tools import ELSEWHERE, Reply, ToolName
 from pointsman.store.transaction import Transaction
-
-ELSEWHERE = "elsewhere"  # the upstream of a tool that the gateway does not have
 
 
 class _Absent:
@@ -59,7 +58,9 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
     ctx, policy = with_tool(ctx, action.call.tool.name), ctx.store.governance.policy
     draft = await ctx.store.read(lambda tx: recorded_draft(tx, action))
     try:
-        watch = await read_watch(ctx, action.call.tool, policy.contract(action.call.tool), draft.variables)
+        watch = await read_watch(
+            ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
+        )
     except ExpressionError:
         return answer, None
 
@@ -102,6 +103,13 @@ def reported(succeeded: bool, result: Any, error: str, no_effect: bool) -> Reply
 async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answer:
     """The word of whoever ran it. A failure with no effect frees its business key and its budget."""
 
+    def load(tx: Transaction) -> tuple[ActionRecord, Draft]:
+        return (action := tx.action(action_id)), recorded_draft(tx, action)
+
+    seen, its_draft = await ctx.store.read(load)
+    is_due = reply.kind == "ok" and seen.state == "handed_over" and seen.call.agent == agent
+    left = await what_it_left(ctx, seen, its_draft) if is_due else None
+
     def run(tx: Transaction) -> Answer:
         action, state = tx.action(action_id), "succeeded" if reply.kind == "ok" else "failed"
         if action.call.agent != agent or not action.call.elsewhere:
@@ -111,6 +119,7 @@ async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answ
             sealed = seal_reply(tx, reply, draft.variables.values.get("args"), contract.secrets)
             outcome: Outcome = "ok" if reply.kind == "ok" else outcome_of(reply, contract, draft.variables)
             action = record_answer(tx, action, 1, outcome, True, sealed, "Its agent reported this.")
+            action = record_left(tx, action, left)
         if action.state != state and not (action.state == "handed_over" and reply.kind != "ok"):
             raise Refused(f"{action.id} is {action.state}, so that cannot be reported.", "denied")
         return waiting.told(tx, action)

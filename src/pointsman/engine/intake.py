@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import drafts, recognition
+from pointsman.engine import drafts, kept, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, CallerContext, Dispatch, obstacle
@@ -24,10 +24,10 @@ from pointsman.engine.waiting import follow, owe_again, own_action, told, write_
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Call, call_variables
 from pointsman.rules.admission import wrong_caller
-from pointsman.rules.authority import halt_on, halt_words, plan_covers
+from pointsman.rules.authority import halt_on, halt_words, plan_covers, rewind_covers
 from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.errors import BadInput, NotFound, Refused
-from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, Policy, judged_fields, lookalike, strictest
 from pointsman.rules.sealed import seal
@@ -51,6 +51,7 @@ class Arrival(NamedTuple):
     cover: Cover | None = None  # given for the steps of a plan that the gateway drives
     caller: CallerContext = CallerContext()
     unread: str = ""  # why the rules cannot judge it alone
+    protected: str = ""  # why it would write to a file of the guard itself
     secrets: tuple[str, ...] = ()  # arguments that carry a secret of the action from which they were made
 
 
@@ -66,7 +67,7 @@ async def call(ctx: Context, request: Request, wait_s: float | None = None) -> A
     while True:
         policy = ctx.store.governance.policy
         arrival = await prepare(ctx, request, policy)
-        if arrival.listed and not request.elsewhere and _passes_through(ctx, arrival, policy):
+        if arrival.listed and not request.elsewhere and passes_through(ctx, arrival, policy):
             return Answer(action=None, reply=await _pass_through(arrival.listed, arrival, policy))
         key = arrival.base.caller_key or request_key(
             ctx.store.keyed, policy.names, arrival.base, arrival.args
@@ -126,13 +127,23 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     if judged and (unread := [name for name in listed.schema.undeclared(args) if name not in judged]):
         words = f"It has `{shorten(unread[0], 60)}`, which the tool does not declare and no rule reads."
         arrival = arrival._replace(unread=words)
-    if contract.watch is None:
+    if not contract.watches and contract.writes is None:
         return arrival
     try:
         variables = call_variables(base, "", "", {"args": args, "context": context})
-        return arrival._replace(watch=await read_watch(ctx, listed.name, contract, variables))
+        watch = await read_watch(ctx, listed.name, contract, variables, base.place)
+        return arrival._replace(watch=watch, protected=_protected(ctx, policy, base, variables, watch))
     except ExpressionError as error:
         return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
+
+
+def _protected(ctx: Context, policy: Policy, call: Call, variables: Variables, watch: Any) -> str:
+    contract, places = policy.contract(call.tool), ctx.places
+    if policy.spec.mode != "enforce" or policy.is_read(call.tool, variables):
+        return ""
+    bases = [places.folder_of(call.tool.upstream, call.place), *(call.place.roots if call.place else ())]
+    known = watch if contract.keep and watch is not UNSET else None
+    return kept.protected(contract, variables, known, bases, places.protected)
 
 
 def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> str | None:
@@ -143,13 +154,18 @@ def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> st
     return None
 
 
-def _passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
+def passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
+    """Whether it is a read that needs no record."""
     tool = arrival.base.tool
-    if policy.contract(tool).effect != "read" or arrival.refusal or arrival.unread or arrival.listed is None:
+    contract = policy.contract(tool)
+    may_read = contract.effect == "read" or contract.read_when is not None
+    if not may_read or arrival.refusal or arrival.unread or arrival.listed is None:
         return False
     watch = None if arrival.watch is UNSET else arrival.watch
     values = {"args": arrival.args, "context": arrival.context, "watch": watch}
-    decision = policy.decide(tool, call_variables(arrival.base, "", "", values))
+    if not policy.is_read(tool, variables := call_variables(arrival.base, "", "", values)):
+        return False
+    decision = policy.decide(tool, variables)
     return (
         decision.ruling == "allow"
         and not decision.observed
@@ -188,7 +204,14 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
         decision, overspent = decision._replace(observed="deny", reason=overspent), ""
     if twins := recognition.twins(tx, draft.call, action_id):
         draft = draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS]))
-    grade, decision = _grade(tx, draft, decision, cover, next(iter(twins.values()), ""), arrival.unread)
+    grade, decision = _grade(
+        tx,
+        draft,
+        decision,
+        cover,
+        next(iter(twins.values()), draft.masked(arrival.protected)),
+        arrival.unread,
+    )
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):
         return Admission(_deny(tx, action_id, key, draft.call, draft, *refusal))
     action = _request(tx, action_id, key, draft, decision, grade, arrival.listed)
@@ -246,17 +269,23 @@ def _join(tx: Transaction, match: Match, call: Call, cover: Cover | None) -> Act
 
 
 def _grade(
-    tx: Transaction, draft: Draft, decision: Decision, cover: Cover | None, twin: str, unread: str
+    tx: Transaction, draft: Draft, decision: Decision, cover: Cover | None, warning: str, unread: str
 ) -> tuple[Ruling | None, Decision]:
     """The grade of the review that the call needs, if it needs one."""
     call, ruling = draft.call, decision.ruling
     task = tx.task_named(call.task) if call.plan else None
     seen_by_people = ruling != "allow" or (task and task.approval)
-    why = twin or (cover.hold if cover else "") or ("" if seen_by_people else unread)
+    why = warning or (cover.hold if cover else "") or ("" if seen_by_people else unread)
     if call.plan and not why and ruling != "deny":
         if plan_covers(task, call, decision, tx.governance):
             return None, decision._replace(reason=f"The plan of {call.task} covers it.")
         why = "The approval of its plan is not enough for it."
+    if (
+        call.rewind
+        and not why
+        and rewind_covers(tx.proposal_named(call.rewind), call, decision, tx.governance)
+    ):
+        return None, decision._replace(reason=f"The rewind {call.rewind} covers it.")
     if call.repeats and recognition.by_business_key(tx, draft):
         why = f"It repeats {call.repeats} on purpose, against `once_per`."
     if why and ruling != "deny":
@@ -279,7 +308,7 @@ def _refusal(
         return "halted", halt_words(halt)
     if problem := wrong_caller(call, governance):
         return "denied", problem
-    if ctx.file_policy and ctx.file_policy not in governance.policies and not call.read:
+    if ctx.file_policy and not governance.has_applied(ctx.file_policy) and not call.read:
         return "policy_not_applied", NOT_APPLIED
     if arrival.listed and arrival.listed.changed(governance):
         return "tool_changed", changed_words(call.tool)

@@ -27,12 +27,13 @@ from pointsman.rules.governance import (
     Resume,
     Retain,
     RevokeAgent,
+    Rewind,
     TakeOver,
     change_digest,
     objection_to,
 )
 from pointsman.rules.reviews import Review, has_passed
-from pointsman.rules.spec import PolicySpec, Ruling
+from pointsman.rules.spec import Ruling, SignedPolicy
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import millis
 from pointsman.rules.validation import check_policy, convert
@@ -43,7 +44,7 @@ _KEY = re.compile(rf"(ssh-ed25519 \S+|(webauthn|jws) \S+ \S+ \S+|oidc \S+ [ -~]+
 
 
 def check_document(policy: dict[str, Any]) -> None:
-    check_policy(convert(policy, PolicySpec))
+    check_policy(convert(policy, SignedPolicy))
 
 
 def check_change(change: Change) -> None:
@@ -69,6 +70,8 @@ def check_change(change: Change) -> None:
         raise BadInput("Name what to erase.")
     if isinstance(change, Retain) and change.age < 0:
         raise BadInput("An age cannot be negative.")
+    if isinstance(change, Rewind) and not (change.actions and change.grades and "deny" not in change.grades):
+        raise BadInput("A rewind names its actions, and the grades that their undos need.")
     if isinstance(change, Resolve) and change.result:
         raise BadInput("Give the result itself, beside the change.")
 
@@ -135,6 +138,8 @@ def objection(tx: Transaction, change: Change) -> str | None:
     """Why the change cannot be made now, if it cannot."""
     if isinstance(change, Resolve):
         return _resolve_objection(tx, change)
+    for action_id in change.actions if isinstance(change, Rewind) else ():
+        tx.action(action_id)  # raises NotFound
     if isinstance(change, TakeOver):
         return _closing_objection(tx, change) if change.close else _takeover_objection(tx, change)
     if isinstance(change, Erase) and (problem := erasure.first_obstacle(tx, change.subjects)):

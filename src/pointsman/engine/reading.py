@@ -5,14 +5,16 @@ from typing import Any
 
 from msgspec import UNSET
 
+from pointsman.engine import kept
 from pointsman.engine.catalog import changed_words
 from pointsman.engine.context import Context
+from pointsman.rules.actions import Place
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput
 from pointsman.rules.expressions import ExpressionError, Variables
-from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.spec import READ_KEPT, Contract, ToolUse, Watch
 from pointsman.rules.text import millis
-from pointsman.rules.tools import ToolName, read_whole
+from pointsman.rules.tools import Reply, ToolName, read_whole
 
 
 class ReadFailed(ExpressionError):
@@ -21,6 +23,10 @@ class ReadFailed(ExpressionError):
 
 class ReadRefused(ReadFailed):
     """The tool answered, with an error."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
 
 
 async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName | None = None) -> Any:
@@ -41,7 +47,7 @@ async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName 
     except Exception as error:
         raise ReadFailed(f"{spelled} broke off with {type(error).__name__}") from None
     if reply.kind == "error":
-        raise ReadRefused(f"{spelled} answered with an error")
+        raise ReadRefused(f"{spelled} answered with an error", reply)
     if reply.kind != "ok":
         raise ReadFailed(f"{spelled} gave no reply")
     try:
@@ -55,13 +61,36 @@ async def use(ctx: Context, reading: ToolUse, variables: Variables, near: ToolNa
     return await read(ctx, reading.tool, variables.value(reading.args), near)
 
 
-async def read_watch(ctx: Context, tool: ToolName, contract: Contract, variables: Variables) -> Any:
+async def read_watch(
+    ctx: Context, tool: ToolName, contract: Contract, variables: Variables, place: Place | None = None
+) -> Any:
     """UNSET where nothing is watched. Raises ExpressionError."""
-    if contract.watch is None:
+    if contract.watch is not None:
+        return await _watched(ctx, contract.watch, variables, tool)
+    upstream = ctx.catalog.upstream_of(tool)
+    if (keep := contract.keep) is None or not ctx.places.is_local(upstream, place):
         return UNSET
-    result = await use(ctx, contract.watch, variables, tool)
-    return variables.plus(result=result).value(contract.watch.value)
+    if ctx.store.governance.policy.is_read(tool, variables):
+        return UNSET
+    base = ctx.places.folder_of(upstream, place)
+    folders = [*place.roots] if place and place.roots else [base]
+    if keep.folders:
+        folders = kept.texts(
+            Variables({"result": await _watched(ctx, keep.folders, variables, tool)}), "result"
+        )
+    return await asyncio.to_thread(kept.capture, keep, variables, folders, base)
+
+
+async def _watched(ctx: Context, watch: Watch, variables: Variables, tool: ToolName) -> Any:
+    try:
+        result = await use(ctx, watch, variables, tool)
+    except ReadRefused as refused:
+        seen = variables.plus(error=refused.reply.error, result=refused.reply.value)
+        if watch.absent_when is None or not seen.holds(watch.absent_when):
+            raise
+        return None
+    return variables.plus(result=result).value(watch.value)
 
 
 def can_read(ctx: Context, reading: ToolUse | None, near: ToolName) -> bool:
-    return reading is None or ctx.catalog.get(reading.tool, near) is not None
+    return reading is None or reading.tool == READ_KEPT or ctx.catalog.get(reading.tool, near) is not None

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from pointsman.engine.kept import Captured
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.canonical import canonical
@@ -15,6 +16,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
 from pointsman.rules.spec import Contract, ToolUse
 from pointsman.rules.tools import Reply
+from pointsman.store.kept import put_kept
 from pointsman.store.transaction import Transaction, Values
 
 
@@ -75,6 +77,10 @@ def undo_of(tx: Transaction, action: ActionRecord) -> ToolUse | None:
 
 def record(tx: Transaction, entry: e.ActionEntry, values: Values | None = None) -> ActionRecord:
     action: ActionRecord = tx.append(entry, values)
+    if values and "watch" in values and isinstance(watch := values["watch"].value, Captured):
+        put_kept(tx, action.id, watch.contents)
+    if action.call.watch and not action.unfinished and action.effect == "none" and not action.attempts:
+        tx.drop_kept(action.id)
     if action.unfinished:
         # Its caller, if still there, is told to wait.
         waits = isinstance(entry, e.Requested) and action.state == "held"

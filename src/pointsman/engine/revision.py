@@ -118,7 +118,12 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
         return action if state == action.state else move(tx, action, state, reason)
     task = tx.task_named(action.call.task)
     if lack := authority.lack_of_authority(
-        replace(action, call=draft.call), decision, governance, tx.now, task
+        replace(action, call=draft.call),
+        decision,
+        governance,
+        tx.now,
+        task,
+        tx.proposal_named(action.call.rewind),
     ):
         return move(tx, action, "denied", lack.reason, "denied" if lack.code == "unapproved" else lack.code)
     if draft.call == action.call:
@@ -136,6 +141,8 @@ def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decis
             if call.watch != action.call.watch
             else "Its contract has changed."
         )
+    if review is None and call.rewind:
+        return ""  # where its rewind no longer covers it, it is denied
     if review is None:
         task = tx.task_named(call.task)
         enough = (

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from pointsman.audit.checkpoints import Checkpoints
+from pointsman.engine import rewind
 from pointsman.engine.context import Context, log
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.doubts import can_reconcile, note_silence, reconcile
@@ -16,12 +17,15 @@ from pointsman.engine.voting import refresh
 from pointsman.ledger.fold import Subject
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import LedgerFault, PointsmanError, StoreUnavailable
+from pointsman.rules.governance import Proposal
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.tasks import TaskRecord
 from pointsman.store import upkeep
+from pointsman.store.kept import drop_old_kept, has_old_kept
 from pointsman.store.transaction import Transaction
 
 _CHECKPOINT_EVERY_S = 0.75
+_DROP_KEPT_EVERY_S = 3600
 _AFTER_A_FAULT_S = 5.0
 _IDLE_AFTER_S = 0.5
 _WAITS_S, _RESTS_S = 0.5, 2.0  # between rounds with no news: with open work, and with none
@@ -44,6 +48,7 @@ class Scheduler:
         ctx.spawn(self._repeat(self._attend, self._until_next_round))
         ctx.spawn(self._repeat(self._renew, lambda: asyncio.sleep(ctx.lease_ms / 3000)))
         ctx.spawn(self._repeat(self._recall_postponed, lambda: asyncio.sleep(ctx.lease_ms / 1000)))
+        ctx.spawn(self._repeat(self._drop_old_kept, lambda: asyncio.sleep(_DROP_KEPT_EVERY_S)))
         ctx.spawn(self._repeat(self._tidy, lambda: asyncio.sleep(_CHECKPOINT_EVERY_S)))
 
     def attends(self, subject_id: str) -> bool:
@@ -80,6 +85,7 @@ class Scheduler:
         ctx = self._ctx
         await self._follow_clock()
         await self._recall_postponed()
+        await self._drop_old_kept()
         now, subjects = await ctx.store.read(lambda tx: (tx.now, tx.open_work() + tx.waiting()))
         senders = set()
         for subject in subjects:
@@ -108,6 +114,10 @@ class Scheduler:
 
         if await self._ctx.store.read(_postponed):
             await self._ctx.store.write(recall)
+
+    async def _drop_old_kept(self) -> None:
+        if await self._ctx.store.read(has_old_kept):
+            await self._ctx.store.write(drop_old_kept)
 
     async def _keep_house(self, subject_id: str) -> None:
         def run(tx: Transaction) -> None:
@@ -156,6 +166,8 @@ class Scheduler:
         ctx = self._ctx
         if isinstance(subject, TaskRecord) and not subject.review:
             return (lambda: drive(ctx, subject.id)) if can_drive(ctx, subject) else None
+        if isinstance(subject, Proposal) and subject.state == "enacted":
+            return (lambda: rewind.carry_out(ctx, subject.id)) if ctx.file_is_applied else None
         if isinstance(subject, ActionRecord):
             tool = subject.call.tool
             if subject.state == "ready" and now < subject.deadline:

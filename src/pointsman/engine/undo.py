@@ -1,22 +1,25 @@
 """Reversing an action. An undo is an action of its own, and there is one for each original."""
 
+import asyncio
 from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.engine.comparing import Drift, change_since, how_to_force
+from pointsman.engine import kept
+from pointsman.engine.comparing import Drift, Trace, change_since, how_to_force, state_now, trace_of
 from pointsman.engine.context import Context
-from pointsman.engine.drafts import recorded_draft
+from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.intake import Arrival, admit, prepare
 from pointsman.engine.records import move, plain, stored_reply, undo_of
 from pointsman.engine.requests import Request
 from pointsman.rules.actions import ActionRecord, Call
-from pointsman.rules.errors import Changed, Refused
+from pointsman.rules.errors import Changed, PointsmanError, Refused
 from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import carrying
-from pointsman.rules.spec import ToolUse
-from pointsman.rules.text import difference
-from pointsman.rules.tools import ToolName
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, ToolUse
+from pointsman.rules.text import span
+from pointsman.rules.tools import Reply, Tool, ToolName
 from pointsman.store.transaction import Transaction
 
 
@@ -26,11 +29,15 @@ def latest_undo(tx: Transaction, original: ActionRecord) -> ActionRecord | None:
     return next((each for each in found if each.call.undoes and not each.first_request), None)
 
 
-def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse) -> Request:
+def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse | None) -> Request:
     """Raises ExpressionError, as when the result that the undo needs is not known."""
+    if undo is None:
+        raise ExpressionError(f"{original.call.tool.name} has no `undo`")
     draft = recorded_draft(tx, original)
     if not draft.values:
         raise ExpressionError("its arguments and result are erased")
+    if undo.tool == RESTORE_KEPT and (why := _why_not_kept(tx, original, draft)):
+        raise ExpressionError(why)
     reply = stored_reply(tx, original)
     try:
         args = draft.variables.plus(**({"result": reply.value} if reply else {})).value(undo.args)
@@ -47,6 +54,15 @@ def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse) -> Requ
         task=call.task,
         secrets=(*secrets, *carrying(args, [plain(draft.values), reply and reply.value], secrets)),
     )
+
+
+def _why_not_kept(tx: Transaction, original: ActionRecord, draft: Draft) -> str:
+    if not original.call.undoable:
+        why = draft.variables.values.get("watch", {}).get("unkept") or "Its files are not on this machine."
+        return draft.masked(f"its previous state was not kept. {why}").rstrip(".")
+    if tx.now - original.requested > LIMITS.kept_ms:
+        return f"its previous state was kept for only {span(LIMITS.kept_ms)}"
+    return ""
 
 
 async def order_undo(ctx: Context, action_id: str, person: str, force: bool = False) -> ActionRecord:
@@ -70,21 +86,17 @@ async def order_undo(ctx: Context, action_id: str, person: str, force: bool = Fa
                 else ""
             )
             raise Refused(f"{original.id} is {original.state}, so there is nothing to undo.{advice}")
-        if (undo := undo_of(tx, original)) is None:
-            raise Refused(f"{original.call.tool.name} cannot be undone: its contract has no `undo`.")
         try:
-            return original, undo_request(tx, original, undo)
+            return original, undo_request(tx, original, undo_of(tx, original))
         except ExpressionError as error:
             raise Refused(f"{original.id} cannot be undone: {error}.") from None
 
     original, request = await ctx.store.read(check)
     if isinstance(request, ActionRecord):
         return request
-    if not force and ctx.has(original.call.tool, original.call.place):  # dispatch compares in any case
+    if not force and can_compare(ctx, original.call, request):  # dispatch compares in any case
         await _refuse_if_changed(ctx, original)
-    arrival = await _arrival(ctx, request, original.call)
-    marks: dict[str, Any] = {"undoes": original.id, "ordered_by": person, "forced": force}
-    arrival = arrival._replace(base=replace(arrival.base, place=original.call.place, **marks))
+    arrival = await undo_arrival(ctx, request, original, ordered_by=person, forced=force)
 
     def order(tx: Transaction) -> ActionRecord:
         _, again = check(tx)
@@ -103,18 +115,89 @@ async def _refuse_if_changed(ctx: Context, original: ActionRecord) -> None:
     except ExpressionError as error:
         change = Drift(f"What {original.id} left cannot be compared: {error}.")
     if change:
-        lines = difference(change.left or {}, change.now or {}) if change.now is not None else []
-        raise Changed(f"{change.reason} {how_to_force(original.id)}", lines)
+        raise Changed(f"{change.reason} {how_to_force(original.id)}", change.difference)
 
 
-async def _arrival(ctx: Context, request: Request, original: Call) -> Arrival:
-    governance, near = ctx.store.governance, original.tool
+def can_compare(ctx: Context, original: Call, undo: Request) -> bool:
+    tool = ToolName(RESTORE_KEPT, original.tool.upstream) if undo.tool == RESTORE_KEPT else original.tool
+    return ctx.has(tool, original.place)
+
+
+async def undo_arrival(ctx: Context, request: Request, original: ActionRecord, **marks: Any) -> Arrival:
+    """`marks` are further fields of the undo's call."""
+    governance, near = ctx.store.governance, original.call.tool
     listed = ctx.catalog.get(request.tool, near)
-    if listed and ctx.has(listed.name, original.place):
-        return await prepare(ctx, replace(request, tool=str(listed.name)), governance.policy)
-    # Some other process has the tool, or works in that place. It will find the undo once that is ready.
-    bare = request.tool.rpartition("/")[2].removeprefix(near.prefix)
-    tool = listed.name if listed else ToolName.of(near.upstream, bare, near.prefix)
-    base = Call(agent=request.agent, person=request.person, tool=tool, task=request.task)
-    base = replace(base, definition=governance.pin_of(tool))
-    return Arrival(base, request.args, request.context, None, secrets=request.secrets)
+    if listed and ctx.has(listed.name, original.call.place):
+        arrival = await prepare(ctx, replace(request, tool=str(listed.name)), governance.policy)
+    else:  # whichever process has the tool, and works in that place, finds the undo once it is ready
+        bare = request.tool.rpartition("/")[2]
+        if bare in OWN_UNDOS:
+            tool = ToolName(bare, near.upstream)
+        else:
+            tool = (
+                listed.name
+                if listed
+                else ToolName.of(near.upstream, bare.removeprefix(near.prefix), near.prefix)
+            )
+        base = Call(agent=request.agent, person=request.person, tool=tool, task=request.task)
+        base = replace(base, definition=governance.pin_of(tool))
+        arrival = Arrival(base, request.args, request.context, None, secrets=request.secrets)
+    base = replace(arrival.base, place=original.call.place, undoes=original.id, **marks)
+    return arrival._replace(base=base, protected="")  # it puts back what was there
+
+
+# The gateway's own undos
+
+
+class _OwnTool:
+    pinned = interruptible = False
+
+    def __init__(self, ctx: Context, name: ToolName) -> None:
+        self._ctx, self.name, self.definition = ctx, name, {"name": name.name}
+
+    async def reachable(self) -> bool:
+        return True
+
+
+class _Restore(_OwnTool):
+    """It may be run again after a kill: what is restored already is no conflict."""
+
+    async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
+        def load(tx: Transaction) -> tuple[Trace, bool]:
+            original = tx.action(args["action"])
+            return trace_of(tx, original), bool((undo := latest_undo(tx, original)) and undo.call.forced)
+
+        trace, force = await self._ctx.store.read(load)
+        left = trace.left or await state_now(self._ctx, trace.action, trace.contract, trace.draft)
+        try:
+            notes = await asyncio.to_thread(kept.restore, trace.before, left["value"], trace.contents, force)
+        except PointsmanError as error:
+            return Reply("error", error=str(error), acted="no" if isinstance(error, Refused) else None)
+        return Reply("ok", {"restored": trace.action.id, "notes": notes})
+
+
+class _Several(_OwnTool):
+    """After a kill they are all sent again, so each must be idempotent."""
+
+    async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
+        governance, results = self._ctx.store.governance, list[Any]()
+        tools = [self._ctx.catalog.get(each["tool"], self.name) for each in args["calls"]]
+        for each, listed in zip(args["calls"], tools, strict=True):
+            if (
+                not listed
+                or listed.changed(governance)
+                or not governance.policy.contract(listed.name).idempotent
+            ):
+                return Reply(
+                    "unsent", error=f"{each['tool']} is missing, has changed, or is not `idempotent`."
+                )
+        for each, listed in zip(args["calls"], filter(None, tools), strict=True):
+            await listed.tool.reachable()
+            if (reply := await listed.tool.call(each["args"])).kind != "ok":
+                return Reply("lost", error=reply.error) if results else reply
+            results.append(reply.value)
+        return Reply("ok", results)
+
+
+def own_tool(ctx: Context, name: ToolName) -> Tool:
+    return _Restore(ctx, name) if name.name == RESTORE_KEPT else _Several(ctx, name)

@@ -22,7 +22,7 @@ from pointsman.rules.governance import Proposal, TakeOver, objection_to_attested
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import ANYONE, strictest
 from pointsman.rules.reviews import Vote
-from pointsman.rules.spec import Ruling
+from pointsman.rules.spec import OWN_UNDOS, Ruling
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten
 from pointsman.store.transaction import Transaction
@@ -113,11 +113,11 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
     contract, earlier = governance.policy.contract(action.call.tool), tx.values(action.values_at)["args"]
     for name in changes.keys() & set(contract.filled):
         raise BadInput(f"The gateway fills in `{name}`; it cannot be set.")
-    if action.call.undoes and action.call.plan:
-        raise Refused(f"{action.id} undoes a step of a plan, so it runs as planned or not at all.")
+    if action.call.undoes and (action.call.plan or action.call.tool.name in OWN_UNDOS):
+        raise Refused(f"{action.id} undoes {action.call.undoes} as it is written, or not at all.")
     draft = revision.redraft(tx, action, args=snapshot(earlier.value | changes, "arguments"))
     if draft.call.args != action.call.args:  # an edited undo is a call like any other, and undoes nothing
-        draft = draft._replace(call=replace(draft.call, undoes="", ordered_by="", forced=False))
+        draft = draft._replace(call=replace(draft.call, undoes="", ordered_by="", forced=False, rewind=""))
     draft, _ = revision.with_twins(tx, action, draft)
     schema = (
         tx.definition(draft.call.definition).get("inputSchema") if draft.call.definition else earlier.private

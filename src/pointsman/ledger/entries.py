@@ -69,6 +69,7 @@ class Named(Governing, kw_only=True, tag="named"):
     prefix: str = ""
     was: str = ""  # the upstream that it continues
     tools: tuple[str, ...] = ()  # unless pins list them
+    arguments: dict[str, tuple[str, ...]] = {}  # of each pinned tool
 
 
 class Enacted(Governing, kw_only=True, tag="enacted"):

@@ -9,7 +9,7 @@ from pointsman.ledger.fold_tasks import advance_task, begin_task
 from pointsman.rules.actions import WITHOUT_EFFECT, ActionRecord, Attempt
 from pointsman.rules.doubt import none_had_effect, state_after, was_accepted
 from pointsman.rules.errors import LedgerFault
-from pointsman.rules.governance import Proposal
+from pointsman.rules.governance import Proposal, Rewind
 from pointsman.rules.lifecycle import UNFINISHED, step
 from pointsman.rules.tasks import TaskRecord
 
@@ -48,6 +48,8 @@ def fold(subject: Subject | None, entry: e.Entry, index: int) -> Subject:
         if isinstance(entry, e.Dropped):
             return replace(subject, state=entry.state, reason=entry.reason, last=index, due=None)
         if isinstance(entry, e.Enacted) and entry.change == subject.change:
+            if isinstance(entry.change, Rewind):
+                return replace(subject, state="enacted", last=index, rewinds_from=index, due=entry.time)
             return replace(subject, state="enacted", last=index, due=None)
     raise LedgerFault(f"`{entry.type}` cannot follow for {subject.id}, which is {subject.state}")
 

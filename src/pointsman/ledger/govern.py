@@ -75,7 +75,7 @@ def _named(governance: Governance, entry: e.Named) -> Governance:
         {entry.upstream if name == earlier else name: tools for name, tools in each.items()}
         for each in (governance.pins, governance.offered)
     )
-    names = governance.names.named(entry.upstream, entry.prefix, entry.was, entry.tools)
+    names = governance.names.named(entry.upstream, entry.prefix, entry.was, entry.tools, entry.arguments)
     return _with_policies(replace(governance, names=names, pins=pins, offered=offered))
 
 

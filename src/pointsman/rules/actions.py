@@ -74,6 +74,8 @@ class Call(Frozen, frozen=True, kw_only=True):
     plan: str = ""  # digest of the approved plan that covers this call
     ordered_by: str = ""  # the person who ordered this undo
     forced: bool = False  # this undo runs whatever has changed since its original
+    rewind: str = ""  # the proposal whose review covers this undo
+    undoable: bool = False  # whether it can be taken back, as far as is known beforehand
     twins: tuple[str, ...] = ()  # actions that may have done the same, which its reviewers are shown
 
     def keys(self) -> list[str]:
@@ -213,7 +215,7 @@ def call_variables(call: Call, action_id: str, key: str, values: dict[str, Any])
             "context": {},
             "tool": {"name": call.tool.name, "upstream": call.tool.upstream},
             "agent": {"name": call.agent, "person": call.person},
-            "action": {"id": action_id, "key": key},
+            "action": {"id": action_id, "key": key, "undoable": call.undoable},
             "task": {"id": call.task},
             **values,
         }

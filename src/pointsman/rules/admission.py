@@ -21,11 +21,11 @@ from pointsman.rules.expressions import (
     hides_secret,
     sources_in,
 )
-from pointsman.rules.governance import Governance
+from pointsman.rules.governance import Governance, Proposal
 from pointsman.rules.plans import Expectation, FrozenPlan, Step, steps_read
 from pointsman.rules.policy import Decision
 from pointsman.rules.sealed import MASK, scrub
-from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.spec import OWN_UNDOS, Contract, ToolUse
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten
 
@@ -55,6 +55,8 @@ class Facts(Protocol):
 
     def task(self, task_id: str) -> TaskRecord | None: ...
 
+    def proposal(self, proposal_id: str) -> Proposal | None: ...
+
     def original(self, undo: ActionRecord) -> ActionRecord | None: ...
 
     def seen(self, action: ActionRecord) -> Seen: ...
@@ -71,7 +73,9 @@ class Facts(Protocol):
 def objections(action: ActionRecord, decision: Decision, facts: Facts, now: int) -> Iterator[Objection]:
     """`decision` is what the active policy says of the call. The most telling objection comes first."""
     call, governance = action.call, facts.governance
-    if lack := lack_of_authority(action, decision, governance, now, facts.task(call.task)):
+    if lack := lack_of_authority(
+        action, decision, governance, now, facts.task(call.task), facts.proposal(call.rewind)
+    ):
         code = "denied" if lack.code == "unapproved" else lack.code
         yield Objection("halts" if code == "halted" else "authority", lack.reason, code)
     if problem := wrong_caller(call, governance):
@@ -124,7 +128,12 @@ def _resource(action: ActionRecord, facts: Facts) -> str:
 def _not_as_contracted(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     call, contract = action.call, facts.governance.policy.contract(action.call.tool)
     if call.read and contract.effect != "read":
-        return f"It is recorded as a read, but {call.tool.name} is a write."
+        if not (seen := facts.seen(action)).knows(contract.read_when):
+            raise Withheld
+        if not facts.governance.policy.is_read(call.tool, seen.variables):
+            return f"It is recorded as a read, but this call of {call.tool.name} is a write."
+    if call.undoable and contract.undo is None:
+        return "It is recorded as undoable, and its contract has no undo."
     if contract.resource is None:
         return "It names a resource, and its contract has none." if call.resource else None
     if call.step and "task" in expression(contract.resource).variables:  # named before its task was known
@@ -246,11 +255,12 @@ def _not_the_undo(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     """An undo passes halts and budgets, so nothing else may go by that name."""
     call, governance = action.call, facts.governance
     if not call.undoes:
-        return "It is ordered by a person, but is not an undo." if call.ordered_by or call.forced else None
+        as_undo = call.ordered_by or call.forced or call.rewind or call.tool.name in OWN_UNDOS
+        return "It is sent as an undo, but undoes nothing." if as_undo else None
     if (original := facts.original(action)) is None or original.state != "succeeded" or original.undone:
         return f"It undoes {call.undoes}, whose effect does not stand."
     undos = _undos_of(original, governance)
-    if call.plan or action.review is None:
+    if call.plan or (action.review is None and not call.rewind):
         if (task := facts.task(call.task) if call.plan else None) is None:
             return "Nobody ordered this undo."
         if (original.call.task, original.call.round, original.call.step) != (

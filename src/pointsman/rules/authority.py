@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from pointsman.rules.actions import ActionRecord, Call
-from pointsman.rules.governance import Governance, Halt, scope_words, scopes_of
+from pointsman.rules.governance import Governance, Halt, Proposal, Rewind, scope_words, scopes_of
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review, has_passed
 from pointsman.rules.spec import STRICTNESS, Ruling
@@ -74,10 +76,29 @@ def plan_covers(task: TaskRecord | None, call: Call, decision: Decision, governa
     return enough and call.agent == task.agent and approval_stands(task, governance)
 
 
+def rewind_covers(rewind: Proposal | None, call: Call, decision: Decision, governance: Governance) -> bool:
+    """Whether a rewind's review is enough for this undo. It works during a halt, but a later one stops it."""
+    if rewind is None or rewind.rewinds_from is None or not isinstance(rewind.change, Rewind):
+        return False
+    review = replace(rewind.review, requester=call.person)
+    return (
+        call.undoes in rewind.change.actions
+        and not call.forced
+        and covers(review, decision.grades, governance)
+        and has_passed(review, governance.people)
+        and not governance.halted_since(rewind.rewinds_from, scopes_of(call, governance))
+    )
+
+
 def lack_of_authority(
-    action: ActionRecord, decision: Decision, governance: Governance, now: int, task: TaskRecord | None
+    action: ActionRecord,
+    decision: Decision,
+    governance: Governance,
+    now: int,
+    task: TaskRecord | None,
+    rewind: Proposal | None = None,
 ) -> Lack | None:
-    """`decision` is what the active policy says of the call, and `task` is the one that it names."""
+    """`decision` is what the active policy says of the call, which may name a `task` or a `rewind`."""
     call, review, ruling = action.call, action.review, decision.ruling
     if halt := halt_on(call, governance):
         return Lack("halted", halt_words(halt))
@@ -92,6 +113,9 @@ def lack_of_authority(
     scopes = (
         scopes_of(call, governance) if governance.last_halted and not (call.read or call.ordered_by) else []
     )
+    if review is None and call.rewind:
+        covered = rewind_covers(rewind, call, decision, governance)
+        return None if covered else Lack("unapproved", "The approval of its rewind does not cover it.")
     if review is None:
         if call.plan and not plan_covers(task, call, decision, governance):
             return Lack("unapproved", "The approval of its plan does not cover it.")

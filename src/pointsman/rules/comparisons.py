@@ -14,7 +14,7 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 
-from pointsman.rules import syntax
+from pointsman.rules import functions, syntax
 
 _TYPES: dict[type, str] = {
     bool: "true or false",
@@ -81,7 +81,8 @@ def environment(variables: tuple[str, ...]) -> cel.Env:
     return cel.NewEnv(
         variables=dict.fromkeys((*variables, "LEFT", "RIGHT"), cel.Type.DYN),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional(), ext_bindings.ExtBindings()],
-        functions=[
+        functions=functions.declarations()
+        + [
             cel.FunctionDecl(name, [cel.Overload(name, cel.Type.BOOL, [cel.Type.LIST], impl=function)])
             for name, function in (("unequal", _unequal), ("absent", _absent))
         ],

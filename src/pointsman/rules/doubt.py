@@ -35,6 +35,8 @@ def finding_of(result: Any, lookup: Lookup, contract: Contract, variables: Varia
     """Judge a lookup's result. Raises ExpressionError, which is a failing lookup and never absence."""
     seen = variables.plus(result=result)
     if not seen.holds(lookup.found):
+        if lookup.absent is not None and not seen.holds(lookup.absent):
+            raise ExpressionError("it shows neither the effect nor its absence")
         return "absent", None
     try:
         value = result if lookup.value is None else seen.value(lookup.value)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
 
-from pointsman.rules import comparisons, syntax
+from pointsman.rules import comparisons, functions, syntax
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import shorten, suggestion
@@ -18,7 +18,7 @@ CALL_VARIABLES = ("args", "context", "tool", "agent", "action", "task", "watch")
 _FIELDS = {
     "tool": ("name", "upstream"),
     "agent": ("name", "person"),
-    "action": ("id", "key"),
+    "action": ("id", "key", "undoable"),
     "task": ("id", "title", "grade", "revision"),
 }
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
@@ -43,6 +43,7 @@ def _environment(strict: bool = False) -> cel.Env:
     return cel.NewEnv(
         variables=dict.fromkeys(_ALL_VARIABLES, cel.Type.DYN),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
+        functions=functions.declarations(),
     )
 
 

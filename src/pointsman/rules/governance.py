@@ -110,6 +110,13 @@ class Retain(_Change, frozen=True, kw_only=True, tag="retain"):
     age: int
 
 
+class Rewind(_Change, frozen=True, kw_only=True, tag="rewind"):
+    """One review for the undos of many actions."""
+
+    actions: tuple[str, ...]  # in the order in which they are undone
+    grades: tuple[Ruling, ...]  # that the policy gives those undos
+
+
 Change = (
     Enrol
     | Revoke
@@ -125,6 +132,7 @@ Change = (
     | TakeOver
     | Erase
     | Retain
+    | Rewind
 )
 
 
@@ -141,7 +149,8 @@ class Proposal(Frozen, frozen=True, kw_only=True, tag="proposal"):
     review: Review
     reason: str = ""
     last: int
-    due: int | None = None
+    rewinds_from: int | None = None  # the entry that enacted a rewind
+    due: int | None = None  # for an enacted rewind: until it has been carried out
 
     @property
     def needs_person(self) -> bool:
@@ -197,6 +206,10 @@ class Governance(Struct, frozen=True, kw_only=True):
         """The digest of the tool's accepted definition; empty if it has none."""
         return self.pins.get(self.names.latest(tool.upstream), {}).get(tool.bare, "")
 
+    def has_applied(self, own_digest: str) -> bool:
+        """Whether a file's policy was ever active, with whichever version of the packs that it names."""
+        return own_digest in self.policies or any(p.own_digest == own_digest for p in self.policies.values())
+
     def person_of(self, agent: str) -> str:
         """For whom an enrolled agent acts, whichever way it comes in."""
         return self.agents[agent].person if agent in self.agents else ""
@@ -243,6 +256,8 @@ class Governance(Struct, frozen=True, kw_only=True):
         """The grade and roles that a change needs. `task_grade` is for resuming a task."""
         if isinstance(change, TakeOver):
             return "allow", [ANYONE]
+        if isinstance(change, Rewind):
+            return strictest(change.grades), self.policy.roles(*change.grades)
         if isinstance(change, Resume) and task_grade:
             grade = strictest((task_grade, "gentle"))
             return grade, self.policy.roles(grade)

@@ -1,5 +1,6 @@
 """What a policy decides about a call, and the arguments that its rules would miss."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -9,16 +10,32 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from pointsman.rules.canonical import digest
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
-from pointsman.rules.spec import STRICTNESS, Budget, Contract, PolicySpec, Rule, Ruling
+from pointsman.rules.spec import (
+    CALL_SEVERAL,
+    OWN_UNDOS,
+    RESTORE_KEPT,
+    STRICTNESS,
+    Budget,
+    Contract,
+    Pack,
+    Rule,
+    Ruling,
+    SignedPolicy,
+    Undo,
+)
 from pointsman.rules.text import millis, without_invisible
 from pointsman.rules.tools import Names, ToolName
 from pointsman.rules.versions import VERSION
 
 ANYONE = "*"
 _UNDECLARED = Contract()
+_OWN_UNDO = Contract(idempotent=True, repeat_window="0s", own_timeout="10m")
+# What a key of the user's takes with it from a pack's contract, beside the key of the same name.
+_REPLACES = {"effect": ("read_when",), "watch": ("keep", "lookup"), "keep_values": ("keep", "undo", "lookup")}
 _NO_NAMES = Names()
 _TOOLS_KEPT = 4096  # an agent that runs a tool elsewhere may give it any name
 _FIELD = re.compile(r"""\.\??(\w+)\b(?!\s*\()|\[\??\s*["']([^"']+)["']\s*\]|["']([^"']+)["']\s+in\b""")
@@ -71,8 +88,15 @@ class Policy:
         return digest(self.document)
 
     @cached_property
-    def spec(self) -> PolicySpec:
-        return msgspec.convert(self.document, PolicySpec)
+    def own_digest(self) -> str:
+        """Of what its writer decides. Another version of a shipped pack leaves it the same."""
+        if not (shipped := {name: pack.name for name, pack in self.spec.packs.items() if pack.shipped}):
+            return self.digest
+        return digest(self.document | {"packs": self.document["packs"] | shipped})
+
+    @cached_property
+    def spec(self) -> SignedPolicy:
+        return msgspec.convert(self.document, SignedPolicy)
 
     def roles(self, *grades: Ruling) -> list[str]:
         """For each role, the largest number of people that any of the grades needs."""
@@ -83,15 +107,52 @@ class Policy:
 
     def _about(self, tool: ToolName) -> ToolPolicy:
         spec, names = self.spec, self.names
-        return ToolPolicy(
-            self.contract(tool),
-            [(number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool, names)],
-            [budget for budget in spec.budgets if matches(budget.tool, tool, names)],
-        )
+        rules = [
+            (number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool, names)
+        ]
+        if tool.name in OWN_UNDOS:  # a glob was written for the upstream's tools and their arguments
+            rules = [(number, rule) for number, rule in rules if "pointsman:" in str(rule.tool)]
+        budgets = [budget for budget in spec.budgets if matches(budget.tool, tool, names)]
+        return ToolPolicy(self.contract(tool), rules, budgets)
+
+    def pack_rules(self, tool: ToolName) -> list[Rule]:
+        """For a write that none of the policy's own rules matches. They never loosen `default: deny`."""
+        if (pack := self.pack_of(tool)) is None or self.spec.default == "deny":
+            return []
+        its = (rule for rule in pack.rules if matches(rule.tool, ToolName(tool.bare, "")))
+        return [replace(rule, reason=rule.reason or f"The {pack.name} pack says so.") for rule in its]
 
     def _contract(self, tool: ToolName) -> Contract:
-        tools = self.spec.tools
-        return next((tools[name] for name in self.names.spellings(tool) if name in tools), _UNDECLARED)
+        if tool.name in OWN_UNDOS:
+            return _OWN_UNDO
+        spelled = next((name for name in self.names.spellings(tool) if name in self.spec.tools), "")
+        contract = self.spec.tools.get(spelled, _UNDECLARED)
+        if pack := self.pack_of(tool):
+            own, packed = msgspec.to_builtins(contract), msgspec.to_builtins(pack.tools[tool.bare])
+            given = {*own, *self.spec.restated.get(spelled, ())}
+            gone = {"arguments", *given, *(other for key in given for other in _REPLACES.get(key, ()))}
+            contract = msgspec.convert({k: v for k, v in packed.items() if k not in gone} | own, Contract)
+        return _with_own_undo(contract)
+
+    def pack_of(self, tool: ToolName) -> Pack | None:
+        """The pack that recognises the tool."""
+        packs = self.spec.packs
+        for name in self.names.of(tool) if packs else ():
+            pack = packs.get(name.upstream)
+            if pack and tool.bare in pack.tools and self.names.fits(tool, pack.tools[tool.bare].arguments):
+                return pack
+        return None
+
+    def is_read(self, tool: ToolName, variables: Variables, unknown: Unknown = ()) -> bool:
+        contract = self.contract(tool)
+        if contract.effect == "read" or contract.read_when is None:
+            return contract.effect == "read"
+        try:
+            return not expression(contract.read_when).reads_any(unknown) and variables.holds(
+                contract.read_when
+            )
+        except ExpressionError:
+            return False
 
     def decide(self, tool: ToolName, variables: Variables, unknown: Unknown = ()) -> Decision:
         """A rule that reads something `unknown`, such as an argument that a plan binds later, gives steep."""
@@ -101,7 +162,21 @@ class Policy:
         return decision
 
     def _enforce(self, tool: ToolName, variables: Variables, unknown: Unknown) -> Decision:
-        contract, rules, _ = self.about(tool)
+        about, default = self.about(tool), self.spec.default
+        if decision := self._by_rules(about.rules, tool, variables, unknown):
+            return decision
+        deadline_ms = millis(self.spec.review_deadline)
+        if tool.name in OWN_UNDOS:
+            return Decision("allow", "It puts back what was there before.", deadline_ms)
+        if self.is_read(tool, variables, unknown):
+            return Decision("allow", "It is a read, and no rule matches.", deadline_ms)
+        if decision := self._by_rules(list(enumerate(self.pack_rules(tool), 1)), tool, variables, unknown):
+            return decision
+        return Decision(default, "No rule matches, so the default applies.", deadline_ms)
+
+    def _by_rules(
+        self, rules: list[tuple[int, Rule]], tool: ToolName, variables: Variables, unknown: Unknown
+    ) -> Decision | None:
         deadline_ms = millis(self.spec.review_deadline)
         matched: list[tuple[Ruling, int, Rule]] = []
         for number, rule in rules:
@@ -115,9 +190,7 @@ class Policy:
             except ExpressionError as error:
                 return Decision("deny", f"Rule {number}: {error}.", deadline_ms)
         if not matched:
-            if contract.effect == "read":
-                return Decision("allow", "It is a read, and no rule matches.", deadline_ms)
-            return Decision(self.spec.default, "No rule matches, so the default applies.", deadline_ms)
+            return None
         ruling, number, rule = max(matched, key=lambda match: STRICTNESS[match[0]])
         deadlines = [millis(other.deadline) for _, _, other in matched if other.deadline]
         condition = "" if rule.when is True else f": {rule.when}"
@@ -136,6 +209,16 @@ class Policy:
         return any(each.holds(rule.when, strict=self.version > 1) for each in views)
 
 
+def _with_own_undo(contract: Contract) -> Contract:
+    """Restoring what was kept, and making several calls, are each one call of a tool of the gateway's."""
+    if (undo := contract.undo) and undo.also:
+        calls = [{"tool": json.dumps(each.tool), "args": each.args} for each in (undo, *undo.also)]
+        return replace(contract, undo=Undo(tool=CALL_SEVERAL, args={"calls": calls}))
+    if contract.keep and undo is None:
+        return replace(contract, undo=Undo(tool=RESTORE_KEPT, args={"action": "action.id"}))
+    return contract
+
+
 @lru_cache(maxsize=4096)
 def _folded(name: str) -> str:
     """Decoders variously ignore letter case, width, spaces, `_` and `-`."""
@@ -152,16 +235,18 @@ def _fields(templates: list[Any]) -> set[str]:
 @lru_cache(maxsize=4096)
 def judged_fields(policy: Policy, tool: ToolName) -> frozenset[str]:
     """The fields of the arguments, at any depth, that the tool's rules and budgets read."""
-    _, rules, budgets = policy.about(tool)
-    return frozenset(_fields([[rule.when for _, rule in rules], [[each.sum, each.per] for each in budgets]]))
+    about = policy.about(tool)
+    conditions = [rule.when for _, rule in about.rules]
+    return frozenset(_fields([conditions, [[each.sum, each.per] for each in about.budgets]]))
 
 
 @lru_cache(maxsize=4096)
 def _guarded_fields(policy: Policy, tool: ToolName) -> dict[str, set[str]]:
     contract, by_folded = policy.contract(tool), dict[str, set[str]]()
+    kept = [contract.keep.files, contract.keep.git] if contract.keep else []
     for name in {
         *judged_fields(policy, tool),
-        *_fields([contract.resource, contract.once_per]),
+        *_fields([contract.resource, contract.once_per, contract.read_when, contract.writes, kept]),
         *contract.filled,
     }:
         by_folded.setdefault(_folded(name), set()).add(name)

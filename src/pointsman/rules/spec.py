@@ -20,6 +20,11 @@ Tools = Annotated[
 ]
 
 
+# The gateway's own tools. No agent can call one, and no upstream's tool has a colon in its name.
+RESTORE_KEPT, CALL_SEVERAL, READ_KEPT = "pointsman:restore", "pointsman:calls", "pointsman:state"
+OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL)
+
+
 def about(description: str) -> Meta:
     return Meta(description=description)
 
@@ -35,11 +40,40 @@ class ToolUse(Section, frozen=True, kw_only=True):
 
 class Lookup(ToolUse, frozen=True, kw_only=True):
     found: Annotated[Source, about("True when `result` shows this action's effect.")]
+    absent: Annotated[
+        Source | None, about("True when `result` shows that there was none. Default: whenever not `found`.")
+    ] = None
     value: Annotated[Source | None, about("Stands in for the lost result.")] = None
 
 
 class Watch(ToolUse, frozen=True, kw_only=True):
     value: Annotated[Source, about("The part of `result` that must not change under an approval.")] = "result"
+    absent_when: Annotated[
+        Source | None, about("True for an `error` that says the object does not exist. `watch` is then null.")
+    ] = None
+
+
+class Undo(ToolUse, frozen=True, kw_only=True):
+    also: Annotated[
+        list[ToolUse], about("Further calls, in order. Each tool must then be `idempotent`.")
+    ] = []
+
+
+class Keep(Section, frozen=True, kw_only=True):
+    files: Annotated[Source | list[Source] | None, about("The paths that the call changes.")] = None
+    git: Annotated[Source | None, about("The repository that the call changes.")] = None
+    folders: Annotated[
+        Watch | None, about("A read that gives the tool's allowed folders. Default: the client's.")
+    ] = None
+    does: Annotated[
+        Literal["write", "move", "make_folder", "stage", "commit", "branch"] | None,
+        about("What the call does. A move has two paths, and `branch` also covers a checkout."),
+    ] = None
+    content: Annotated[Source | None, about("The text that the file will have.")] = None
+    edits: Annotated[
+        Source | None, about("In place of `content`: a list of {old, new, all}, replaced in order.")
+    ] = None
+    unix_line_ends: Annotated[bool, about("An edit also turns the file's CRLF into LF.")] = False
 
 
 class Check(ToolUse, frozen=True, kw_only=True):
@@ -57,6 +91,8 @@ class PlanTerms(Section, frozen=True, kw_only=True):
 
 class Contract(Section, frozen=True, kw_only=True):
     effect: Literal["read", "write"] = "write"
+    read_when: Annotated[Source | None, about("True for a call that certainly changes nothing.")] = None
+    summary: Annotated[Source | None, about("The sentence with which a review begins.")] = None
     resource: Annotated[Source | None, about("The business object. Written in clear in the ledger.")] = None
     exclusive: Annotated[bool, about("Allow one unsettled action on the resource.")] = False
     once_per: Annotated[
@@ -78,7 +114,14 @@ class Contract(Section, frozen=True, kw_only=True):
     settles_within: Annotated[Duration | None, about("No lost request lands later than this.")] = None
     give_up_after: Annotated[Duration, about("From the first doubt until a person is asked.")] = "10m"
     watch: Annotated[Watch | None, about("Read at the request, at dispatch, and before an undo.")] = None
-    undo: Annotated[ToolUse | None, about("The call that reverses this one.")] = None
+    undo: Annotated[Undo | None, about("The call that reverses this one.")] = None
+    keep: Annotated[
+        Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
+    ] = None
+    writes: Annotated[
+        Source | None,
+        about("Local paths that it may write without `keep`. A write to the guard's own is held."),
+    ] = None
     plan: Annotated[PlanTerms | None, about("It runs only as a step of a plan, on these terms.")] = None
     disclose: Annotated[list[str], about("Arguments written in clear in the ledger.")] = []
     secrets: Annotated[list[str], about("Fields, at any depth, that are masked everywhere.")] = []
@@ -87,6 +130,10 @@ class Contract(Section, frozen=True, kw_only=True):
     @property
     def timeout(self) -> str:
         return self.own_timeout or "30s"
+
+    @property
+    def watches(self) -> bool:
+        return self.watch is not None or self.keep is not None
 
     @property
     def repeats_are_meant(self) -> bool:
@@ -129,6 +176,21 @@ class Stage(Section, frozen=True, kw_only=True):
     check_claims: Annotated[bool, about("Its submission must pass `evidence check`.")] = False
 
 
+class PackTool(Contract, frozen=True, kw_only=True):
+    arguments: Annotated[
+        list[str], about("Its schema's properties, by which it is recognised. `name?` may be missing.")
+    ] = []
+
+
+class Pack(Section, frozen=True, kw_only=True):
+    """What is known about one server, as a policy holds it."""
+
+    name: str
+    shipped: bool = False  # it comes with Pointsman, so an upgrade may bring another version
+    tools: dict[str, PackTool] = {}  # by the server's own names
+    rules: list[Rule] = []
+
+
 Roles = Annotated[list[Name], Meta(min_length=1)]
 
 
@@ -154,3 +216,12 @@ class PolicySpec(Section, frozen=True, kw_only=True):
     state_writers: Annotated[
         list[Name] | None, about("Roles of people or agents that may write a task's state. Default: owner.")
     ] = None
+
+
+class SignedPolicy(PolicySpec, frozen=True, kw_only=True):
+    """With what loading a file adds to it."""
+
+    packs: dict[str, Pack] = {}  # by upstream
+    restated: dict[
+        str, list[str]
+    ] = {}  # by contract: keys given at their defaults, which still override a pack

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from pointsman.rules.errors import BadInput
 
+ELSEWHERE = "elsewhere"  # the upstream of a tool that the gateway does not have
+
 
 class ToolName(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     name: str  # as agents see it
@@ -72,6 +74,16 @@ class Names(Struct, frozen=True):
     histories: dict[str, History] = {}  # under each of an upstream's names; the latest to be named is last
     first: dict[str, tuple[str, str]] = {}  # likewise: the name and prefix that it began with
     unpinned: dict[str, tuple[str, ...]] = {}  # the tools of upstreams that have no pins to list them
+    arguments: dict[str, dict[str, tuple[str, ...]]] = {}  # by upstream and tool, for packs to recognise
+
+    def fits(self, tool: ToolName, expected: Collection[str]) -> bool:
+        """Whether its schema has just these arguments. A tool with no schema on record goes by its name."""
+        if (known := self.arguments.get(self.latest(tool.upstream))) is None:
+            return True
+        needed = {name for name in expected if not name.endswith("?")}
+        return tool.bare in known and needed <= set(known[tool.bare]) <= {
+            name.rstrip("?") for name in expected
+        }
 
     def of(self, tool: ToolName) -> list[ToolName]:
         """All its names, the latest first."""
@@ -95,7 +107,14 @@ class Names(Struct, frozen=True):
     def latest(self, upstream: str) -> str:
         return self.histories[upstream][0][0] if upstream in self.histories else upstream
 
-    def named(self, upstream: str, prefix: str, was: str, tools: tuple[str, ...]) -> "Names":
+    def named(
+        self,
+        upstream: str,
+        prefix: str,
+        was: str,
+        tools: tuple[str, ...],
+        arguments: dict[str, tuple[str, ...]],
+    ) -> "Names":
         """After a `named` entry."""
         now = (upstream, prefix)
         earlier = self.histories.get(was or upstream) or (((was, prefix),) if was else ())
@@ -107,6 +126,7 @@ class Names(Struct, frozen=True):
             others | dict.fromkeys(family, history),
             self.first | dict.fromkeys(family, first),
             self.unpinned | ({upstream: tools} if tools else {}),
+            self.arguments | ({upstream: arguments} if arguments else {}),
         )
 
 
@@ -144,3 +164,9 @@ def former_name(
             "whose business keys, halts and rules it keeps. Start it once with the `prefix` that it had."
         )
     return gone.get(prefix) or next(iter(gone.values()), "")
+
+
+def argument_names(tool: Tool) -> tuple[str, ...]:
+    schema = tool.definition.get("inputSchema")
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    return tuple(sorted(properties)) if isinstance(properties, dict) else ()

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from pointsman.rules.errors import BadInput, KeyPath, Mistake
 from pointsman.rules.expressions import CALL_VARIABLES, expression
-from pointsman.rules.spec import NAME, STEP_ID, Contract, PolicySpec, Stage
+from pointsman.rules.spec import NAME, READ_KEPT, STEP_ID, Contract, Pack, PolicySpec, SignedPolicy, Stage
 from pointsman.rules.tasks import APPROVAL, as_stages
 from pointsman.rules.text import DURATION, millis, shorten, suggestion, visible
 
@@ -139,6 +139,8 @@ def check_policy(spec: PolicySpec) -> None:
             raise Mistake(("rules", number), "a rule needs `then`: allow, gentle, medium, steep or deny.")
         if rule.halt_after and rule.halt_after.denials is None and rule.halt_after.unknown is None:
             raise Mistake(("rules", number, "halt_after"), "give a number of `denials` or of `unknown`.")
+    for upstream, pack in spec.packs.items() if isinstance(spec, SignedPolicy) else ():
+        check_pack(("packs", upstream), pack)
     for number, budget in enumerate(spec.budgets):
         check_expressions(("budgets", number, "per"), budget.per, CALL_VARIABLES)
         check_expressions(("budgets", number, "sum"), budget.sum, CALL_VARIABLES)
@@ -146,6 +148,19 @@ def check_policy(spec: PolicySpec) -> None:
             raise Mistake(("budgets", number, "name"), f"`{budget.name}` is used twice. Rename one.")
     for grade, stages in spec.stages.items():
         _check_stages(("stages", grade), as_stages(stages))
+
+
+def check_pack(path: KeyPath, pack: Pack) -> None:
+    """Raises Mistake."""
+    for name, contract in pack.tools.items():
+        _check_expressions_of((*path, "tools", name), contract)
+        _check_contract((*path, "tools", name), contract)
+    for number, rule in enumerate(pack.rules):
+        check_expressions((*path, "rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
+        if rule.then is None or rule.halt_after or rule.deadline:
+            raise Mistake(
+                (*path, "rules", number), "a pack's rule has `then`, and no `halt_after` or `deadline`."
+            )
 
 
 def _check_stages(path: KeyPath, stages: list[Stage]) -> None:
@@ -161,18 +176,32 @@ def _check_stages(path: KeyPath, stages: list[Stage]) -> None:
 
 def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
     check_expressions((*path, "resource"), contract.resource, _REQUEST)
+    check_expressions((*path, "read_when"), contract.read_when, _REQUEST, True)
+    check_expressions((*path, "summary"), contract.summary, CALL_VARIABLES)
+    check_expressions((*path, "writes"), contract.writes, _REQUEST)
+    if keep := contract.keep:
+        for name in ("files", "git", "content", "edits"):
+            check_expressions((*path, "keep", name), getattr(keep, name), _REQUEST)
+        if keep.folders:
+            check_expressions((*path, "keep", "folders", "value"), keep.folders.value, (*_REQUEST, "result"))
     check_expressions((*path, "once_per"), contract.once_per, _REQUEST)
     check_expressions((*path, "failed_when"), contract.failed_when, (*_WITH_RESULT, "error"), True)
     check_expressions((*path, "pending_when"), contract.pending_when, _WITH_RESULT, True)
     if lookup := contract.lookup:
         check_expressions((*path, "lookup", "args"), lookup.args, _WITH_RESULT)
         check_expressions((*path, "lookup", "found"), lookup.found, _WITH_RESULT, True)
+        check_expressions((*path, "lookup", "absent"), lookup.absent, _WITH_RESULT, True)
         check_expressions((*path, "lookup", "value"), lookup.value, _WITH_RESULT)
     if watch := contract.watch:
         check_expressions((*path, "watch", "args"), watch.args, _REQUEST)
+        check_expressions(
+            (*path, "watch", "absent_when"), watch.absent_when, (*_REQUEST, "result", "error"), True
+        )
         check_expressions((*path, "watch", "value"), watch.value, (*_REQUEST, "result"))
     if contract.undo:
         check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
+        for number, further in enumerate(contract.undo.also):
+            check_expressions((*path, "undo", "also", number, "args"), further.args, _WITH_RESULT)
     if terms := contract.plan:
         check_expressions((*path, "plan", "one_variable"), terms.one_variable, _STEP)
         for name, check, seen in (
@@ -185,12 +214,22 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
 
 
 def _check_contract(path: KeyPath, contract: Contract) -> None:
+    keep = contract.keep
     problems = [
         ("exclusive", contract.exclusive and contract.resource is None, "it needs a `resource`."),
         ("pending_when", contract.pending_when is not None and not contract.lookup, "it needs a `lookup`."),
         ("timeout", millis(contract.timeout) == 0, "with no time at all, every call would be in doubt."),
         ("keep_values", not contract.keep_values and contract.undo, "`undo` needs the values. Drop one."),
         ("plan", contract.plan and contract.effect == "read", "a read needs no plan. Drop one."),
+        (
+            "read_when",
+            contract.read_when is not None and contract.effect == "read",
+            "every call is a read. Drop one.",
+        ),
+        ("keep", keep and (keep.files is None) == (keep.git is None), "give one of `files` and `git`."),
+        ("keep", keep and contract.watch, "what is kept is what is watched. Drop `watch`."),
+        ("keep", keep and not contract.keep_values, "it needs the values. Drop `keep_values`."),
+        ("lookup", contract.lookup and contract.lookup.tool == READ_KEPT and not keep, "it needs `keep`."),
         ("disclose", set(contract.disclose) & set(contract.secrets), "a secret cannot be disclosed."),
     ]
     for key, wrong, problem in problems:

@@ -24,6 +24,7 @@ from pointsman.rules.governance import (
     Retain,
     Revoke,
     RevokeAgent,
+    Rewind,
     RotateKey,
     scope_words,
 )
@@ -201,6 +202,8 @@ def change_words(change: Change) -> str:
             return f"erase the values of {_erased_words(change)}"
         case Retain():
             return f"erase the values of settled work once it is {span(change.age)} old"
+        case Rewind():
+            return f"rewind {len(change.actions)} action{'s' * (len(change.actions) != 1)}"
         case Resolve():
             return f"resolve {change.action}: it {'happened' if change.happened else 'did not happen'}"
     return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"

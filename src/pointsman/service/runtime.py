@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import sysconfig
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TextIO, cast
@@ -20,7 +21,7 @@ from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.requests import check_name
 from pointsman.keys.clients import Clients
 from pointsman.keys.liveness import Liveness
-from pointsman.keys.private_files import create_private, private_folder
+from pointsman.keys.private_files import create_private, home_folder, private_folder
 from pointsman.rules.actions import Place
 from pointsman.rules.errors import BadInput, PointsmanError, missing_extra
 from pointsman.rules.governance import Governance
@@ -242,12 +243,36 @@ class Runtime:
         self._publisher.start()
 
 
+def _own_files(config: Config) -> list[Path]:
+    """What an agent could change the guard through: keys, store, configuration, packs and installed code."""
+    packs = [config.folder / Path(pack).expanduser() for pack, _ in config.spec.named_packs().values()]
+    code = [Path(__file__).parent.parent, *map(Path, {sysconfig.get_path("purelib"), sys.executable})]
+    code += [Path(sysconfig.get_path("scripts"), "pointsman")]
+    store = [
+        Path(f"{path}{ending}")
+        for path in filter(None, [store_file(config)])
+        for ending in ("", "-wal", "-shm")
+    ]
+    return [
+        config.file.path.absolute(),
+        config.private_folder,
+        home_folder(),
+        *store,
+        *filter(Path.is_file, packs),
+        *code,
+    ]
+
+
 def _places(config: Config) -> Places:
     upstreams = config.spec.upstreams.items()
     return Places(
         home=os.path.realpath(config.folder),
         here=Place(folder=os.path.realpath(os.curdir)),
         programs=frozenset(name for name, spec in upstreams if spec.command),
+        folders={
+            name: os.path.realpath(config.folder / spec.cwd) for name, spec in upstreams if spec.command
+        },
+        protected=tuple(map(str, _own_files(config))),
         modules=frozenset(name for name, spec in upstreams if spec.python or spec.plugin),
     )
 

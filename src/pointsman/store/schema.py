@@ -49,6 +49,10 @@ _SECOND = [
     "DROP INDEX governing",
     "CREATE INDEX governing ON entries (tenant, position) WHERE governs > 0",
     "CREATE INDEX doubts ON subjects (tenant, agent) WHERE state IN ('in_doubt', 'unknown_manual')",
+    # The contents of files as they were, for undos. `body` is base64, and `subject` a position.
+    """CREATE TABLE kept (tenant TEXT NOT NULL, subject BIGINT NOT NULL, digest TEXT NOT NULL,
+        time BIGINT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (tenant, subject, digest))""",
+    "CREATE INDEX kept_ageing ON kept (tenant, time)",
     """CREATE TRIGGER outdated BEFORE INSERT ON entries
         WHEN json_extract(NEW.entry, '$.v') IS NULL AND NEW.position >
             (SELECT min(position) FROM entries WHERE tenant = NEW.tenant AND governs > 0 AND governs <> 1)

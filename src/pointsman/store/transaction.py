@@ -16,7 +16,7 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import spent_by
 from pointsman.rules.canonical import canonical, sha256
 from pointsman.rules.errors import LedgerFault, NotFound
-from pointsman.rules.governance import Governance
+from pointsman.rules.governance import Governance, Proposal
 from pointsman.rules.sealed import Sealed
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, visible
@@ -165,6 +165,8 @@ class Transaction:
         sealed = _encode(values).decode() if values else None
         self._entries.append((self.tenant, index, self.now, entry.governs * entry.v, e.encode(entry), sealed))
         self.size += 1
+        if isinstance(entry, e.Erased | e.TaskErased):
+            self.drop_kept(entry.subject)
         if after is not None:
             for key in entry.keys_given():
                 self._keys.setdefault(key, []).append((index, position))
@@ -273,6 +275,9 @@ class Transaction:
         """A caller's `task` is a recorded task's ID, or else only a label."""
         subject = self._at(position) if name and (position := position_of(name)) is not None else None
         return subject if isinstance(subject, TaskRecord) and subject.id == name else None
+
+    def proposal_named(self, name: str) -> Proposal | None:
+        return subject if name and isinstance(subject := self.subject(name), Proposal) else None
 
     def find(self, key: str, most: int = 1_000_000) -> list[Any]:
         """The subjects that were ever given this key, the latest first."""
@@ -399,6 +404,12 @@ class Transaction:
 
     def erase_values(self, index: int | None) -> None:
         self.query("UPDATE entries SET sealed = NULL WHERE tenant = ? AND position = ?", index)
+
+    def drop_kept(self, subject_id: str) -> None:
+        self.writes += 1
+        self.connection.rows(
+            "DELETE FROM kept WHERE tenant = ? AND subject = ?", self.tenant, position_of(subject_id)
+        )
 
     def erase(self, action: ActionRecord, reason: str) -> ActionRecord:
         self.has_erased = True

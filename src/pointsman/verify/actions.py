@@ -12,7 +12,7 @@ from pointsman.rules.canonical import canonical
 from pointsman.rules.expressions import expression, hides_secret
 from pointsman.rules.governance import Resolve
 from pointsman.rules.policy import Decision, Policy, strictest
-from pointsman.rules.spec import STRICTNESS, Contract, Ruling
+from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Ruling
 from pointsman.rules.text import millis
 from pointsman.rules.tools import Reply, ToolName
 from pointsman.verify.checks import Check
@@ -35,13 +35,25 @@ class ToolRules:
         deadlines = [policy.spec.review_deadline, *(rule.deadline for rule, _ in rules if rule.deadline)]
         self.longest_ms = max(map(millis, deadlines))
         certain = [then for rule, then in rules if rule.when is True]
-        otherwise = "allow" if self.contract.effect == "read" else policy.spec.default
-        self.possible: set[Ruling] = {strictest(certain) if certain else otherwise}
+        self.possible: set[Ruling] = {strictest(certain)} if certain else self._otherwise(policy, tool)
         self.possible |= {strictest([then, *certain]) for _, then in rules}
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
         self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()
         self.mildest = min(self.possible, key=STRICTNESS.__getitem__)
+
+    def _otherwise(self, policy: Policy, tool: ToolName) -> set[Ruling]:
+        """What a call may get that no rule of the policy's own matches."""
+        if self.contract.effect == "read" or tool.name in OWN_UNDOS:
+            return {"allow"}
+        packed = policy.pack_rules(tool)
+        self.conditions += [rule.when for rule in packed if rule.when is not True]
+        certain = [rule.then for rule in packed if rule.then and rule.when is True]
+        possible = {strictest([rule.then, *certain]) for rule in packed if rule.then}
+        if self.contract.read_when is not None:
+            self.conditions.append(self.contract.read_when)
+            possible.add("allow")
+        return possible | {strictest(certain) if certain else policy.spec.default}
 
 
 rules_for = lru_cache(maxsize=4096)(ToolRules)

@@ -127,6 +127,9 @@ class ReplayState:
     def task(self, task_id: str) -> TaskRecord | None:
         return subject if isinstance(subject := self.subject(task_id), TaskRecord) else None
 
+    def proposal(self, proposal_id: str) -> Proposal | None:
+        return subject if isinstance(subject := self.subject(proposal_id), Proposal) else None
+
     def enacted(self, proposal_id: str) -> Change | None:
         proposal = self.subject(proposal_id)
         return proposal.change if isinstance(proposal, Proposal) and proposal.state == "enacted" else None

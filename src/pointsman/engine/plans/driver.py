@@ -30,7 +30,7 @@ from pointsman.engine.plans.steps import (
 from pointsman.engine.records import move
 from pointsman.engine.requests import Request
 from pointsman.engine.tasks import reconsider_task, turn_back
-from pointsman.engine.undo import latest_undo, undo_request
+from pointsman.engine.undo import latest_undo, undo_arrival, undo_request
 from pointsman.engine.waiting import until_settled
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
@@ -265,8 +265,7 @@ async def _undo_step(mover: Mover, original: ActionRecord, undo: ToolUse) -> Non
     policy = ctx.store.governance.policy
     tool = str(task.plan.undo_steps[step_id]) if task.plan else undo.tool
     request = replace(request, tool=tool, agent=task.agent, person=task.person)
-    arrival = await prepare(ctx, request, policy)
-    arrival = arrival._replace(base=replace(arrival.base, undoes=original.id))
+    arrival = await undo_arrival(ctx, request, original)
 
     def send(tx: Transaction, current: TaskRecord) -> None:
         if mover.may_write(tx, current, policy) and latest_undo(tx, original) == earlier:
@@ -286,8 +285,9 @@ def _mended_by_hand(tx: Transaction, task: TaskRecord, plan: FrozenPlan) -> bool
 
 def can_drive(ctx: Context, task: TaskRecord) -> bool:
     tools = [*task.plan.tools(), *task.plan.reads] if task.plan else []
-    applied = not ctx.file_policy or ctx.file_policy in ctx.store.governance.policies
-    return applied and all(ctx.has(tool, task.plan.place if task.plan else None) for tool in tools)
+    return ctx.file_is_applied and all(
+        ctx.has(tool, task.plan.place if task.plan else None) for tool in tools
+    )
 
 
 def is_under_way(tx: Transaction, task: TaskRecord, through_review: bool) -> bool:

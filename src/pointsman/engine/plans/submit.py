@@ -1,6 +1,7 @@
 """Submitting a plan: recognise a repeat, or freeze its steps, undos and grades for review."""
 
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.intake import NOT_APPLIED
+from pointsman.engine.kept import Captured
 from pointsman.engine.plans.audit import block
 from pointsman.engine.plans.steps import frozen_plan
 from pointsman.engine.plans.terms import Termed, unmet_term
@@ -37,11 +39,12 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.plans import Expectation, FrozenPlan, FrozenStep, Plan, Step, check_plan
 from pointsman.rules.policy import Decision, Policy, lookalike, strictest
 from pointsman.rules.sealed import scrub, seal
-from pointsman.rules.spec import STRICTNESS, Contract, Ruling
+from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Ruling
 from pointsman.rules.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
 from pointsman.rules.text import millis
 from pointsman.rules.tools import ToolName
 from pointsman.rules.validation import convert
+from pointsman.store.kept import put_kept
 from pointsman.store.transaction import Transaction
 
 _REPEAT_WINDOW_MS = 5 * 60_000
@@ -64,6 +67,8 @@ class Freezer:
         self.undo_tools: dict[str, ToolName] = {}
         self.reads: list[ToolName] = []
         self.termed: Termed = []
+        self.contents: dict[str, bytes] = {}  # of the files that its steps change, for its review
+        self._touched: set[Path] = set()
         self.grades: set[Ruling] = set()  # of every rule that matches a step or an undo
         self.secrets: set[str] = set()
         self.deadline_ms = millis(self.policy.spec.review_deadline)
@@ -134,10 +139,9 @@ class Freezer:
         watch: Any = UNSET
         spends = None
         try:
-            if contract.watch and _reads([contract.watch.args, contract.watch.value], unknown):
+            if contract.watches and (watch := await self._watch(listed.name, variables, unknown)) is UNSET:
                 unknown.add(("watch", ""))
-            elif contract.watch:
-                watch = await read_watch(self.ctx, listed.name, contract, variables)
+            elif contract.watches:
                 variables = variables.plus(watch=watch)
             decision = self._decide(listed.name, variables, unknown)
             if not _reads(contract.resource, unknown) and (
@@ -162,6 +166,21 @@ class Freezer:
             spends=spends,
         )
 
+    async def _watch(self, tool: ToolName, variables: Variables, unknown: set[tuple[str, str]]) -> Any:
+        """UNSET where it rests on an earlier step: on its result, or on what it does to the same files."""
+        contract = self.policy.contract(tool)
+        watch, keep = contract.watch, contract.keep
+        if _reads([watch.args, watch.value] if watch else [keep.files, keep.git] if keep else [], unknown):
+            return UNSET
+        value = await read_watch(self.ctx, tool, contract, variables, self.ctx.places.of(tool.upstream))
+        if not isinstance(value, Captured):
+            return value
+        touched = {Path(path) for path in value["paths"] or [value["state"].get("repo", "")]}
+        shared = any(a.is_relative_to(b) or b.is_relative_to(a) for a in touched for b in self._touched)
+        self._touched |= touched
+        self.contents |= value.contents
+        return UNSET if shared else value
+
     def _with_undo(
         self,
         path: KeyPath,
@@ -174,7 +193,11 @@ class Freezer:
     ) -> Decision:
         if contract.undo is None:
             return decision
-        undo_tool = self.undo_tools[step.id] = self._tool((*path, "tool"), contract.undo.tool, tool).name
+        if contract.undo.tool in OWN_UNDOS:
+            undo_tool = ToolName(contract.undo.tool, tool.upstream)
+        else:
+            undo_tool = self._tool((*path, "tool"), contract.undo.tool, tool).name
+        self.undo_tools[step.id] = undo_tool
         later = unknown | {("result", ""), ("action", "")}
         known = {
             n: variables.value(each) for n, each in contract.undo.args.items() if not _reads(each, later)
@@ -214,7 +237,7 @@ async def submit_plan(ctx: Context, request: PlanRequest) -> tuple[TaskRecord, b
     if known := await ctx.store.read(lambda tx: _known(tx, request, plan, ctx.places.here, writes=False)):
         return known, True
     # Before freezing, which would otherwise fault the plan for what the file already says.
-    if ctx.file_policy and ctx.file_policy not in ctx.store.governance.policies:
+    if not ctx.file_is_applied:
         raise Refused(NOT_APPLIED, "policy_not_applied")
     freezer = Freezer(ctx, request, plan)
     await freezer.freeze()
@@ -318,6 +341,7 @@ def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: st
     submission = Submission(
         stage=stage, grade=risen.grade, agent=request.agent, person=request.person, plan=plan_seal
     )
+    put_kept(tx, task.id, freezer.contents)
     return put_to_stop(tx, task, submission, {"plan": frozen}, reason, freezer.deadline_ms)
 
 

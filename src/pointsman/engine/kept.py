@@ -1,0 +1,210 @@
+"""Local files and repositories, whose previous state the gateway keeps so that it can restore them itself.
+
+For a contract with `keep`, the watched value is a `Kept`. So a review covers the starting state, and a change
+before dispatch sends the action back to review, as with any other `watch`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any, TypedDict
+
+from pointsman.engine.local import files, git
+from pointsman.engine.local.files import Capture, State
+from pointsman.engine.local.protected import is_protected
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.limits import LIMITS
+from pointsman.rules.spec import Contract, Keep
+
+Contents = Mapping[str, bytes]  # by SHA-256
+
+
+class Kept(TypedDict):
+    state: State
+    paths: list[str]  # as the call names them, in its order, with links followed; empty for a repository
+    folders: list[str]  # outside which nothing is read or written
+    unkept: str  # why it could not be restored, if it could not
+
+
+class Captured(dict[str, Any]):
+    """A `Kept` that has just been read, with the contents that are to be stored beside it."""
+
+    contents: Contents
+
+
+def _captured(capture: Capture, paths: Sequence[str], folders: Sequence[str]) -> Captured:
+    kept = Kept(state=capture.state, paths=list(paths), folders=list(folders), unkept=capture.unkept)
+    captured = Captured(files.portable({**kept, "state": {}}), state=capture.state)
+    captured.contents = capture.blobs
+    return captured
+
+
+def texts(variables: Variables, template: Any) -> list[str]:
+    """Raises ExpressionError unless it gives a text, or a list of them."""
+    values = value if isinstance(value := variables.value(template), list) else [value]
+    if not all(isinstance(each, str) for each in values):
+        raise ExpressionError(f"`{template}` must give paths")
+    return values
+
+
+def capture(keep: Keep, variables: Variables, folders: Sequence[str], base: str) -> Captured:
+    """Before the write. `base` is the folder in which the tool runs. Raises ExpressionError."""
+    if keep.git is not None:
+        repository = os.path.join(base, texts(variables, [keep.git])[0])
+        return _captured(git.capture(repository, LIMITS.kept_bytes, contents=keep.does == "stage"), (), ())
+    folders = [os.path.realpath(os.path.join(base, folder)) for folder in folders]
+    resolved = [files.resolve(path, folders, base) for path in texts(variables, keep.files)]
+    paths = [path for path in resolved if path]
+    found = files.capture(
+        paths, folders, LIMITS.kept_bytes, walk=keep.does != "make_folder", moving=keep.does == "move"
+    )
+    if None in resolved:
+        found = found._replace(unkept="It is outside the folders in which files are kept.")
+    return _captured(found, paths, folders)
+
+
+def capture_again(keep: Keep, earlier: Kept) -> Captured:
+    """Of the same things as an earlier capture."""
+    paths, folders = files.native(earlier["paths"]), files.native(earlier["folders"])
+    if keep.git is not None:
+        repository = files.native(earlier["state"]["repo"])
+        return _captured(git.capture(repository, LIMITS.kept_bytes, contents=False), (), ())
+    return _captured(files.capture(paths, folders, LIMITS.kept_bytes, earlier["state"]), paths, folders)
+
+
+def protected(
+    contract: Contract, variables: Variables, kept: Kept | None, bases: Sequence[str], own: Sequence[str]
+) -> str:
+    """Why the call would write to a file of the guard itself, if it would. Raises ExpressionError."""
+    keep = contract.keep
+    named = texts(variables, [] if contract.writes is None else contract.writes)
+    named += texts(variables, keep.files) if keep and keep.files is not None else []
+    paths = [os.path.join(base, os.path.expanduser(path)) for path in named for base in bases]
+    paths += files.native(kept["paths"]) if kept else []
+    moves = keep is not None and keep.does == "move"
+    return next(
+        filter(None, (is_protected(path, own, whole_tree=moves) for path in dict.fromkeys(paths))), ""
+    )
+
+
+# What the call is expected to do
+
+
+def _entry(kept: Kept, number: int) -> dict[str, Any]:
+    paths = kept["paths"]
+    return dict(kept["state"]["entries"].get(paths[number], {}) if number < len(paths) else {})
+
+
+def _old_content(before: Kept, contents: Contents) -> bytes | None:
+    entry = _entry(before, 0)
+    return b"" if entry.get("kind") == "absent" else contents.get(entry.get("sha256", ""))
+
+
+def _new_content(keep: Keep, variables: Variables, old: bytes | None) -> bytes | None:
+    """None where it cannot be foreseen."""
+    with suppress(ExpressionError, UnicodeError, AttributeError, LookupError, TypeError):
+        if keep.content is not None:
+            return str.encode(variables.value(keep.content))
+        if keep.edits is None or old is None:
+            return None
+        text = old.decode().replace("\r\n", "\n") if keep.unix_line_ends else old.decode()
+        for edit in variables.value(keep.edits):
+            sought, new = (
+                edit[side].replace("\r\n", "\n") if keep.unix_line_ends else edit[side]
+                for side in ("old", "new")
+            )
+            if sought not in text:
+                return None
+            text = text.replace(sought, new, -1 if edit.get("all") else 1)
+        return text.encode()
+    return None
+
+
+def look(keep: Keep, variables: Variables, before: Kept, now: Kept, contents: Contents) -> dict[str, Any]:
+    """The result of `pointsman:state`, from which a lookup tells whether the call had its effect."""
+    if keep.git is not None:
+        message = git.message(files.native(now["state"]["repo"])) if keep.does == "commit" else ""
+        return {
+            "changed": git.happened(before["state"], now["state"]),
+            "state": now["state"],
+            "message": message,
+        }
+    if keep.does == "move":
+        as_expected = _entry(now, 0).get("kind") == "absent" and _entry(now, 1) == _entry(before, 0)
+    elif keep.does == "make_folder":
+        as_expected = bool(now["paths"]) and _entry(now, 0).get("kind", "folder") == "folder"
+    else:
+        new = _new_content(keep, variables, _old_content(before, contents))
+        as_expected = new is not None and _entry(now, 0).get("sha256") == files.digest(new)
+    changed = now["state"]["entries"] != before["state"]["entries"]
+    return {"changed": changed, "as_expected": as_expected and changed, "state": now["state"]}
+
+
+def preview(keep: Keep, variables: Variables, before: Kept, contents: Contents, most_lines: int) -> list[str]:
+    """What the call will change, in lines that are safe to print. Empty where that cannot be foreseen."""
+    if keep.git is not None:
+        shows_staged = keep.does == "commit" and "unreadable" not in before["state"]
+        return git.preview(files.native(before["state"]["repo"]), most_lines) if shows_staged else []
+    return files.bounded(_foreseen(keep, variables, before, contents), most_lines)
+
+
+def _foreseen(keep: Keep, variables: Variables, before: Kept, contents: Contents) -> Iterator[str]:
+    paths, kind = files.native(before["paths"]), _entry(before, 0).get("kind")
+    if keep.does == "move" and len(paths) == 2 and kind != "absent":
+        yield f"Moves the {kind} {paths[0]} to {paths[1]}."
+        yield from [f"{paths[1]} exists already."] * (_entry(before, 1).get("kind") != "absent")
+    elif keep.does == "make_folder" and paths:
+        yield f"Creates the folder {paths[0]}." if kind == "absent" else f"{paths[0]} exists already."
+    elif paths and (new := _new_content(keep, variables, old := _old_content(before, contents))) is not None:
+        if old is None:
+            yield f"What {paths[0]} holds now is not kept, so only its new contents are shown."
+        elif kind == "absent" or old == new:
+            yield (
+                f"Creates the file {paths[0]}."
+                if kind == "absent"
+                else f"{paths[0]} has these contents already."
+            )
+        yield from files.diff(paths[0], old or b"", new)
+
+
+# Afterwards
+
+
+def described(before: Kept, after: Kept, contents: Contents, most_lines: int = files.MOST_LINES) -> list[str]:
+    """The difference between two states, in lines that are safe to print."""
+    describe = git.describe if "repo" in before["state"] else files.describe
+    return describe(before["state"], after["state"], contents.__getitem__, most_lines)
+
+
+def conflicts(before: Kept, after: Kept, now: Kept, contents: Contents) -> list[str]:
+    """What an undo would destroy. Raises Refused if what it needs is gone."""
+    if "repo" in before["state"]:
+        return git.conflicts(before["state"], after["state"], now["state"], contents.__getitem__)
+    return files.conflicts(before["state"], after["state"], now["state"])
+
+
+def after_undoing(now: Kept, newer: Sequence[tuple[Kept, Kept]]) -> Kept:
+    """What files will be like once these actions, each a state before and after, are undone in that order."""
+    state = now["state"]
+    entries, parents = dict(state["entries"]), dict(state["parents"])
+    for before, after in newer:
+        old, new = before["state"].get("entries", {}), after["state"].get("entries", {})
+        for path in (path for path in {*old, *new} if old.get(path) != new.get(path)):
+            entry = old.get(path, {"kind": "absent"})
+            if path in parents:
+                parents[path] = entry["kind"]
+            if any(PurePath(path).is_relative_to(top) for top in state["paths"]):
+                entries[path] = entry
+    entries = {
+        path: each for path, each in entries.items() if each["kind"] != "absent" or path in state["paths"]
+    }
+    return {**now, "state": state | {"entries": entries, "parents": parents}}
+
+
+def restore(before: Kept, after: Kept, contents: Contents, force: bool) -> list[str]:
+    """Returns notes on what was left. Raises Refused with nothing touched, or PointsmanError midway."""
+    if "repo" in before["state"]:
+        return git.restore(before["state"], after["state"], contents.__getitem__, force=force)
+    folders = files.native(before["folders"])
+    return files.restore(before["state"], after["state"], contents.__getitem__, folders, force=force)
