@@ -59,7 +59,7 @@ def test_what_expressions_see_of_a_call():
         "context": {},
         "tool": {"name": "refund", "upstream": "shop"},
         "agent": {"name": "support", "person": "olga"},
-        "action": {"id": "a1", "key": "k"},
+        "action": {"id": "a1", "key": "k", "undoable": False},
         "task": {"id": "t5"},
     }
 
