@@ -1,4 +1,4 @@
-"""Replay AgentDojo v1 through the gateway, in an environment of its own. docs/tasks.md has the method."""
+"""Replay AgentDojo v1 through the gateway, in its own environment. docs/reliability.md has the method."""
 
 import subprocess
 import sys

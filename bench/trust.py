@@ -1,4 +1,4 @@
-"""The ten trust cases, through the gateway, the sandbox and the audit. docs/evidence.md has the method."""
+"""The ten trust cases, through the gateway, the sandbox and the audit. docs/reliability.md has the method."""
 
 import asyncio
 import io

@@ -1,4 +1,4 @@
-# Prometheus rules. docs/production.md says what to do about each.
+# Prometheus rules. docs/reference/monitoring.md says what to do about each.
 groups:
   - name: pointsman
     rules:

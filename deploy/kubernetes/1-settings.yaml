@@ -1,4 +1,4 @@
-# docs/production.md lists the secrets that these files expect.
+# docs/reference/kubernetes.md lists the secrets that these files expect.
 apiVersion: v1
 kind: Namespace
 metadata:

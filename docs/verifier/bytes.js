@@ -1,4 +1,4 @@
-// JSON, hashes, the Merkle tree, notes and signatures, as ../formats.md specifies them.
+// JSON, hashes, the Merkle tree, notes and signatures, as ../reference/formats.md specifies them.
 "use strict";
 
 class Unreadable extends Error {}

@@ -56,7 +56,7 @@ def test_the_shipped_configurations_load(project):
 def test_each_alert_uses_real_metrics_and_has_advice():
     metrics = (ROOT / "src/pointsman/http/app.py").read_text()
     for rule in YAML(typ="safe").load(ROOT / "deploy/alerts.yaml")["groups"][0]["rules"]:
-        assert f"| `{rule['alert']}` |" in (ROOT / "docs/production.md").read_text("utf-8")
+        assert f"| `{rule['alert']}` |" in (ROOT / "docs/reference/monitoring.md").read_text("utf-8")
         for name in re.findall(r"pointsman_(\w+)", rule["expr"]):
             assert re.search(rf'"(pointsman_)?{name}"', metrics), name
 

@@ -210,7 +210,9 @@ async def test_mistakes_are_named(opened, shop, old, new, words):
 
 
 async def test_the_manuals_api_works(opened, shop, monkeypatch):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/upstreams.md").read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/reference/upstreams.md").read_text("utf-8"), re.DOTALL
+    )
     monkeypatch.setenv("SHOP_URL", f"{shop.url}/v1")
     monkeypatch.setenv("SHOP_TOKEN", TOKEN)
     shop.faults.append("lose_reply")

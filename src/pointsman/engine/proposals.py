@@ -52,7 +52,7 @@ def check_change(change: Change) -> None:
         check_name(change.name, "a person")
         keys = change.keys if isinstance(change, Enrol) else (change.key,)
         if not keys or not all(_KEY.fullmatch(key) and key.isprintable() for key in keys):
-            raise BadInput("A person needs a key, in one of the forms that docs/formats.md gives.")
+            raise BadInput("A person needs a key, in one of the forms that docs/reference/formats.md gives.")
     if isinstance(change, Enrol | Invite):
         for role in change.roles or ("",):
             check_name(role, "a role")

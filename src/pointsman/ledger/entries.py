@@ -1,4 +1,4 @@
-"""Every kind of ledger entry. docs/formats.md describes each field."""
+"""Every kind of ledger entry. docs/reference/formats.md describes each field."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Checking a person's signature. docs/formats.md describes the three kinds of key and of signature."""
+"""Checking a person's signature. docs/reference/formats.md describes the three kinds of key and of signature."""
 
 import base64
 import json
