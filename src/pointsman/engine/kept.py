@@ -5,11 +5,11 @@ before dispatch sends the action back to review, as with any other `watch`.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypedDict
 
+from pointsman.engine.foreseeing import entry_of, new_content, old_content
 from pointsman.engine.local import files, git
 from pointsman.engine.local.files import Capture, State
 from pointsman.engine.local.protected import is_protected
@@ -91,36 +91,6 @@ def protected(
 # What the call is expected to do
 
 
-def _entry(kept: Kept, number: int) -> dict[str, Any]:
-    paths = kept["paths"]
-    return dict(kept["state"]["entries"].get(paths[number], {}) if number < len(paths) else {})
-
-
-def _old_content(before: Kept, contents: Contents) -> bytes | None:
-    entry = _entry(before, 0)
-    return b"" if entry.get("kind") == "absent" else contents.get(entry.get("sha256", ""))
-
-
-def _new_content(keep: Keep, variables: Variables, old: bytes | None) -> bytes | None:
-    """None where it cannot be foreseen."""
-    with suppress(ExpressionError, UnicodeError, AttributeError, LookupError, TypeError):
-        if keep.content is not None:
-            return str.encode(variables.value(keep.content))
-        if keep.edits is None or old is None:
-            return None
-        text = old.decode().replace("\r\n", "\n") if keep.unix_line_ends else old.decode()
-        for edit in variables.value(keep.edits):
-            sought, new = (
-                edit[side].replace("\r\n", "\n") if keep.unix_line_ends else edit[side]
-                for side in ("old", "new")
-            )
-            if sought not in text:
-                return None
-            text = text.replace(sought, new, -1 if edit.get("all") else 1)
-        return text.encode()
-    return None
-
-
 def look(keep: Keep, variables: Variables, before: Kept, now: Kept, contents: Contents) -> dict[str, Any]:
     """The result of `pointsman:state`, from which a lookup tells whether the call had its effect."""
     if keep.git is not None:
@@ -131,41 +101,14 @@ def look(keep: Keep, variables: Variables, before: Kept, now: Kept, contents: Co
             "message": message,
         }
     if keep.does == "move":
-        as_expected = _entry(now, 0).get("kind") == "absent" and _entry(now, 1) == _entry(before, 0)
+        as_expected = entry_of(now, 0).get("kind") == "absent" and entry_of(now, 1) == entry_of(before, 0)
     elif keep.does == "make_folder":
-        as_expected = bool(now["paths"]) and _entry(now, 0).get("kind", "folder") == "folder"
+        as_expected = bool(now["paths"]) and entry_of(now, 0).get("kind", "folder") == "folder"
     else:
-        new = _new_content(keep, variables, _old_content(before, contents))
-        as_expected = new is not None and _entry(now, 0).get("sha256") == files.digest(new)
+        new = new_content(keep, variables, old_content(before, contents))
+        as_expected = new is not None and entry_of(now, 0).get("sha256") == files.digest(new)
     changed = now["state"]["entries"] != before["state"]["entries"]
     return {"changed": changed, "as_expected": as_expected and changed, "state": now["state"]}
-
-
-def preview(keep: Keep, variables: Variables, before: Kept, contents: Contents, most_lines: int) -> list[str]:
-    """What the call will change, in lines that are safe to print. Empty where that cannot be foreseen."""
-    if keep.git is not None:
-        shows_staged = keep.does == "commit" and "unreadable" not in before["state"]
-        return git.preview(files.native(before["state"]["repo"]), most_lines) if shows_staged else []
-    return files.bounded(_foreseen(keep, variables, before, contents), most_lines)
-
-
-def _foreseen(keep: Keep, variables: Variables, before: Kept, contents: Contents) -> Iterator[str]:
-    paths, kind = files.native(before["paths"]), _entry(before, 0).get("kind")
-    if keep.does == "move" and len(paths) == 2 and kind != "absent":
-        yield f"Moves the {kind} {paths[0]} to {paths[1]}."
-        yield from [f"{paths[1]} exists already."] * (_entry(before, 1).get("kind") != "absent")
-    elif keep.does == "make_folder" and paths:
-        yield f"Creates the folder {paths[0]}." if kind == "absent" else f"{paths[0]} exists already."
-    elif paths and (new := _new_content(keep, variables, old := _old_content(before, contents))) is not None:
-        if old is None:
-            yield f"What {paths[0]} holds now is not kept, so only its new contents are shown."
-        elif kind == "absent" or old == new:
-            yield (
-                f"Creates the file {paths[0]}."
-                if kind == "absent"
-                else f"{paths[0]} has these contents already."
-            )
-        yield from files.diff(paths[0], old or b"", new)
 
 
 # Afterwards
