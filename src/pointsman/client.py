@@ -132,9 +132,9 @@ class Client:
         return _asked(self._send("POST", "/passports", request, key))
 
     def report(
-        self, id: str, *, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = True
+        self, id: str, *, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = False
     ) -> Action:
-        """Say how something that ran elsewhere ended. If a failure may have acted, set `no_effect=False`."""
+        """Say how something that ran elsewhere ended. Set `no_effect` for a failure that certainly did nothing."""
         report = {"succeeded": succeeded, "result": result, "error": error, "no_effect": no_effect}
         return _as(Action, _told(self._send("POST", f"/actions/{path_part(id)}/report", report)))
 

@@ -113,10 +113,10 @@ class Gateway:
         succeeded: bool,
         result: Any = None,
         error: str = "",
-        no_effect: bool = True,
+        no_effect: bool = False,
         agent: str = "agent",
     ) -> Action:
-        """Say how something that ran elsewhere ended. If a failure may have acted, set `no_effect=False`."""
+        """Say how something that ran elsewhere ended. Set `no_effect` for a failure that certainly did nothing."""
         return action_or_conflict(await self._agent(agent).report(id, succeeded, result, error, no_effect))
 
     async def plan(

@@ -122,7 +122,7 @@ def test_only_a_plain_yes_from_an_enrolled_person_to_our_own_message_counts(team
     team.caught_up()
     assert team.votes(action) == []
     team.olga.say("reject too much", post)
-    team.sees("Finished", action, "olga turned it back: too much")
+    team.sees("Finished", action, "olga rejected it: too much")
     assert team.server.paid(order) == []
 
 

@@ -54,7 +54,7 @@ async def test_an_edit_that_would_be_refused_changes_nothing(office, cli):
         (['amount="5"'], 1, "schema"),
         (["amont=5"], 1, "schema"),
         (['order_id="B2"'], 1, "(held) has this one"),
-        (["amount=5", "--as", "pia"], 1, "Only a person who could pass"),
+        (["amount=5", "--as", "pia"], 1, "Only a person who could approve"),
         (["note=hello"], 2, "double quotes"),
         (["amount"], 2, "ARG=JSON"),
     ]:

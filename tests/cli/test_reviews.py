@@ -67,7 +67,7 @@ async def test_one_veto_ends_the_review_for_good_and_no_vote_lifts_a_denial(offi
     assert "not under review" in await cli("approve", action.id, "--as", "piet", "--yes", status=1)
     assert "Ask finance." in await cli("approve", denied.id, "--yes", status=1)
     outcome = await office.outcome(action)
-    assert (outcome.state, outcome.reason, office.paid) == ("rejected", "pia turned it back: 太多了", [])
+    assert (outcome.state, outcome.reason, office.paid) == ("rejected", "pia rejected it: 太多了", [])
 
 
 async def test_an_approval_covers_those_arguments_in_any_order_and_no_others(office):

@@ -223,3 +223,12 @@ async def test_what_was_handed_over_is_not_repeated_by_the_gateway(world):
     with pytest.raises(PointsmanError, match="ran elsewhere"):
         await world.gateway.repeat(action.id)
     assert world.shop.calls == []
+
+
+@pytest.mark.parametrize(("said", "next_call"), [({}, "denied"), ({"no_effect": True}, "handed_over")])
+async def test_a_reported_failure_frees_its_budget_only_if_it_did_nothing(world, said, next_call):
+    await world.open(policy(more=BUDGET))
+    first = await world.gateway.passport("refund", {"order_id": "A1", "amount": 10})
+    await world.gateway.report(first.id, succeeded=False, error="502", **said)
+    assert (await world.gateway.passport("refund", {"order_id": "B2", "amount": 10})).state == next_call
+    await assert_verifies(world)

@@ -447,7 +447,7 @@ async def test_a_task_is_not_closed_while_it_runs_nor_over_an_unknown_outcome(wo
     world.shop.faults["refund"] = ["reply lost"]
     unknown = await world.gateway.plan(plan(pay()))
     running = await world.gateway.plan(plan(CLOSE | {"bind": {}}, drive="agent"))
-    for task, words in ((unknown, "Settle it first"), (running, "blocked or turned back")):
+    for task, words in ((unknown, "Settle it first"), (running, "blocked or rejected")):
         with pytest.raises(PointsmanError, match=words):
             await take_over(world, task.id, close=True)
 

@@ -34,7 +34,7 @@ CHOICES = {
             "all": "Every role passes",
             "short": "The last role has not voted yet",
             "twice": "One person tries to pass as owner and as professional",
-            "veto": "The last role turns it back",
+            "veto": "The last role rejects it",
         },
     },
     "fault": {

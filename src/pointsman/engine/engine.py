@@ -1,4 +1,4 @@
-"""The engine: given a store and some tools, everything that a door can ask for."""
+"""The engine: given a store and some tools, everything that the service can ask for."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -176,7 +176,7 @@ def _takeover_objection(tx: Transaction, change: TakeOver) -> str | None:
 def _closing_objection(tx: Transaction, change: TakeOver) -> str | None:
     task = tx.task(change.task)
     if not task.can_be_closed or task.phase_at != change.seen:
-        return f"{task.id} is {task.state}; only a task that is blocked or turned back can be closed."
+        return f"{task.id} is {task.state}; only a task that is blocked or rejected can be closed."
     if change.agent:
         return "A task that is closed goes to no agent."
     for action in [each for each in task_actions(tx, task) if each.unfinished] + open_outcomes(tx, task):

@@ -1,4 +1,4 @@
-"""What a door hands to the engine, and what it gets back."""
+"""What the service hands to the engine, and what it gets back."""
 
 import re
 from typing import Any
@@ -32,7 +32,7 @@ class Request(Struct, kw_only=True):
     secrets: tuple[str, ...] = ()  # arguments that carry a secret of an earlier action
     relay: Any = None
     trace: Any = None  # the caller's trace, for the attempt to continue
-    problem: BadInput | None = None  # what the door found wrong with the arguments
+    problem: BadInput | None = None  # what the service found wrong with the arguments
 
 
 class Answer(Struct, kw_only=True):

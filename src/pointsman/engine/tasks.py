@@ -147,11 +147,11 @@ def put_to_stop(
         subject=task.id, submission=submission, deadline=tx.now + deadline_ms, review=review, reason=reason
     )
     task = tx.append(entry, values)
-    return task if review else _pass_stop(tx, task, "The policy passes it.")
+    return task if review else _pass_stop(tx, task, "The policy approves it.")
 
 
 def _passes_by_rule(tx: Transaction, task: TaskRecord, submission: Submission) -> bool:
-    # What people turned back or stopped, only people bring back.
+    # What people rejected or stopped, only people bring back.
     halted = tx.governance.halted_since(task.phase_at, [f"task:{task.id}"])
     if task.track == "siding" or task.phase != "open" or task.review or halted:
         return False
@@ -206,7 +206,7 @@ def reconsider_task(tx: Transaction, task: TaskRecord) -> TaskRecord:
             return resubmit(tx, task, task.submission, "A person whom it named is no longer enrolled.")
         if not authority.covers(review, task.submission.grades, governance):
             return resubmit(tx, task, task.submission, "The policy now asks for more.")
-        return _pass_stop(tx, task, "People passed it.") if has_passed(review, governance.people) else task
+        return _pass_stop(tx, task, "People approved it.") if has_passed(review, governance.people) else task
     writes = task.phase in ("running", "undoing") and task.approved_at is not None
     if writes and not authority.approval_stands(task, governance):
         return approve_again(tx, task, "A halt or a revocation has ended its approval.")

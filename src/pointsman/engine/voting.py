@@ -49,7 +49,7 @@ def refresh(tx: Transaction, subject: Subject) -> Subject:
 
 
 def cast(tx: Transaction, vote: Vote, attested: bool = False) -> Ballot:
-    """`attested` is a door's word that it has authenticated the person, which stands in for a signature."""
+    """`attested` is the service's word that it has authenticated the person, which stands in for a signature."""
     if len(vote.reason) > LIMITS.reason_characters:
         raise BadInput(f"A reason may have {LIMITS.reason_characters} characters. Shorten it.")
     subject = refresh(tx, tx.subject(vote.review.partition("/")[0]))
@@ -84,7 +84,7 @@ def _objection(tx: Transaction, subject: Subject, vote: Vote, attested: bool) ->
 
 
 def _veto(tx: Transaction, subject: Subject, vote: Vote) -> Subject:
-    reason = f"{vote.person} turned it back" + (f": {vote.reason}" if vote.reason else ".")
+    reason = f"{vote.person} rejected it" + (f": {vote.reason}" if vote.reason else ".")
     if isinstance(subject, Proposal):
         dropped: Proposal = tx.append(e.Dropped(subject=subject.id, state="rejected", reason=reason))
         return dropped
@@ -108,7 +108,7 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
     person, review = governance.people.get(editor), action.review
     if person is None or review.bars(editor) or not {*person.roles, ANYONE} & set(review.roles):
         raise Refused(
-            f"Only a person who could pass {action.id} may edit it: it needs {', '.join(review.roles)}."
+            f"Only a person who could approve {action.id} may edit it: it needs {', '.join(review.roles)}."
         )
     contract, earlier = governance.policy.contract(action.call.tool), tx.values(action.values_at)["args"]
     for name in changes.keys() & set(contract.filled):
@@ -137,7 +137,7 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
 
 
 def edit(tx: Transaction, changes: dict[str, Any], vote: Vote, attested: bool = False) -> Ballot:
-    """The edit and its editor's pass count together, or not at all."""
+    """The edit and its editor's approval count together, or not at all."""
     entry, draft = draft_edit(tx, vote.review.partition("/")[0], changes, vote.person)
     record(tx, entry, draft.values)
     ballot = cast(tx, vote, attested)

@@ -19,7 +19,7 @@ def owe_again(action_id: str, tx: Transaction) -> None:
 
 
 def unheard(ctx: Context, answer: Answer) -> None:
-    """A door found that its caller had gone before this answer, which is then still owed."""
+    """A way in found that its caller had gone before this answer, which is then still owed."""
     if answer.action and answer.own and not answer.conflict:
         write_unawaited(ctx, partial(owe_again, answer.action.id))
 

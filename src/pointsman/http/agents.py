@@ -36,7 +36,7 @@ class ReportBody(Body, kw_only=True):
     succeeded: bool
     result: Any = None
     error: str = ""
-    no_effect: Annotated[bool, Meta(description="False for a failure that may have taken effect.")] = True
+    no_effect: Annotated[bool, Meta(description="True for a failure that certainly did nothing.")] = False
 
 
 def agent_of(who: Principal) -> AgentService:

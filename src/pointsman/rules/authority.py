@@ -129,5 +129,5 @@ def lack_of_authority(
     if not covers(review, decision.grades, governance):
         return Lack("unapproved", f"It needs a {ruling} review, and had a lesser one.")
     if review.digest != call.review_digest(action.id) or not has_passed(review, governance.people):
-        return Lack("unapproved", "Its review has not passed with votes that still count.")
+        return Lack("unapproved", "Its review lacks approvals that still count.")
     return None

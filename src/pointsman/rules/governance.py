@@ -18,7 +18,7 @@ from pointsman.rules.versions import VERSION
 
 EVERYTHING = "all"
 RESTORE = "restore"  # who halts a store that has gone back in time
-_LOCKS_OUT = "That would leave too few people to pass a review at `admin_grade`. Enrol others first."
+_LOCKS_OUT = "That would leave too few people to approve a review at `admin_grade`. Enrol others first."
 
 
 class _Change(Frozen, frozen=True, kw_only=True, tag_field="kind"):

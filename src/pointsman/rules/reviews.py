@@ -60,7 +60,7 @@ def _standing_passes(review: Review, people: Mapping[str, Person]) -> list[Vote]
 
 
 def counted_votes(review: Review, people: Mapping[str, Person]) -> list[Vote]:
-    """The passes that can fill a role: one a person, and none from a requester who is barred."""
+    """The approvals that can fill a role: one a person, and none from a requester who is barred."""
     counted: dict[str, Vote] = {}
     for vote in _standing_passes(review, people):
         if not review.bars(vote.person):
@@ -69,7 +69,7 @@ def counted_votes(review: Review, people: Mapping[str, Person]) -> list[Vote]:
 
 
 def open_roles(review: Review, people: Mapping[str, Person]) -> list[str]:
-    """A named person who has not passed is listed as @NAME."""
+    """A named person who has not approved is listed as @NAME."""
     missing = list(review.roles)
     for vote in counted_votes(review, people):
         filled = vote.role if vote.role in missing else ANYONE
@@ -109,9 +109,9 @@ def objection(vote: Vote, review: Review, people: Mapping[str, Person], origin: 
     if f"@{vote.person}" in (missing := open_roles(review, people)):
         return None
     if review.bars(vote.person):
-        return f"The agent acts for {vote.person}, so other people must pass this."
+        return f"The agent acts for {vote.person}, so other people must approve this."
     if any(earlier.person == vote.person for earlier in counted_votes(review, people)):
-        return f"{vote.person} has passed this already. Each role needs a different person."
+        return f"{vote.person} has approved this already. Each role needs a different person."
     if not {vote.role, ANYONE} & set(missing):
         return f"The role {vote.role} is filled. The review waits for {', '.join(missing)}."
     return None

@@ -43,7 +43,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     kind: Literal["ok", "error", "lost", "unsent"]
     value: Any = None  # what expressions see as `result`
     error: str = ""
-    raw: Any = None  # the upstream's own message, for a door that passes it on unchanged
+    raw: Any = None  # the upstream's own message, for a proxy that passes it on unchanged
     acted: Literal["no", "maybe"] | None = None  # for an error, where the upstream's protocol says which
     retry_after_ms: int = 0  # the upstream asked not to be called again for this long
 
@@ -58,7 +58,7 @@ class Tool(Protocol):
         """Connect if need be. Work that can wait does so while this is false."""
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
-        """Send once, with no retry. `relay` comes from the caller's door, for progress and the like."""
+        """Send once, with no retry. `relay` comes from the caller, for progress and the like."""
 
 
 async def read_whole(tool: Tool, args: dict[str, Any]) -> Reply:

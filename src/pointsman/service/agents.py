@@ -142,7 +142,7 @@ class AgentService:
         return await intake.repeat(self._ctx, action_id, self.name, wait_s, relay)
 
     async def report(
-        self, action_id: str, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = True
+        self, action_id: str, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = False
     ) -> Answer:
         """Say how an action ended that was handed over to this agent."""
         reply = handover.reported(succeeded, result, error, no_effect)

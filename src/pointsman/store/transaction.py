@@ -145,7 +145,7 @@ class Transaction:
                     raise LedgerFault(f"The ledger was altered at K{index}: {fault}. {advice}") from None
 
     def new_id(self, kind: str) -> str:
-        """For the subject whose first entry is appended next. The tail keeps a slip from naming another."""
+        """For the subject whose first entry is appended next. The tail keeps a typo from naming another."""
         return f"{kind}{self.size}-" + self.random(4).translate(_ID_CHARACTERS).decode()
 
     def append(self, entry: e.Entry, values: Values | None = None) -> Any:

@@ -92,7 +92,7 @@ class Api(Protocol):
 def operation(
     run: Run, description: str, required: dict[str, Any], optional: dict[str, Any] | None = None
 ) -> Operation:
-    """A vendor's tool. It checks its own arguments, because lookups and audits come by no door."""
+    """A vendor's tool. It checks its own arguments, because lookups and audits skip the check of a call."""
     schema = {
         "type": "object",
         "properties": required | (optional or {}),

@@ -90,10 +90,10 @@ def folders_of(roots: types.ListRootsResult | None) -> tuple[str, ...]:
 
 class Roots:
     def __init__(self) -> None:
-        self.source: Callable[[], Awaitable[types.ListRootsResult | None]] = self._given  # or a door's
+        self.source: Callable[[], Awaitable[types.ListRootsResult | None]] = self._given  # or the proxy's
         self.folders: tuple[str, ...] = ()  # for a process that has no client
         self.asked = asyncio.Event()
-        self.settled = asyncio.Event()  # no tool is called while a door has this cleared
+        self.settled = asyncio.Event()  # no tool is called while the proxy has this cleared
         self.settled.set()
 
     async def _given(self) -> types.ListRootsResult | None:
@@ -153,7 +153,7 @@ class McpUpstream:
         self.secrets = SentSecrets(secrets_of)
         self.capabilities, self.instructions = types.ServerCapabilities(), ""
         self.roots = Roots()
-        self.notify: Callable[[Any], Awaitable[None]] = _ignore  # a door sets this, to pass them on
+        self.notify: Callable[[Any], Awaitable[None]] = _ignore  # the proxy sets this, to pass them on
         self._runner: asyncio.Task[None] | None = None
         self._started: asyncio.Future[str] | None = None  # why it failed, or nothing
         self._broken = asyncio.Event()

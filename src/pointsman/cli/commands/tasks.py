@@ -218,7 +218,7 @@ async def takeover(session: Session, task_id: str, agent: str) -> None:
 @command(SIGNS, ANYWHERE)
 @TASK
 async def close(session: Session, task_id: str) -> None:
-    """End a task that is blocked or turned back, as it is.
+    """End a task that is blocked or rejected, as it is.
 
     Nothing more is run or undone.
     """

@@ -236,7 +236,7 @@ async def audit_outcome(ctx: Context, task: TaskRecord) -> None:
         elif stop := next_stop(current, tx.governance.policy):
             fields, reason = {"phase": "open"}, f"{reason} Its next stop is {stop.name}."
         elif not current.reviewed and not any(a.state == "succeeded" for a in task_actions(tx, current)):
-            return block(tx, current, "empty", "It has no action and no review that people passed.")
+            return block(tx, current, "empty", "It has no action and no review that people approved.")
         return _append(tx, current, [*readings, *conditions], moment="after", reason=reason, **fields)
 
     await _commit(ctx, task, judge)

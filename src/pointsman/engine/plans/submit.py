@@ -347,7 +347,7 @@ def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: st
 
 def _task_for(tx: Transaction, request: PlanRequest, plan: Plan) -> TaskRecord:
     keys = _keys(tx, request, plan)
-    # A plan that was turned back comes back as a revision of its task, which only people can pass.
+    # A plan that was rejected comes back as a revision of its task, which only people can approve.
     sided = [task for task in tx.find(keys[0], 1) if task.track == "siding" and task.phase != "closed"]
     if earlier := tx.task(request.task) if request.task else next(iter(sided), None):
         check_open(tx, earlier)
