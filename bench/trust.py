@@ -12,9 +12,9 @@ from typing import NamedTuple
 from pointsman import PointsmanError
 from pointsman.audit import export
 from pointsman.demo import drift_lab
-from pointsman.extensions.cases.bundle import read_bundle
 from pointsman.extensions.cases.bundling import make_bundle
 from pointsman.ledger.entries import Audited
+from pointsman.verify.bundle import read_bundle
 from pointsman.verify.proofs import verify_proof
 from tests.support.world import World
 

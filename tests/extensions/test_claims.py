@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pointsman import PointsmanError
-from pointsman.extensions.cases.storage import read_file
 from pointsman.extensions.claims import figures
 from pointsman.extensions.claims.claims import check_claims
 from pointsman.rules.canonical import sha256
+from pointsman.service.submissions import read_file
 
 GOOD = {"score": 84, "score_alt1": 84, "score_alt2": 84.0, "evidence": "source:CALL, source:SCORE."}
 SOURCES = {"CALL": "The call", "SCORE": "评分"}

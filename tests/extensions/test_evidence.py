@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from pointsman import PointsmanError
 from pointsman.audit.erasure import erase
-from pointsman.extensions.cases.bundle import read_bundle, write_bundle
+from pointsman.config.sections import BucketSpec
 from pointsman.extensions.cases.bundling import make_bundle
+from pointsman.extensions.cases.settings import EvidenceSpec
 from pointsman.extensions.cases.storage import EvidenceStore
 from pointsman.rules.canonical import sha256
-from pointsman.rules.settings import BucketSpec, EvidenceSpec
+from pointsman.verify.bundle import read_bundle, write_bundle
 from tests.support.minio import KEYS, minio
 from tests.support.plans import (
     ALLOW,

@@ -50,7 +50,7 @@ class Workshop:
         }
 
     async def foresee(self):
-        ctx = self.world.gateway._ctx
+        ctx = self.world.gateway._runtime.ctx
         actions = await ctx.store.read(lambda tx: list(tx.actions()))
         standing = [
             each for each in actions if each.effect != "none" and not each.undone and not each.call.undoes
@@ -59,7 +59,7 @@ class Workshop:
 
     async def rewound(self, proposal):
         """The steps, once it is over."""
-        store = self.world.gateway._ctx.store
+        store = self.world.gateway._runtime.ctx.store
         await until(lambda: store.read(lambda tx: tx.subject(proposal).due is None))
         return await store.read(lambda tx: rewind.progress(tx, tx.subject(proposal)))
 

@@ -2,11 +2,11 @@
 
 import click
 
-from pointsman.cli.main import COMMANDS, program
+from pointsman.cli.main import program
 
 
 def command_line():
-    commands = {name: program.get_command(None, name) for name in COMMANDS}
+    commands = {name: program.get_command(None, name) for name in program.list_commands(None)}
     return click.Group(commands=commands, params=program.params)
 
 

@@ -3,17 +3,23 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from pointsman.config.extensions import hooks
 from pointsman.config.load import Config
 from pointsman.ledger.note import Checkpoint, Signer, VerifierKey
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput
 
 if TYPE_CHECKING:
-    from pointsman.extensions.signer.outside import OutsideSigner
     from pointsman.keys.keys import Key
     from pointsman.keys.passports import PassportSigner
+
+
+class ExternalSigner(Signer, Protocol):
+    """A key that never enters this process."""
+
+    failing: bool  # whether its last signature failed
 
 
 class LogKeys:
@@ -93,7 +99,7 @@ class Keyring:
     def __init__(self, config: Config) -> None:
         self._config, self._log_keys = config, LogKeys(config.private_folder)
         self._passports: PassportSigner | None = None
-        self.outside_signers: dict[str, OutsideSigner | None] = {}
+        self.outside_signers: dict[str, ExternalSigner | None] = {}
 
     def for_new_ledger(self) -> Signer:
         return self._outside("log") or self._log_keys.for_new_ledger()
@@ -116,18 +122,12 @@ class Keyring:
             self._passports = PassportSigner(outside or Key.load(path))
         return self._passports
 
-    def _outside(self, use: str) -> "OutsideSigner | None":
+    def _outside(self, use: str) -> ExternalSigner | None:
         if use not in self.outside_signers:
             self.outside_signers[use] = outside_signer(self._config, use)
         return self.outside_signers[use]
 
 
-def outside_signer(config: Config, use: str) -> "OutsideSigner | None":
-    """What `keys:` says for `log` or `passport`, if anything."""
-    if getattr(config.spec.keys, use) is None:
-        return None
-    from pointsman.extensions.signer.outside import OutsideSigner
-
-    spec = config.expanded("keys", use)
-    with config.file.located():
-        return OutsideSigner(use, spec, config.folder)
+def outside_signer(config: Config, use: str) -> ExternalSigner | None:
+    """The key for `log` or `passport`, if the file names one outside this process. Raises BadInput."""
+    return next(filter(None, (signer_for(config, use) for signer_for in hooks("signer"))), None)

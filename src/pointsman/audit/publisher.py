@@ -4,19 +4,39 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from pointsman.audit import erasure
 from pointsman.audit.checkpoints import Checkpoints
-from pointsman.audit.copies import places_of
+from pointsman.audit.copies import Sighting, places_of
 from pointsman.audit.keyring import Memory
+from pointsman.config.extensions import hooks
 from pointsman.config.load import Config
 from pointsman.engine.context import Context, log
-from pointsman.extensions.witness.client import Overtaken, WitnessClient, witnesses_of
 from pointsman.ledger.note import Checkpoint
-from pointsman.rules.errors import PointsmanError
+from pointsman.rules.errors import PointsmanError, StoreUnavailable
 from pointsman.rules.text import millis
+from pointsman.store.store import Store
 
 _SOONEST_S, _LATEST_SWEEP_S = 0.1, 3600
+
+
+class Overtaken(StoreUnavailable):
+    """A cosigner has signed a larger checkpoint."""
+
+
+class Cosigner(Protocol):
+    """A second party that signs a checkpoint only if it extends the last. Both raise StoreUnavailable."""
+
+    async def cosignature(self, checkpoint: Checkpoint) -> str:
+        """Its signature line."""
+
+    async def sightings(self, stored: Checkpoint | None) -> list[Sighting]:
+        """The latest checkpoint of this ledger that it has signed."""
+
+
+def cosigners_of(config: Config, store: Store) -> list[Cosigner]:
+    return [each for listed in hooks("cosigners") for each in listed(config, store)]
 
 
 class Publisher:
@@ -41,15 +61,15 @@ class Publisher:
         return self._memory.path
 
     @cached_property
-    def _witnesses(self) -> list[WitnessClient]:
-        return witnesses_of(self._config, self._ctx.store)
+    def _cosigners(self) -> list[Cosigner]:
+        return cosigners_of(self._config, self._ctx.store)
 
     def start(self) -> None:
         if self._started:
             return
         self._started = True
         if self._spec.publishes:
-            self._witnesses = witnesses_of(self._config, self._ctx.store)  # so that a mistake shows at once
+            self._cosigners = cosigners_of(self._config, self._ctx.store)  # so that a mistake shows at once
             self._ctx.spawn(_repeat(self._publish_news, millis(self._spec.publish_every) / 1000))
         if age := self._spec.erase_after:
             store, reason = self._ctx.store, f"Values are kept for {age}."
@@ -85,7 +105,7 @@ class Publisher:
         return cosigned
 
     async def _cosign(self, checkpoint: Checkpoint, tries: int = 3) -> tuple[Checkpoint, list[BaseException]]:
-        asked = (witness.cosignature(checkpoint) for witness in self._witnesses)
+        asked = (each.cosignature(checkpoint) for each in self._cosigners)
         replies = await asyncio.gather(*asked, return_exceptions=True)
         if any(isinstance(reply, Overtaken) for reply in replies):  # most likely by another process
             later = await self._checkpoints.sign()

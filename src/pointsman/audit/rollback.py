@@ -5,10 +5,10 @@ import asyncio
 from pointsman.audit import recovery
 from pointsman.audit.copies import Sighting, places_of
 from pointsman.audit.losses import LossDetector
+from pointsman.audit.publisher import cosigners_of
 from pointsman.audit.recovery import Recovery
 from pointsman.config.load import Config
 from pointsman.engine.context import log
-from pointsman.extensions.witness.client import witnesses_of
 from pointsman.ledger import entries as e
 from pointsman.rules.errors import PointsmanError
 from pointsman.rules.governance import EVERYTHING, RESTORE
@@ -25,7 +25,7 @@ async def look_outside(config: Config, store: Store) -> tuple[list[list[Sighting
         return [], []
     stored = await store.read(lambda tx: Tree(tx).checkpoint())
     origin, smallest = store.governance.origin, max((stored.size if stored else 0) - _GROWN_UNCHECKED, 0)
-    looks = [witness.sightings(stored) for witness in witnesses_of(config, store)]
+    looks = [each.sightings(stored) for each in cosigners_of(config, store)]
     looks += [asyncio.to_thread(place.sightings, origin, smallest) for place in places_of(config)]
     sightings, failures = [], []
     for found in await asyncio.gather(*looks, return_exceptions=True):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+from pointsman.config.sections import BucketSpec
 from pointsman.rules.errors import StoreUnavailable, missing_extra
-from pointsman.rules.settings import BucketSpec
 
 try:
     import boto3

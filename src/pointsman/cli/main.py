@@ -4,19 +4,22 @@ import gc
 import io
 import logging
 import sys
+from functools import cache
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn, cast
 
 import click
 
 from pointsman.cli.output import BAD_INPUT, REFUSED, say
+from pointsman.config.extensions import installed, load
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import suggestion
 
-# As --help shows them, each with its module. Only the one that is run is imported, so that it starts quickly.
+# As --help shows them, each with its module in cli/commands/. Only the one that is run is imported,
+# so that it starts quickly.
 SECTIONS = {
     "Start here": {
-        "demo": "demo",
+        "demo": "..demo.command",
         "init": "init",
         **dict.fromkeys(("pending", "approve", "reject", "undo"), "reviewing"),
         "halt": "halting",
@@ -31,18 +34,10 @@ SECTIONS = {
         "schema": "schema",
     },
     "For your agent's client, which starts them": {"proxy": "proxy", "hook": "hook"},
-    "For work of several steps": {
-        "plan": "tasks",
-        "task": "tasks",
-        "evidence": "extensions.cases.commands",
-        "memory": "extensions.cases.commands",
-        "skills": "extensions.team.commands",
-        "team": "extensions.team.commands",
-    },
+    "For work of several steps": {"plan": "tasks", "task": "tasks"},
     "For auditors": {
         **dict.fromkeys(("proof", "trust", "checkpoint"), "proving"),
         **dict.fromkeys(("verify", "query", "attest"), "auditing"),
-        "witness": "serving",
     },
     "For platform engineers": {
         "serve": "serving",
@@ -50,29 +45,48 @@ SECTIONS = {
         "tenants": "tenants",
         "store": "store",
         **dict.fromkeys(("erase", "rotate-key", "jwks"), "proving"),
-        **dict.fromkeys(("signer", "admission"), "serving"),
     },
 }
-COMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
 _WIDTH = 110
+
+
+@cache
+def sections() -> dict[str, list[str]]:
+    """Every command's name, the extensions' too, under its heading."""
+    found = {heading: list(names) for heading, names in SECTIONS.items()}
+    for extension in installed().values():
+        if names := [words for words in extension.commands if " " not in words]:
+            found.setdefault(extension.heading, []).extend(names)
+    return found
+
+
+def _load(name: str) -> click.Command:
+    command: Any = None
+    if name in _MODULES:
+        module = import_module(f".{_MODULES[name]}", "pointsman.cli.commands")
+        command = getattr(module, name.replace("-", "_"))
+    for folder, extension in installed().items():
+        for words, reference in extension.commands.items():
+            if words == name:
+                command = load(folder, reference)
+            elif words.startswith(f"{name} "):
+                command.add_command(load(folder, reference), words.removeprefix(f"{name} "))
+    return cast(click.Command, command)
 
 
 class Pointsman(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [name for names in sections().values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in COMMANDS:
-            ctx.fail(f"There is no command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
+        if cmd_name not in (known := self.list_commands(ctx)):
+            ctx.fail(f"There is no command {cmd_name!r}. {suggestion(cmd_name, known)}")
         gc.disable()  # importing makes only what stays, so collecting meanwhile just slows the start
-        home = COMMANDS[cmd_name]
-        module = import_module(
-            f"pointsman.{home}" if "extensions" in home else f"pointsman.cli.commands.{home}"
-        )
+        command = _load(cmd_name)
         gc.freeze()
         gc.enable()
-        found: click.Command = getattr(module, cmd_name.replace("-", "_"))
-        return found
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -81,8 +95,8 @@ class Pointsman(click.Group):
             ctx.fail(f"Options follow the command's name: pointsman COMMAND {error.option_name}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        longest = max(map(len, COMMANDS))
-        for heading, names in SECTIONS.items():
+        longest = max(map(len, self.list_commands(ctx)))
+        for heading, names in sections().items():
             with formatter.section(heading):
                 formatter.write_dl(
                     [(n.ljust(longest), self.get_command(ctx, n).get_short_help_str(_WIDTH)) for n in names]

@@ -41,12 +41,12 @@ class Setting(NamedTuple):
     type: Any
     default: Any = None
     as_typed: tuple[str, ...] = ()  # paths beneath it whose values stay as typed, as 007 must
-    one_of: tuple[str, ...] = ()  # two keys beneath it that exclude each other
+    one_of: tuple[str, ...] = ()  # for a key at the top of the file: two beneath it that exclude each other
 
 
 class UpstreamKind(NamedTuple):
     setting: Setting
-    tools: str  # "module:name" of a function: (its setting, Opening) -> its tools
+    tools: str  # "module:name" of a function: (its setting, UpstreamStart) -> its tools
     check: Callable[[KeyPath, Any], None] = lambda _path, _spec: None  # raises Mistake
     # Given the upstream's name, its ready contracts by tool.
     contracts: Callable[[str], dict[str, dict[str, Any]]] = lambda _name: {}

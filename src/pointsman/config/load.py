@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import fields, replace
 
+from pointsman.config.extensions import settings, settings_in
 from pointsman.config.files import Checks, YamlFile, cut_short, misread_expression, misread_value, read_text
 from pointsman.config.packs import load_pack, restated_keys
 from pointsman.config.ready_contracts import with_ready_contracts
@@ -29,8 +30,8 @@ PYTHON_UPSTREAM = "python"  # of functions that a program registers
 # What goes to another program stays as it was typed: YAML would read 1.10 as 1.1, and 007 as 7.
 _AS_TYPED = (
     *(f"upstreams.*.{key}.*" for key in ("command", "env", "headers", "http.headers")),
-    *(f"upstreams.*.sandbox.{key}.*" for key in ("commands.*", "score", "ready")),
-    *("notify.*.command.*", "telemetry.headers.*", "keys.*.pkcs11.pin"),
+    *("notify.*.command.*", "telemetry.headers.*"),
+    *(f"{path}.{key}" for path, setting in settings().items() for key in setting.as_typed),
 )
 _MAY_BE_EMPTY = {"command", "env", "headers", "settings"}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)\}")
@@ -42,9 +43,13 @@ def check_document(document: dict[str, Any]) -> None:
         newer = isinstance(version, int) and version > 1
         raise Mistake(("version",), "upgrade Pointsman to read it." if newer else "write 1, with no quotes.")
     _refuse_blanks(document, ())
-    for name in ("evidence", "team"):
-        if isinstance(section := document.get(name), dict) and {"folder", "s3"} <= section.keys():
-            raise Mistake((name, "s3"), "give `folder` or `s3`, not both.")
+    for name, setting in settings_in("").items():
+        if (
+            (pair := setting.one_of)
+            and isinstance(given := document.get(name), dict)
+            and {*pair} <= given.keys()
+        ):
+            raise Mistake((name, pair[1]), f"give `{pair[0]}` or `{pair[1]}`, not both.")
 
 
 def _refuse_blanks(value: Any, path: KeyPath) -> None:

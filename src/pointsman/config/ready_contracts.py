@@ -6,7 +6,9 @@ They are merged into the file's policy as it is loaded, so the ledger names them
 
 from typing import Any
 
-from pointsman.config.upstreams import KEY_ARG, HttpToolSpec, UpstreamSpec
+from pointsman.config.extensions import upstream_kinds
+from pointsman.config.sections import KEY_ARG
+from pointsman.config.upstreams import HttpToolSpec, UpstreamSpec
 from pointsman.rules.spec import Name, Section
 from pointsman.rules.tools import ToolName
 from pointsman.rules.validation import convert
@@ -38,7 +40,7 @@ def _contracts(upstream: str, spec: UpstreamSpec) -> Contracts:
         return {name: _http(tool) for name, tool in spec.http.tools.items()}
     if spec.stripe:
         return _stripe(upstream)
-    return _hubspot(upstream) if spec.hubspot else {}
+    return upstream_kinds()[added][1].contracts(upstream) if (added := spec.added_kind) else {}
 
 
 def _http(tool: HttpToolSpec) -> dict[str, Any]:
@@ -67,38 +69,3 @@ def _stripe(upstream: str) -> Contracts:
     }
     reads = ("get_charge", "get_payment_intent", "get_refund", "list_refunds")
     return {"create_refund": refund} | dict.fromkeys(reads, _READ)
-
-
-def _hubspot(upstream: str) -> Contracts:
-    create = {
-        "key_arg": KEY_ARG,
-        "lookup": {
-            "tool": f"{upstream}/find_ticket",
-            "args": {"key": "action.key"},
-            "found": "result.ticket != null",
-            "value": "result.ticket",
-        },
-        "undo": {"tool": f"{upstream}/archive_ticket", "args": {"ticket_id": "result.id"}},
-    }
-    touched = {
-        "tool": f"{upstream}/get_ticket",
-        "args": {"ticket_id": "args.ticket_id", "properties": "args.properties.map(p, p)"},
-    }
-    # The watched value is what an undo restores, and a second send needs it to be unchanged.
-    update = {
-        "resource": "args.ticket_id",
-        "idempotent": True,
-        "watch": touched | {"value": "result.properties"},
-        "lookup": touched | {"found": "result.properties == args.properties"},
-        "undo": {
-            "tool": f"{upstream}/update_ticket",
-            "args": {"ticket_id": "args.ticket_id", "properties": "watch", "expected": "result.properties"},
-        },
-    }
-    return {
-        "create_ticket": create,
-        "update_ticket": update,
-        "archive_ticket": {"resource": "args.ticket_id", "idempotent": True},
-        "get_ticket": _READ,
-        "find_ticket": _READ,
-    }

@@ -6,21 +6,14 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, field
 
+from pointsman.config.extensions import settings_in
+from pointsman.config.sections import BucketSpec, TlsSpec, extended
 from pointsman.config.upstreams import UpstreamSpec
-from pointsman.extensions.team.settings import TeamSpec
 from pointsman.rules.errors import KeyPath, Mistake
-from pointsman.rules.settings import BucketSpec, EvidenceSpec, KeysSpec
 from pointsman.rules.spec import Duration, Name, PolicySpec, Ruling, Section, about
 from pointsman.rules.tools import ELSEWHERE
 
 MATRIX_ID = r"@[!-9;-~]+:[!-~]+"
-_KUBERNETES_ITSELF = (
-    "system:apiserver",
-    "system:kube-controller-manager",
-    "system:kube-scheduler",
-    "system:node:*",
-    "system:serviceaccount:kube-system:*",
-)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -28,21 +21,17 @@ class LockedBucketSpec(BucketSpec, frozen=True, kw_only=True):
     lock_for: Annotated[Duration, about("How long nobody, its owner included, can delete a checkpoint.")]
 
 
-class WitnessSpec(Section, frozen=True, kw_only=True):
-    url: str
-    key: Annotated[str, about("The verifier key that the witness prints.")]
-
-
+@extended("ledger")
 class LedgerSpec(Section, frozen=True, kw_only=True):
     publish_every: Annotated[Duration, about("How often a new checkpoint goes to these places.")] = "1m"
     folder: Annotated[str | None, about("A folder that the store's administrator cannot write.")] = None
     s3: Annotated[LockedBucketSpec | None, about("A bucket with object lock enabled.")] = None
-    witnesses: list[WitnessSpec] = []
     erase_after: Annotated[Duration | None, about("How long settled work keeps its values.")] = None
 
     @property
     def publishes(self) -> bool:
-        return bool(self.folder or self.s3 or self.witnesses)
+        """What extensions add here are further places for checkpoints."""
+        return any(getattr(self, key) for key in ("folder", "s3", *settings_in("ledger")))
 
 
 class MatrixSpec(Section, frozen=True, kw_only=True):
@@ -54,20 +43,6 @@ class MatrixSpec(Section, frozen=True, kw_only=True):
         about("The Matrix ID by which each agent is woken."),
     ] = {}
     tenant: Name = "default"
-
-
-class TlsSpec(Section, frozen=True, kw_only=True):
-    certificate: Annotated[str, about("A PEM file, with its chain.")]
-    private_key: str
-    client_ca: Annotated[str | None, about("With it, a caller needs a certificate from this issuer.")] = None
-
-
-class AdmissionSpec(Section, frozen=True, kw_only=True):
-    tls: TlsSpec
-    secret: Annotated[str | None, about("Ends the webhook's path, where there is no `client_ca`.")] = None
-    exempt: Annotated[list[str], about("Globs of the users whose changes need no passport.")] = field(
-        default_factory=lambda: list(_KUBERNETES_ITSELF)
-    )
 
 
 Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
@@ -136,14 +111,13 @@ class HookSpec(Section, frozen=True, kw_only=True):
     pack: Annotated[str, about("What is known about the coding agent's own tools: a pack's name, or a file.")]
 
 
+@extended("")
 class FileSpec(PolicySpec, frozen=True, kw_only=True):
     version: Literal[1] = 1
     store: Annotated[str, about("A file, or postgresql://…")] = ".pointsman/store.db"
     wait: Annotated[Duration, about("The longest that a caller is kept.")] = "45s"
     lease: Annotated[Duration, about("Silence after which another process takes over.")] = "10s"
     upstreams: dict[Name, UpstreamSpec] = {}
-    evidence: Annotated[EvidenceSpec | None, about("Where evidence comes from, and is kept.")] = None
-    team: Annotated[TeamSpec | None, about("Separates the duties of the agents in `agent_roles`.")] = None
     ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
     notify: Annotated[list[NotifySpec], about("Who is told of what.")] = []
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
@@ -152,8 +126,6 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     requests_per_second: Annotated[int, Meta(ge=1), about("The limit for each agent or person.")] = 1000
     oidc: Annotated[OidcSpec | None, about("The issuer whose tokens `serve` takes.")] = None
     tls: Annotated[TlsSpec | None, about("With it, `serve` speaks HTTPS itself.")] = None
-    keys: Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")] = KeysSpec()
-    admission: Annotated[AdmissionSpec | None, about("For `pointsman admission`.")] = None
     hook: Annotated[HookSpec | None, about("For `pointsman hook`.")] = None
     tests: Annotated[list[PolicyTest], about("Calls, and what the policy must decide. For `check`.")] = []
 

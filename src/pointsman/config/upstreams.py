@@ -9,18 +9,16 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from pointsman.extensions.sandbox.settings import SandboxSpec
+from pointsman.config.extensions import upstream_kinds
+from pointsman.config.sections import KEY_ARG, Command, Text, extended
 from pointsman.rules.errors import KeyPath, Mistake
-from pointsman.rules.settings import Command, Text
 from pointsman.rules.spec import Name, Section, about
 
-KEY_ARG = "idempotency_key"
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _OBJECT = {"type", "properties", "additionalProperties"}  # the schema of one has some of these keys
-_KINDS = ("command", "url", "http", "stripe", "hubspot", "python", "plugin", "sandbox")
+_KINDS = ("command", "url", "http", "stripe", "python", "plugin", *upstream_kinds())
 _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings": "plugin"}
-Property = Annotated[str, Meta(pattern=r"^[\w-]+$")]
 
 
 class HttpToolSpec(Section, frozen=True, kw_only=True):
@@ -51,14 +49,6 @@ class StripeSpec(Section, frozen=True, kw_only=True):
     url: str = "https://api.stripe.com"
 
 
-class HubSpotSpec(Section, frozen=True, kw_only=True):
-    token: Annotated[str, about("An access token with the `tickets` scope. Write ${NAME}.")]
-    properties: Annotated[list[Property], Meta(min_length=1), about("All that agents may read or write.")]
-    marker: Annotated[Property, about("A ticket property that requires unique values.")] = "pointsman_key"
-    requests_per_10s: Annotated[int, Meta(ge=1, description="This process's share of the limit.")] = 100
-    url: str = "https://api.hubapi.com"
-
-
 def check_http(path: KeyPath, spec: HttpSpec) -> None:
     if not spec.tools:
         raise Mistake((*path, "tools"), "declare at least one tool, with its `method` and `path`.")
@@ -87,14 +77,10 @@ def _check_header(path: KeyPath, name: str) -> None:
         raise Mistake(path, "a header's name has only letters, digits, - and _.")
 
 
-def check_hubspot(path: KeyPath, spec: HubSpotSpec) -> None:
-    if spec.marker in spec.properties:
-        raise Mistake((*path, "properties"), f"agents must not write the marker, `{spec.marker}`. Remove it.")
-
-
 Filled = Annotated[str, Meta(min_length=1)]
 
 
+@extended("upstreams.*")
 class UpstreamSpec(Section, frozen=True, kw_only=True):
     command: Annotated[Command | None, about("An MCP server on stdio.")] = None
     env: Annotated[dict[str, Text], about("For `command`, which inherits little else.")] = {}
@@ -103,11 +89,9 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     headers: Annotated[dict[str, Text], about("For `url`.")] = {}
     http: Annotated[HttpSpec | None, about("Tools over a REST API.")] = None
     stripe: Annotated[StripeSpec | None, about("Stripe's refunds, with ready contracts.")] = None
-    hubspot: Annotated[HubSpotSpec | None, about("HubSpot's tickets, with ready contracts.")] = None
     python: Annotated[Filled | None, about("A module, or a .py file, whose functions are the tools.")] = None
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
     settings: Annotated[dict[str, Any], about("For `plugin`.")] = {}
-    sandbox: Annotated[SandboxSpec | None, about("Listed commands, run in isolation. Needs Linux.")] = None
     pack: Annotated[
         Filled | None, about("What is known about its tools: a pack's name, or your own file.")
     ] = None
@@ -116,6 +100,11 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     @property
     def speaks_mcp(self) -> bool:
         return self.command is not None or self.url is not None
+
+    @property
+    def added_kind(self) -> str | None:
+        """Its key, if an extension provides this upstream."""
+        return next((key for key in upstream_kinds() if getattr(self, key) is not None), None)
 
 
 def check_upstream(name: str, upstream: UpstreamSpec) -> None:
@@ -128,8 +117,8 @@ def check_upstream(name: str, upstream: UpstreamSpec) -> None:
             raise Mistake((*path, key), f"`{key}` goes with `{kind}`, not `{kinds[0]}`. Move or remove it.")
     if upstream.http:
         check_http((*path, "http"), upstream.http)
-    if upstream.hubspot:
-        check_hubspot((*path, "hubspot"), upstream.hubspot)
+    if added := upstream.added_kind:
+        upstream_kinds()[added][1].check((*path, added), getattr(upstream, added))
 
 
 def search_path() -> str:

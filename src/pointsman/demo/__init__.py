@@ -12,3 +12,10 @@ SCENARIOS = {
     "drift": "A model's score drifts. Evidence finds the cause, and sandboxed runs prove the repair.",
     "team": "Seven agents with separated duties repair that model, and one of them dies.",
 }
+# The extensions without which a scenario is not offered.
+NEEDS = {
+    "incident": {"cases"},
+    "jingzhang": {"claims"},
+    "drift": {"cases", "sandbox"},
+    "team": {"team", "sandbox"},
+}

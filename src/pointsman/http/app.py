@@ -21,7 +21,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pointsman.config.extensions import hooks
-from pointsman.config.settings import LOOPBACK, TlsSpec
+from pointsman.config.sections import TlsSpec
+from pointsman.config.settings import LOOPBACK
 from pointsman.console import app as console
 from pointsman.http import agents, people
 from pointsman.http.perimeter import (
@@ -35,9 +36,8 @@ from pointsman.http.perimeter import (
 )
 from pointsman.http.routing import RestApi, openapi
 from pointsman.rules.errors import BadInput, PointsmanError
+from pointsman.service.metrics import counts
 from pointsman.service.tenants import Tenants
-from pointsman.store.transaction import Transaction
-from pointsman.store.tree import Tree
 
 OPERATIONS = list(chain(agents.routes, *hooks("routes"), people.routes))
 _WAITING = ("held", "in_doubt", "unknown_manual", "blocked")
@@ -130,27 +130,9 @@ class Metrics:
         tenants.on_call = lambda state, seconds: by_state(state).observe(seconds)
 
     async def page(self, _request: Request) -> Response:
-        def count(tx: Transaction) -> dict[str, int]:
-            checkpoint = Tree(tx).checkpoint()
-            waiting = tx.query(
-                "SELECT state, count(*) FROM subjects WHERE tenant = ? AND waiting = 1 GROUP BY state"
-            )
-            unsigned = tx.size - (checkpoint.size if checkpoint else 0)
-            return dict(waiting) | {
-                "halts": len(tx.governance.halts),
-                "ledger_entries": tx.size,
-                "ledger_unsigned_entries": unsigned,
-            }
-
-        counts = [await runtime.store.read(count) for runtime in list(self._tenants.runtimes.values())]
-        signers = [
-            each
-            for runtime in self._tenants.runtimes.values()
-            for each in runtime.keys.outside_signers.values()
-        ]
-        counts.append({"signers_failing": sum(signer.failing for signer in signers if signer)})
+        totals = await counts(self._tenants)
         for name, gauge in self._gauges.items():
-            gauge.set(sum(each.get(name, 0) for each in counts))
+            gauge.set(totals[name])
         return Response(generate_latest(self._registry), media_type="text/plain; version=0.0.4")
 
 

@@ -29,7 +29,7 @@ async def hazards(config: Config, try_signers: bool) -> list[Hazard]:
 def _in_the_file(config: Config) -> Iterator[Hazard]:
     spec = config.spec
     for use in ("log", "passport"):
-        if getattr(spec.keys, use) is None:
+        if config.setting("keys", use) is None:
             yield Hazard("file_key", f"The {use} key is a file that this process reads. Set `keys.{use}`.")
     if not spec.ledger.publishes:
         words = "No checkpoint leaves the store, so a rollback would not show."

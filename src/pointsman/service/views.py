@@ -12,7 +12,6 @@ from pointsman.engine.context import Context, log
 from pointsman.engine.plans.steps import step_actions, unknown_outcomes
 from pointsman.engine.records import contract_of, stored_reply
 from pointsman.engine.undo import latest_undo
-from pointsman.extensions.cases.registers import state_of
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, position_of
 from pointsman.rules.actions import ActionRecord, Place
@@ -58,6 +57,7 @@ from pointsman.service.view_types import (
     ToolView,
     TwinView,
 )
+from pointsman.store.casework import shared_state
 from pointsman.store.transaction import Transaction, Values
 
 
@@ -304,7 +304,7 @@ def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> TaskVi
             {"marker": f"K{i}", "label": m.label} for i, m in history[::-1] if isinstance(m, e.Marked)
         ],
         **case_file(tx, history),
-        "shared_state": cast(SharedStateView, state_of(tx, task)),
+        "shared_state": cast(SharedStateView, shared_state(tx, task)),
         "review": review_view(tx, task.review, submission.review_digest(task.id))
         if task.review and submission
         else None,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import httpx2
 
-from pointsman.config.upstreams import KEY_ARG
+from pointsman.config.sections import KEY_ARG
 from pointsman.engine.catalog import Schema
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.tools import Reply, ToolName

@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TextIO
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TextIO
 
+from pointsman.config.extensions import load, upstream_kinds
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.rules.errors import BadInput, missing_extra
 from pointsman.rules.text import shorten
@@ -25,6 +26,21 @@ class Upstream(Protocol):
 
     async def close(self) -> None:
         """Called even if `start` was not, or failed."""
+
+
+class UpstreamStart(NamedTuple):
+    """What an extension's kind of upstream gets to make its tools with."""
+
+    name: str
+    folder: Path  # the configuration's
+    named: Callable[[str], ToolName]  # a tool's whole name, from its own
+    stack: AsyncExitStack  # closed with the upstream
+
+    def tools_of(self, api: "Api") -> Sequence[Tool]:
+        from pointsman.upstreams.api import ApiTool
+
+        self.stack.push_async_callback(api.wire.close)
+        return [ApiTool(self.named(each.definition["name"]), each, api.wire) for each in api.operations()]
 
 
 def make_upstream(
@@ -64,20 +80,17 @@ class _InProcess:
     async def _open(self) -> Sequence[Tool]:
         spec = self._spec
         named = partial(ToolName.of, self._name, prefix=spec.prefix)
-        if spec.sandbox:
-            from pointsman.extensions.sandbox.lab import lab_tools
-
-            return lab_tools(spec.sandbox, self._folder, named)
+        start = UpstreamStart(self._name, self._folder, named, self._stack)
+        if added := spec.added_kind:
+            extension, kind = upstream_kinds()[added]
+            tools: Sequence[Tool] = load(extension, kind.tools)(getattr(spec, added), start)
+            return tools
         if spec.python or spec.plugin:
             from pointsman.upstreams.python import PythonTool, functions_of
 
             functions = await functions_of(spec, self._folder, self._stack)
             return [PythonTool(named(name), function, self._secrets) for name, function in functions.items()]
-        from pointsman.upstreams.api import ApiTool
-
-        api = _make_api(self._name, spec)
-        self._stack.push_async_callback(api.wire.close)
-        return [ApiTool(named(each.definition["name"]), each, api.wire) for each in api.operations()]
+        return start.tools_of(_make_api(self._name, spec))
 
     async def close(self) -> None:
         await self._stack.aclose()
@@ -88,10 +101,6 @@ def _make_api(name: str, spec: UpstreamSpec) -> "Api":
         from pointsman.upstreams.rest import HttpApi
 
         return HttpApi(name, spec.http)
-    if spec.hubspot:
-        from pointsman.extensions.hubspot.api import HubSpotApi
-
-        return HubSpotApi(name, spec.hubspot)
     if not spec.stripe or not find_spec("stripe"):
         raise missing_extra("it", "stripe")
     from pointsman.upstreams.stripe import StripeApi

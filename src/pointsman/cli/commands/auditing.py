@@ -14,13 +14,13 @@ from pointsman.cli import output
 from pointsman.cli.options import CSV, ON_FILE, ON_STORE, command, file_option, flag
 from pointsman.cli.output import REFUSED, View, say, table, write_csv, write_json
 from pointsman.cli.session import Session
-from pointsman.extensions.cases.bundle import is_bundle, read_bundle
 from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Trust
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.policy import matches
 from pointsman.rules.text import shorten, suggestion, timestamp, visible_json
 from pointsman.service.verifying import Attested, Attester, load_checkpoints, load_trust
+from pointsman.verify.bundle import is_bundle, read_bundle
 from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
 from pointsman.verify.query import COLUMNS, Query, Question

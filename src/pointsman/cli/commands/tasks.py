@@ -11,26 +11,24 @@ from click import argument, option
 from pointsman.cli import output
 from pointsman.cli.commands.reviewing import GLANCE_S, show
 from pointsman.cli.connecting import reach_tools
-from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, TASK, command, group
+from pointsman.cli.options import ANYWHERE, AS_PERSON, SIGNS, TASK, command, file_option, group
 from pointsman.cli.output import REFUSED, WAITING, View, field, table, warn
 from pointsman.cli.render import as_task, task_lines, with_next
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, make_change, report_change
 from pointsman.config.files import YamlFile, read_text
-from pointsman.extensions.cases import commands
-from pointsman.extensions.cases.commands import SOURCES
-from pointsman.extensions.cases.files import examine, submit_files
-from pointsman.extensions.cases.storage import read_file
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import TakeOver
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import RISK_INPUTS, risk_grade
 from pointsman.rules.text import suggestion
 from pointsman.service.agents import AgentService
+from pointsman.service.submissions import examine, read_file, submit_files
 from pointsman.service.view_types import EnactedView, ProposalView, TaskView
 
 _SERVERS_WAIT_S = 45
 _AGAIN = "This plan ran just now, so nothing was sent again. To run it again on purpose, give a new --key."
+SOURCES = file_option("--sources", help="What the claims cite. Default: sources.json beside them.")
 GRADED = (
     option("--grade", metavar="GRADE", help="gentle, medium or steep."),
     option("--risk", metavar="I,S,R,T", help="Impact, sensitivity, reversibility and trust, each 0 to 1."),
@@ -176,7 +174,7 @@ async def submit(
             failures = found or []
             view = await (service.show(task_id) if failures else service.submit(task_id, digests, risen))
         else:
-            _, failures = await submit_files(service.runtime.ctx, task_id, files, read_file, sources, risen)
+            _, failures = await submit_files(service.runtime, task_id, files, read_file, sources, risen)
             view = await service.show(task_id)
         if view["state"] == "auditing":
             view = await service.follow(task_id, GLANCE_S)
@@ -243,8 +241,4 @@ task = group(
     seal=seal,
     takeover=takeover,
     close=close,
-    hypothesis=commands.hypothesis,
-    risk=commands.risk,
-    right=commands.right,
-    state=commands.state,
 )

@@ -3,6 +3,13 @@
 from pointsman.config.extensions import Extension
 
 EXTENSION = Extension(
+    heading="For work of several steps",
+    commands={
+        "evidence": "commands:evidence",
+        "memory": "commands:memory",
+        **{f"task {name}": f"commands:{name}" for name in ("hypothesis", "risk", "right", "state")},
+    },
+    settings={"evidence": "settings:EVIDENCE"},
     hooks={
         "routes": "routes:routes",
         "mcp_tools": "tools:with_case_tools",

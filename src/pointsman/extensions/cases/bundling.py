@@ -5,13 +5,13 @@ import asyncio
 from pointsman.audit import export
 from pointsman.audit.checkpoints import Checkpoints
 from pointsman.engine.context import Context
-from pointsman.extensions.cases.bundle import POSTMORTEM, PROOF, artifact_path, write_bundle
 from pointsman.extensions.cases.evidence import entries_of, evidence_store_of
 from pointsman.extensions.cases.memory import postmortem, postmortem_lines
 from pointsman.ledger import entries as e
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import Refused
 from pointsman.store.transaction import Transaction
+from pointsman.verify.bundle import POSTMORTEM, PROOF, artifact_path, write_bundle
 
 
 async def make_bundle(ctx: Context, checkpoints: Checkpoints, task_id: str) -> bytes:

@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
-from pointsman.engine.context import Context
 from pointsman.extensions.cases import evidence, memory, registers
 from pointsman.extensions.cases.evidence import Author
-from pointsman.extensions.cases.files import submit_files
 from pointsman.service.agents import AgentService
+from pointsman.service.runtime import Runtime
+from pointsman.service.submissions import submit_files
 from pointsman.service.views import case_file
+from pointsman.store.casework import shared_state
 from pointsman.store.transaction import Transaction
 
 FilePath = str | os.PathLike[str]
@@ -24,8 +25,11 @@ FilePath = str | os.PathLike[str]
 class Case:
     """Made by `Gateway.case`. What adds to the ledger returns the new entry's marker, such as K12."""
 
-    def __init__(self, ctx: Context, task: str, author: Author, permitted: Sequence[str] = ("*",)) -> None:
-        self._ctx, self._task, self._author, self._permitted = ctx, task, author, permitted
+    def __init__(
+        self, runtime: Runtime, task: str, author: Author, permitted: Sequence[str] = ("*",)
+    ) -> None:
+        self._runtime, self._ctx = runtime, runtime.ctx
+        self._task, self._author, self._permitted = task, author, permitted
 
     async def _add(self, add: Callable[..., int], *args: Any) -> str:
         return f"K{await self._ctx.store.write(lambda tx: add(tx, self._task, self._author, *args))}"
@@ -46,7 +50,7 @@ class Case:
         return await self._add(evidence.state_hypothesis, text, cites)
 
     async def risk(self, title: str, score: int, mitigation: str, responsible: str) -> str:
-        """Register a risk, scored 1 to 5. From 4, the responsible person must pass the next review."""
+        """Register a risk, scored 1 to 5. From 4, the responsible person must approve the next review."""
         return await self._add(registers.note_risk, title, score, mitigation, responsible)
 
     async def right(self, asset: str, licence: str, origin: str, owner: str) -> str:
@@ -61,7 +65,7 @@ class Case:
         """Submit files from allowed places to the next stop. A claims.json among them is checked first."""
         read = evidence.evidence_store_of(self._ctx).read_allowed
         paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-        task, failures = await submit_files(self._ctx, self._task, paths, read, agent=self._author.agent)
+        task, failures = await submit_files(self._runtime, self._task, paths, read, agent=self._author.agent)
         return {"id": task.id, "state": task.state, "failures": failures}
 
     async def contents(self) -> dict[str, Any]:
@@ -69,7 +73,7 @@ class Case:
 
         def load(tx: Transaction) -> dict[str, Any]:
             task = evidence.contributing(tx, self._task, self._author, closed_too=True)
-            return {**case_file(tx, list(tx.history(task))), "shared_state": registers.state_of(tx, task)}
+            return {**case_file(tx, list(tx.history(task))), "shared_state": shared_state(tx, task)}
 
         return await self._ctx.store.read(load)
 
@@ -83,7 +87,7 @@ class Case:
 def case_of(agent: AgentService, task: str) -> Case:
     """Raises Refused for an agent that must work through other tools."""
     agent.refuse_if_limited()
-    return Case(agent.runtime.ctx, task, Author(agent=agent.name), agent.tools)
+    return Case(agent.runtime, task, Author(agent=agent.name), agent.tools)
 
 
 def _request_for(method: Callable[..., Any]) -> type[msgspec.Struct]:

@@ -8,7 +8,7 @@ from click import argument, option
 
 from pointsman.cli import output
 from pointsman.cli.options import AS_PERSON, ON_STORE, TASK, Option, command, file_option, group
-from pointsman.cli.output import REFUSED, compact, field, json_value
+from pointsman.cli.output import compact, field, json_value
 from pointsman.cli.render import as_task
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory
@@ -16,13 +16,9 @@ from pointsman.extensions.cases.bundling import make_bundle
 from pointsman.extensions.cases.case import Case
 from pointsman.extensions.cases.evidence import Author
 from pointsman.extensions.cases.memory import recall
-from pointsman.extensions.cases.storage import read_file
-from pointsman.extensions.claims.claims import check_claims
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput
 from pointsman.service.survey import connect
-
-SOURCES = file_option("--sources", help="What the claims cite. Default: sources.json beside them.")
 
 
 @asynccontextmanager
@@ -32,7 +28,7 @@ async def open_case(session: Session, task_id: str, with_tools: bool = False) ->
         signatory.key()  # nothing is signed, but a name counts only with its key
         if with_tools:
             await connect(service.runtime)
-        yield Case(service.runtime.ctx, task_id, Author(person=signatory.name))
+        yield Case(service.runtime, task_id, Author(person=signatory.name))
 
 
 def report_added(session: Session, marker: str, words: str) -> None:
@@ -63,7 +59,7 @@ async def risk(
 ) -> None:
     """Register a risk.
 
-    From a score of 4, its responsible person must pass the task's next review.
+    From a score of 4, its responsible person must approve the task's next review.
     """
     async with open_case(session, task_id) as case:
         report_added(session, await case.risk(title, score, mitigation, responsible), title)
@@ -101,21 +97,6 @@ async def state(session: Session, task_id: str, value: str | None, if_version: i
 
 
 NAME: Option = option("--name", metavar="NAME", help="By which a policy may ask for it.")
-
-
-@command()
-@argument("claims", type=output.path)
-@SOURCES
-def check(session: Session, claims: Path, sources: Path | None) -> int:
-    """Check claims against their sources, hashes and files."""
-    failures, counts, _ = check_claims(claims, sources or claims.parent / "sources.json", read_file)
-    compared = ", ".join(f"{kind}: {count}" for kind, count in counts.items())
-    summary = f"Failed, in {len(failures)} place{'s' * (len(failures) > 1)}." if failures else "Passed."
-    session.report(
-        {"passed": not failures, "failures": [each._asdict() for each in failures], "compared": counts},
-        [*map(str, failures), f"{summary} Compared {compared}."],
-    )
-    return REFUSED if failures else 0
 
 
 @command(AS_PERSON, ON_STORE)
@@ -157,9 +138,7 @@ async def bundle(session: Session, task_id: str, out: Path | None) -> None:
     session.report({"id": task_id, "file": str(path), "sha256": digest}, lines)
 
 
-evidence = group(
-    "Check claims, attach evidence to a task, and bundle it.", check=check, add=add, read=read, bundle=bundle
-)
+evidence = group("Check claims, attach evidence to a task, and bundle it.", add=add, read=read, bundle=bundle)
 
 
 @command(ON_STORE)

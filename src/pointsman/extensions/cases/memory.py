@@ -18,6 +18,7 @@ from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import visible
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import case_file
+from pointsman.store.casework import judged_tasks
 from pointsman.store.search import Document, SearchIndex
 from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
@@ -106,8 +107,7 @@ def _documents(tasks: list[TaskRecord], tx: Transaction) -> list[Document]:
 async def _fresh_index(store: Store) -> SearchIndex:
     index = SearchIndex(store.database, store.tenant)
     indexed = await index.markers()
-    subjects = await store.read(lambda tx: tx.select("kind = 't'"))
-    judged = {task.id: task for task in subjects if isinstance(task, TaskRecord) and task.verdict}
+    judged = {task.id: task for task in await store.read(judged_tasks)}
     stale = [task for task in judged.values() if indexed.get(task.id) != task.last]
     for start in range(0, len(stale), _BATCH):
         await index.update(await store.read(partial(_documents, stale[start : start + _BATCH])), [])

@@ -10,7 +10,7 @@ from pointsman.ledger import entries as e
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.reviews import VIEWER
 from pointsman.rules.sealed import seal
-from pointsman.rules.tasks import TaskRecord
+from pointsman.store.casework import shared_state
 from pointsman.store.transaction import Transaction
 
 
@@ -52,17 +52,6 @@ def note_right(
     return tx.size - 1
 
 
-def state_of(tx: Transaction, task: TaskRecord) -> dict[str, Any]:
-    if task.version_at is None:
-        return {"version": 0, "marker": None, "value": None}
-    sealed = tx.values(task.version_at).get("value")
-    return {
-        "version": task.version,
-        "marker": f"K{task.version_at}",
-        "value": sealed.value if sealed else None,
-    }
-
-
 def set_state(tx: Transaction, task_id: str, author: Author, value: Any, if_version: int) -> dict[str, Any]:
     """Compare and swap: `if_version` is the version that the writer read."""
     task, spec = contributing(tx, task_id, author), tx.governance.policy.spec
@@ -77,4 +66,4 @@ def set_state(tx: Transaction, task_id: str, author: Author, value: Any, if_vers
         )
     sealed = seal(snapshot({"value": value}, "state")["value"], tx.random)
     entry = e.StateSet(subject=task_id, version=task.version + 1, value=sealed.digest(), **author._asdict())
-    return state_of(tx, tx.append(entry, {"value": sealed}))
+    return shared_state(tx, tx.append(entry, {"value": sealed}))

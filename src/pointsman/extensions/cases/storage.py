@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Protocol
 
 from pointsman.config.load import Config
+from pointsman.extensions.cases.settings import EvidenceSpec
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, Refused, StoreUnavailable
-from pointsman.rules.settings import EvidenceSpec
-
-LARGEST_FILE = 256 * 2**20
+from pointsman.service.submissions import read_file
 
 
 class Storage(Protocol):
@@ -20,7 +19,7 @@ class Storage(Protocol):
     def get(self, name: str) -> bytes | None: ...
 
 
-class FolderShelf:
+class FolderStorage:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -66,12 +65,12 @@ class EvidenceStore:
         return self._settings() or EvidenceSpec()
 
     @cached_property
-    def _shelf(self) -> Storage:
+    def _storage(self) -> Storage:
         if self._spec.s3:
             from pointsman.audit.s3 import Bucket
 
             return Bucket(self._spec.s3, "Check `evidence:`.")
-        return FolderShelf(self.folder / Path(self._spec.folder).expanduser())
+        return FolderStorage(self.folder / Path(self._spec.folder).expanduser())
 
     def read_allowed(self, path: Path) -> bytes:
         """A relative path starts at the configuration's folder. Links are followed before the test."""
@@ -94,26 +93,14 @@ class EvidenceStore:
     def put(self, content: bytes) -> str:
         digest = sha256(content)
         if self.get(digest) is None:  # Windows cannot replace a file that is being read
-            self._shelf.put(digest, content)
+            self._storage.put(digest, content)
         return digest
 
     def get(self, digest: str) -> bytes | None:
         """None if it is gone, or is no longer what was put."""
-        content = self._shelf.get(digest)
+        content = self._storage.get(digest)
         return content if content is not None and sha256(content) == digest else None
 
 
 def evidence_store(config: Config) -> EvidenceStore:
     return EvidenceStore(config.folder, lambda: config.expanded("evidence"))
-
-
-def read_file(path: Path, shown: Path | None = None) -> bytes:
-    shown = shown or path
-    try:
-        if not path.is_file():
-            raise BadInput(f"There is no file {shown}. Check the path.", "not_found")
-        if path.stat().st_size > LARGEST_FILE:
-            raise BadInput(f"{shown} is over the limit of {LARGEST_FILE >> 20} MiB.", "too_large")
-        return path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"{shown} cannot be read: {error.strerror}.") from None

@@ -1,21 +1,26 @@
-"""HubSpot's tickets. The contracts are in config/ready_contracts.py.
+"""HubSpot's tickets. The contracts are in settings.py.
 
 Nothing here uses search, which lags behind writes and so can never show that one did not happen.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from pointsman.config.upstreams import HubSpotSpec
+from pointsman.extensions.hubspot.settings import HubSpotSpec
 from pointsman.rules.canonical import canonical
-from pointsman.rules.tools import Reply
+from pointsman.rules.tools import Reply, Tool
 from pointsman.upstreams.api import Operation, action_key, operation, value_of
+from pointsman.upstreams.registry import UpstreamStart
 from pointsman.upstreams.wire import Failure, Pace, Response, Wire, base_url, header_value, unsent
 
 _TICKETS = "/crm/v3/objects/tickets"
 _TICKET_ID = {"ticket_id": {"type": "string", "pattern": "^[1-9][0-9]*$"}}
 _WINDOW_S = 10.2  # a little over HubSpot's, because requests do not arrive as evenly as they leave
+
+
+def tools(spec: HubSpotSpec, start: UpstreamStart) -> Sequence[Tool]:
+    return start.tools_of(HubSpotApi(start.name, spec))
 
 
 def _implied_pause_s(response: Response) -> float:

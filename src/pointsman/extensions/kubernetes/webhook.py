@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pointsman.config.settings import AdmissionSpec
 from pointsman.engine import handover
+from pointsman.extensions.kubernetes.settings import AdmissionSpec
 from pointsman.http.perimeter import json_response, problem, read_body
 from pointsman.rules.actions import Call, call_variables
 from pointsman.rules.authority import halt_on, halt_words

@@ -1,1 +1,5 @@
 """Experiments under bubblewrap."""
+
+from pointsman.config.extensions import Extension
+
+EXTENSION = Extension(upstreams={"sandbox": "settings:SANDBOX"})

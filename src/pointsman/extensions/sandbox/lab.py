@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -20,8 +19,9 @@ from pointsman.extensions.sandbox.settings import SandboxSpec
 from pointsman.rules.canonical import canonical, parse_json, sha256
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.text import millis, suggestion
-from pointsman.rules.tools import Reply, ToolName
+from pointsman.rules.tools import Reply
 from pointsman.upstreams.python import PythonTool
+from pointsman.upstreams.registry import UpstreamStart
 
 MANIFEST, RESULT, DISCARDED = "manifest.json", "result.json", "discarded"
 _RUN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -221,11 +221,11 @@ class _LabTool(PythonTool):
         return replace(reply, acted="no") if reply.kind == "error" else reply
 
 
-def lab_tools(spec: SandboxSpec, folder: Path, named: Callable[[str], ToolName]) -> list[_LabTool]:
-    lab = Lab(spec, folder)
+def tools(spec: SandboxSpec, start: UpstreamStart) -> list[_LabTool]:
+    lab = Lab(spec, start.folder)
     functions = (lab.inspect_inputs, lab.run_experiment, lab.inspect_run, lab.discard_run)
-    tools = {each.__name__: _LabTool(named(each.__name__), each) for each in functions}
+    made = {each.__name__: _LabTool(start.named(each.__name__), each) for each in functions}
     commands, variables = ", ".join(spec.commands), ", ".join(spec.variables) or "none"
-    run = tools["run_experiment"].definition
+    run = made["run_experiment"].definition
     run["description"] = f"{run['description']}\nCommands: {commands}. Variables: {variables}."
-    return list(tools.values())
+    return list(made.values())

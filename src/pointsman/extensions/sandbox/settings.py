@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pointsman.rules.settings import Command
+from pointsman.config.extensions import Setting, UpstreamKind
+from pointsman.config.sections import Command
 from pointsman.rules.spec import Duration, Name, Section, about
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -23,3 +24,12 @@ class SandboxSpec(Section, frozen=True, kw_only=True):
     memory_mib: Annotated[Positive, about("For each process.")] = 1024
     processes: Positive = 64
     output_mib: Annotated[Positive, about("For all that a run writes.")] = 64
+
+
+SANDBOX = UpstreamKind(
+    Setting(
+        Annotated[SandboxSpec | None, about("Listed commands, run in isolation. Needs Linux.")],
+        as_typed=("commands.*.*", "score.*", "ready.*"),
+    ),
+    tools="lab:tools",
+)

@@ -7,10 +7,10 @@ from typing import Protocol
 import httpx2
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from pointsman.extensions.signer.settings import RemoteSpec, SignerSpec
 from pointsman.keys.keys import line_of, public_line
 from pointsman.ledger.note import unb64
 from pointsman.rules.errors import BadInput, Mistake, PointsmanError, missing_extra
-from pointsman.rules.settings import RemoteSpec, SignerSpec
 from pointsman.rules.signatures import ed25519_valid
 
 PATIENCE_S = 2.0

@@ -10,7 +10,7 @@ from pkcs11 import Attribute, KeyType, Mechanism, ObjectClass
 from pkcs11.exceptions import PinIncorrect, PKCS11Error
 
 from pointsman.extensions.signer.outside import PATIENCE_S, Unusable
-from pointsman.rules.settings import Pkcs11Spec
+from pointsman.extensions.signer.settings import Pkcs11Spec
 
 # A login belongs to the whole process, so all keys and tenants share a token's session.
 _turn = threading.Lock()

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 
-from pointsman.extensions.cases.bundle import write_bundle
 from pointsman.extensions.team.roles import HANDOFFS, ROLES
 from pointsman.extensions.team.skills import packaged_skills, skills_of
 from pointsman.rules.errors import BadInput
+from pointsman.verify.bundle import write_bundle
 
 
 class Export(NamedTuple):

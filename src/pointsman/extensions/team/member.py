@@ -21,8 +21,7 @@ from pointsman.extensions.cases import memory
 from pointsman.extensions.cases.bundling import make_bundle
 from pointsman.extensions.cases.case import Case
 from pointsman.extensions.cases.evidence import Author, entries_of, evidence_store_of
-from pointsman.extensions.cases.files import submit_files
-from pointsman.extensions.cases.storage import FolderShelf, Storage
+from pointsman.extensions.cases.storage import FolderStorage, Storage
 from pointsman.extensions.team import roles
 from pointsman.extensions.team.roles import HANDOFFS, agents_of
 from pointsman.extensions.team.settings import TeamSpec
@@ -36,6 +35,7 @@ from pointsman.rules.tasks import next_stop, risk_grade
 from pointsman.rules.text import millis, shorten
 from pointsman.service.agents import AgentService
 from pointsman.service.runtime import Runtime
+from pointsman.service.submissions import submit_files
 from pointsman.service.views import task_view, tools_shown
 from pointsman.store.transaction import Transaction
 from pointsman.verify.proofs import verify_proof
@@ -51,10 +51,10 @@ def check_file_name(name: str) -> None:
         )
 
 
-def _shelf(config: Config, folder: str) -> Storage:
+def _storage(config: Config, folder: str) -> Storage:
     spec: TeamSpec = config.expanded("team") or TeamSpec()
     if (bucket := spec.s3) is None:
-        return FolderShelf(config.folder / Path(spec.folder).expanduser() / folder)
+        return FolderStorage(config.folder / Path(spec.folder).expanduser() / folder)
     from pointsman.audit.s3 import Bucket
 
     return Bucket(replace(bucket, prefix=f"{bucket.prefix.rstrip('/')}/{folder}"), "Check `team:`.")
@@ -65,7 +65,7 @@ async def keep(config: Config, name: str, path: str, content: bytes) -> str:
     check_file_name(name)
     folder, _, file = (whole := f"tasks/{name}/{path}").rpartition("/")
     check_file_name(file)
-    await asyncio.to_thread(lambda: _shelf(config, folder).put(file, content))
+    await asyncio.to_thread(lambda: _storage(config, folder).put(file, content))
     return whole
 
 
@@ -112,7 +112,7 @@ class Member:
 
     def _case(self, task: str) -> Case:
         tools = AgentService(self._runtime, self._agent, tools=self._permitted).permitted()
-        return Case(self._ctx, task, Author(agent=self._agent), tools)
+        return Case(self._runtime, task, Author(agent=self._agent), tools)
 
     async def _state(self, task_id: str, wait: bool = False) -> Told:
         wait_s = self._ctx.wait_s if wait else 0
@@ -231,7 +231,7 @@ class Member:
                 raise NotFound(f"{name} is neither one of the files nor evidence of {task}.")
             return content
 
-        _, failures = await submit_files(self._ctx, task, list(map(Path, files)), read)
+        _, failures = await submit_files(self._runtime, task, list(map(Path, files)), read)
         for name, text in files.items():
             await asyncio.to_thread(evidence_store.put, text.encode())
             await self._keep(task, f"workspace/{name}", text.encode())

@@ -11,6 +11,7 @@ from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, visible
 from pointsman.service.agents import Limit
 from pointsman.service.runtime import Runtime
+from pointsman.store.casework import last_seen, recent_tasks
 from pointsman.store.transaction import Transaction
 
 ROLES = {
@@ -122,8 +123,8 @@ def _hashes(entry: e.Entry) -> list[str]:
 
 def inbox(tx: Transaction, agent: str, role: str, silence_ms: int) -> list[dict[str, Any]]:
     waiting = []
-    for task in reversed(tx.select("kind = 't' ORDER BY position DESC LIMIT ?", _RECENT_TASKS)):
-        if isinstance(task, TaskRecord) and (last := latest(tx, task)):
+    for task in recent_tasks(tx, _RECENT_TASKS):
+        if last := latest(tx, task):
             index, handoff = last
             if handoff.to == role and (role != "executor" or _for_executor(tx, task, agent, silence_ms)):
                 told = {"task": task.id, "marker": f"K{index}", "kind": handoff.kind, "from": handoff.agent}
@@ -136,5 +137,4 @@ def _for_executor(tx: Transaction, task: TaskRecord, agent: str, silence_ms: int
     """The engine reassigns a running plan. After its last step, any executor stands in for a silent one."""
     if task.agent == agent or task.phase == "running" or task.review:
         return task.agent == agent
-    seen = tx.query("SELECT seen FROM presence WHERE tenant = ? AND agent = ?", task.agent)
-    return not seen or tx.now - seen[0][0] > silence_ms
+    return (seen := last_seen(tx, task.agent)) is None or tx.now - seen > silence_ms

@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from pointsman.audit.copies import Sighting
+from pointsman.audit.publisher import Overtaken
 from pointsman.config.load import Config
 from pointsman.config.settings import check_url
 from pointsman.ledger import merkle
@@ -22,10 +23,6 @@ _REFUSALS = {
     404: "does not know this ledger. Give it the trust file",
     422: "has seen another history of this ledger",
 }
-
-
-class Overtaken(StoreUnavailable):
-    """The witness has cosigned a larger checkpoint."""
 
 
 class WitnessClient:

@@ -8,7 +8,8 @@ from click import argument, option
 from pointsman.cli.options import command, file_option, flag
 from pointsman.cli.output import say, table
 from pointsman.cli.session import Session
-from pointsman.demo import SCENARIOS
+from pointsman.config.extensions import installed
+from pointsman.demo import NEEDS, SCENARIOS
 from pointsman.rules.errors import BadInput
 from pointsman.rules.text import suggestion
 
@@ -33,11 +34,12 @@ async def demo(
 
     Its agents and reviewers are scripted. Without a NAME it is `shop`.
     """
+    offered = {key: words for key, words in SCENARIOS.items() if NEEDS.get(key, set()) <= installed().keys()}
     if listing:
-        say(table(list(SCENARIOS.items())))
+        say(table(list(offered.items())))
         return
-    if name is not None and name not in SCENARIOS:
-        raise BadInput(f"There is no scenario `{name}`. {suggestion(name, SCENARIOS)}")
+    if name is not None and name not in offered:
+        raise BadInput(f"There is no scenario `{name}`. {suggestion(name, offered)}")
     if name and serve:
         raise BadInput("Give a scenario's name or --serve, not both.")
     if live and name != "jingzhang":

@@ -9,13 +9,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from pointsman.extensions.cases.storage import LARGEST_FILE
 from pointsman.ledger import entries as e
 from pointsman.ledger.proof import read_proof
 from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, LedgerFault
 
 PROOF, POSTMORTEM = "proof.jsonl", "postmortem.md"
+LARGEST_FILE = 256 * 2**20
 _SAFE_PATH = re.compile(r"(?:[\w-][\w.-]*/)*[\w-][\w.-]*")
 
 

@@ -1,27 +1,9 @@
-"""The settings for buckets, evidence and outside keys, as they are written."""
+"""`keys:` as it is written."""
 
 from typing import Annotated
 
-from msgspec import Meta, field
-
+from pointsman.config.extensions import Setting
 from pointsman.rules.spec import Section, about
-
-
-class BucketSpec(Section, frozen=True, kw_only=True):
-    bucket: str
-    prefix: str = ""
-    endpoint: Annotated[str | None, about("The URL of an S3 service other than Amazon's.")] = None
-    region: str | None = None
-    access_key: Annotated[str | None, about("Without it, the AWS library looks for credentials.")] = None
-    secret_key: str | None = None
-
-
-class EvidenceSpec(Section, frozen=True, kw_only=True):
-    places: Annotated[list[str], about("The folders from which files may be attached.")] = field(
-        default_factory=lambda: ["evidence"], name="from"
-    )
-    folder: Annotated[str, about("Where evidence is kept.")] = ".pointsman/evidence"
-    s3: Annotated[BucketSpec | None, about("In place of `folder`.")] = None
 
 
 class RemoteSpec(Section, frozen=True, kw_only=True):
@@ -49,7 +31,8 @@ class KeysSpec(Section, frozen=True, kw_only=True):
     passport: Annotated[SignerSpec | None, about("Signs passports.")] = None
 
 
-Text = str | int | float | bool  # YAML reads `8080` and `true` as values
-
-
-Command = Annotated[list[Text], Meta(min_length=1)]
+KEYS = Setting(
+    Annotated[KeysSpec, about("The gateway's own keys, where they are not files.")],
+    KeysSpec(),
+    as_typed=("*.pkcs11.pin",),
+)
