@@ -74,10 +74,10 @@ class Rig:
         self._add_standby()
         (self._folder / "books").touch()
         (self._folder / "checkpoints").mkdir()
-        (service := self._folder / "desk").mkdir()
-        (service / "pointsman.yaml").write_text(CONFIG.format(*(each.port for each in self._databases)))
+        (operator := self._folder / "operator").mkdir()
+        (operator / "pointsman.yaml").write_text(CONFIG.format(*(each.port for each in self._databases)))
         bank = Path(__file__).with_name("bank.py").read_text()
-        (service / "bank.py").write_text(bank.replace('"books"', repr(str(self._folder / "books"))))
+        (operator / "bank.py").write_text(bank.replace('"books"', repr(str(self._folder / "books"))))
         self._command("people", "add", "olga", "--role", "owner")
         self.token = json.loads(self._command("agents", "add", "load", "--yes").stdout)["token"]
         for port in self.ports:
@@ -86,8 +86,8 @@ class Rig:
 
     def _command(self, *args, check=True):
         command = [sys.executable, "-m", "pointsman", *args, "--json"]
-        service = self._folder / "desk"
-        return subprocess.run(command, cwd=service, env=self._env, check=check, stdout=subprocess.PIPE)
+        operator = self._folder / "operator"
+        return subprocess.run(command, cwd=operator, env=self._env, check=check, stdout=subprocess.PIPE)
 
     def _add_standby(self):
         self._standby.become_standby_of(self._primary)
@@ -99,7 +99,9 @@ class Rig:
 
     def _start_replica(self, port):
         shutil.rmtree(place := self._folder / f"replica-{port}", ignore_errors=True)
-        shutil.copytree(self._folder / "desk", place, ignore=shutil.ignore_patterns("*.checkpoint", "run"))
+        shutil.copytree(
+            self._folder / "operator", place, ignore=shutil.ignore_patterns("*.checkpoint", "run")
+        )
         command = [sys.executable, "-m", "pointsman", "serve", "--port", str(port)]
         with (self._folder / "replicas.log").open("a") as log:
             self._replicas[port] = subprocess.Popen(command, cwd=place, env=self._env, stdout=log, stderr=log)

@@ -13,7 +13,7 @@ _AT_ONCE = 250
 def _format_digest():
     """Of the code that decides what is stored, so that a store from other code is never measured."""
     sources = [
-        f for part in ("store", "ledger", "core") for f in (ROOT / "src/pointsman" / part).rglob("*.py")
+        f for part in ("store", "ledger", "rules") for f in (ROOT / "src/pointsman" / part).rglob("*.py")
     ]
     return hashlib.sha256(b"".join([CONFIG.encode(), *(f.read_bytes() for f in sorted(sources))])).hexdigest()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pointsman.service import lint
+from pointsman.store import history
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ async def test_a_name_from_long_ago_is_right_and_one_never_called_may_be(office,
     await office.open("default: allow")
     await office.refund(agent="a_1", task="夜间 50%")
     assert "No tool named" in await cli("halt", "--tool", "close_ticket")
-    monkeypatch.setattr(lint, "recent_actions", lambda tx: [])
+    monkeypatch.setattr(history, "recent_actions", lambda tx: [])
     for scope in (["--tool", "python/refund"], ["--agent", "a_1"], ["--task", "夜间 50%"]):
         assert "Warning" not in await cli("halt", *scope)
 

@@ -9,8 +9,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from pointsman.config.load import load_config
+from tests.http.running import Server
 from tests.support.kube import manifests
 from tests.support.outside import ROOT, conda_program, python_with
+from tests.surface.observed import metric_names
 
 
 def bill():
@@ -53,12 +55,13 @@ def test_the_shipped_configurations_load(project):
     assert load_config(ROOT / "deploy" / gateway["volumes"][0].partition(":")[0]).spec.public_url
 
 
-def test_each_alert_uses_real_metrics_and_has_advice():
-    metrics = (ROOT / "src/pointsman/http/app.py").read_text()
+def test_each_alert_uses_real_metrics_and_has_advice(tmp_path):
+    with Server(tmp_path, config="version: 1").serving() as server:
+        metrics = metric_names(server.http.get("/metrics").text)
     for rule in YAML(typ="safe").load(ROOT / "deploy/alerts.yaml")["groups"][0]["rules"]:
         assert f"| `{rule['alert']}` |" in (ROOT / "docs/reference/monitoring.md").read_text("utf-8")
-        for name in re.findall(r"pointsman_(\w+)", rule["expr"]):
-            assert re.search(rf'"(pointsman_)?{name}"', metrics), name
+        for name in re.findall(r"pointsman_\w+", rule["expr"]):
+            assert re.sub("_(bucket|count|sum)$", "", name) in metrics, name
 
 
 def test_the_tests_that_the_workflow_names_exist():

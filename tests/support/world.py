@@ -33,7 +33,7 @@ async def until(condition, seconds=90):
 
 
 class World:
-    """People act through a site of their own that has no tools, as the command line does."""
+    """People act through a runtime of their own that has no tools, as the command line does."""
 
     def __init__(self, folder, store):
         self.path, self._store = folder / "pointsman.yaml", store

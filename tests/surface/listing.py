@@ -1,12 +1,10 @@
 """All that users may rely on, one line an item, derived from the code. Running this module records it."""
 
-import ast
 import asyncio
 import dataclasses
 import inspect
 import re
 import tempfile
-from functools import cache
 from pathlib import Path
 from typing import get_args
 from unittest.mock import Mock, patch
@@ -33,19 +31,11 @@ from pointsman.rules.tasks import Phase, TaskVerdict, Track
 from pointsman.service.tenants import Tenants
 from pointsman.verify.checks import Check
 from tests.surface.commands import command_lines
+from tests.surface.observed import observed
 from tests.surface.shapes import schema_lines, type_lines
 
 RECORDED = Path(__file__).with_name("surface.txt")
 RECORD = ".venv/bin/python -m tests.surface.listing"
-# Names that exist only as text in the source: the files to look in, and their form.
-LITERALS = {
-    "environment": ("**/*.py", r"POINTSMAN_[A-Z_]+"),
-    "format": ("**/*.py", r"pointsman\.[a-z-]+/\d+"),
-    "label": ("**/*.py", r"pointsman/[a-z]+"),  # in MCP's _meta, and on Kubernetes objects
-    "metric": ("http/app.py", r"pointsman_[a-z_]+"),
-    "telemetry": ("service/telemetry.py", r"pointsman\.[a-z_.]+"),
-    "entry-points": ("upstreams/*.py", r"pointsman\.[a-z]+"),
-}
 
 
 def python():
@@ -69,8 +59,9 @@ def _class(name, kind):
 
 
 def _attributes(kind):
-    sources = (inspect.getsource(base) for base in kind.__mro__ if base.__module__.startswith("pointsman"))
-    return re.findall(r"self\.([a-z]\w*) =", "".join(sources))
+    """Those that an error has of its own, once it is made."""
+    given = Mock(state="held")  # serves as a message, a code or an action
+    return vars(kind(*[given] * len(inspect.signature(kind).parameters)))
 
 
 def _function(name, function):
@@ -146,26 +137,12 @@ def mcp():
             yield from schema_lines(f"{name} result", skill.definition(name)["outputSchema"])
 
 
-@cache
-def _nodes(pattern):
-    files = Path(pointsman.__file__).parent.glob(pattern)
-    return [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
-
-
-def _texts(nodes):
-    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-
-
 def codes():
     yield from (f"{code}: status {status}" for code, status in STATUS.items())
-    errors, found = [pointsman.PointsmanError], set()
+    errors = [pointsman.PointsmanError]
     for error in errors:
         errors += error.__subclasses__()
-    names = {error.__name__ for error in errors} - {"Mistake"}
-    for node in _nodes("**/*.py"):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in names:
-            found |= _texts(node.args[1:2])
-    yield from (found | {error.code for error in errors}) - set(STATUS)
+    yield from {error.code for error in errors} - set(STATUS)
 
 
 def surface():
@@ -196,9 +173,8 @@ def surface():
             for value in get_args(kind)
         ],
     }
-    for kind, (files, form) in LITERALS.items():
-        sections[kind] = [text for text in _texts(_nodes(files)) if re.fullmatch(form, text)]
-    return {f"{section} {line}" for section, lines in sections.items() for line in lines}
+    listed = {f"{section} {line}" for section, lines in sections.items() for line in lines}
+    return listed | (observed() - {f"code {code}" for code in STATUS})
 
 
 if __name__ == "__main__":
