@@ -11,11 +11,11 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 import psutil
 
+from pointsman.rules.canonical import sha256
 from pointsman.keys.private_files import home_folder, private_folder
 from pointsman.rules.errors import BadInput
 
@@ -94,7 +94,7 @@ def _is_wrapper(process: psutil.Process, child: psutil.Process) -> bool:
 
 
 def _short(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:12]
+    return sha256(text.encode())[:12]
 
 
 class Clients:

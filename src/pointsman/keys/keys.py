@@ -11,7 +11,6 @@ what it holds, and another format would take another ending.
 
 import os
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -19,6 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec.structs import replace
 
+from pointsman.rules.canonical import sha256
 from pointsman.keys.private_files import create_private, home_folder, private_folder, replace_private
 from pointsman.ledger.note import b64
 from pointsman.rules.errors import BadInput, Refused
@@ -111,7 +111,7 @@ class Home:
         self._keys = home_folder() / "keys"
 
     def _file(self, about: str, ending: str) -> Path:
-        return self._keys / f"{sha256(about.encode()).hexdigest()[:16]}.{ending}"
+        return self._keys / f"{sha256(about.encode())[:16]}.{ending}"
 
     def _new_file(self, about: str, ending: str) -> Path:
         private_folder(self._keys)

@@ -4,10 +4,10 @@ import os
 import re
 import socket
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pointsman.rules.canonical import sha256
 
 _HELD: set[FileLock] = set()  # a lock that is collected is released, and its holder would pass for dead
 
@@ -17,7 +17,7 @@ class Liveness:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._host = sha256(socket.gethostname().encode()).hexdigest()[:6]
+        self._host = sha256(socket.gethostname().encode())[:6]
         self.sender = f"{self._host}-{os.getpid()}-{os.urandom(4).hex()}"
         self._lock: FileLock | None = None
         self._dead: set[str] = set()

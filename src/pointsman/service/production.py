@@ -48,7 +48,7 @@ async def _in_the_store(config: Config) -> AsyncIterator[Hazard]:
         return
     async with closing(open_database(config)) as database:
         tenants = await schema.tenants_of(database)
-        for code, words in await database.hazards() if hasattr(database, "hazards") else ():
+        for code, words in await database.hazards():
             yield Hazard(code, words)
     signer = outside_signer(config, "log")
     for tenant in tenants:

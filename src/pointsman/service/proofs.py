@@ -6,7 +6,7 @@ Checking a proof needs no store, and is in `verifying`.
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pointsman.audit import erasure, export, live_store
 from pointsman.audit.keyring import LogKeys, outside_signer
@@ -61,6 +61,11 @@ async def trust(runtime: Runtime) -> Trust:
 async def checkpoint(runtime: Runtime) -> Checkpoint:
     """Sign all that is recorded now. Raises Refused if no process with the ledger's key does so."""
     return await runtime.engine.checkpoints.for_export()
+
+
+def passport_keys(runtime: Runtime) -> dict[str, Any]:
+    """Give the JSON Web Key Set with which a service checks passports. The key is made on first use."""
+    return runtime.keys.passport_signer().jwks()
 
 
 def ledger_size(runtime: Runtime) -> int:

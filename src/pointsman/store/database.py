@@ -44,6 +44,9 @@ class Database(Protocol):
     async def purge(self) -> bool:
         """Remove the traces that erased values leave in a journal. False if it must be tried again."""
 
+    async def hazards(self) -> list[tuple[str, str]]:
+        """Give a code and advice for each setting with which it could lose a commit, or show one."""
+
     def is_fault(self, error: Exception) -> bool:
         """Whether the error is the database's own, and so ends the whole transaction."""
 

@@ -315,7 +315,6 @@ class Postgres:
         self._news.clear()
 
     async def hazards(self) -> list[tuple[str, str]]:
-        """A code and advice for each way in which this server could lose a commit, or show one."""
         (found,) = await self.transact(lambda connection, _now: connection.rows(_HAZARDS), None)
         present = zip(_ADVICE.items(), (*found, self._pool.is_exposed), strict=True)
         return [hazard for hazard, is_present in present if is_present]

@@ -204,6 +204,9 @@ class Sqlite:
             await asyncio.sleep(0.005)
         return False
 
+    async def hazards(self) -> list[tuple[str, str]]:
+        return []  # its settings are our own
+
     def is_fault(self, error: Exception) -> bool:
         return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)  # the latter: a damaged file
 

@@ -155,4 +155,4 @@ async def rotate_key(session: Session) -> None:
 async def jwks(session: Session) -> None:
     """Write the public key with which a service checks passports."""
     async with session.local() as service:
-        write_json(service.runtime.keys.passport_signer().jwks())
+        write_json(proofs.passport_keys(service.runtime))
