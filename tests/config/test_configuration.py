@@ -191,7 +191,7 @@ def test_check_says_what_each_tool_is_promised_and_what_is_unsafe(cli, tiny):
         "once per args.to",
         "the upstream deduplicating on key for 23h",
         "never sends it again, and asks a person",
-        "No medium review can pass",
+        "No medium review can be approved",
         "The key of olga has no passphrase",
     ):
         assert words in said

@@ -61,7 +61,7 @@ def carry_out(tx: Transaction, change: Erase, reason: str) -> None:
 
 
 def erase(tx: Transaction, subject_ids: list[str], reason: str) -> list[str]:
-    """All of them or none, under a change that has passed. Returns those that had not been erased before."""
+    """Erase all of them or none, under an approved change. Returns those that were not erased before."""
     if problem := first_obstacle(tx, subject_ids):
         raise Refused(problem)
     subjects = [tx.subject(subject_id) for subject_id in dict.fromkeys(subject_ids)]

@@ -155,7 +155,7 @@ def _possible(
                 left.append(f"{change.name}'s invitation (which may have been used)")
                 continue
             if objection_to(change, now, tx.now):
-                left.append(f"{change.name} (without whom no review could pass)")
+                left.append(f"{change.name} (without whom nothing could be approved)")
                 continue
             now = replace(now, people={name: p for name, p in now.people.items() if name != change.name})
         revocations.append(change)
