@@ -21,7 +21,6 @@ from pointsman import Client, Gateway, PointsmanError
 from pointsman.cli.main import program
 from pointsman.config.load import load_config
 from pointsman.config.upstreams import HttpSpec, HttpToolSpec
-from pointsman.console import links
 from pointsman.extensions.kubernetes.webhook import AGENT_LABEL, POLICY_ANNOTATION
 from pointsman.extensions.sandbox import lab
 from pointsman.extensions.sandbox.settings import SandboxSpec
@@ -31,6 +30,7 @@ from pointsman.ledger.entries import Halted
 from pointsman.ledger.proof import Attestation
 from pointsman.rules.governance import Redeem
 from pointsman.rules.reviews import Vote
+from pointsman.service import links
 from pointsman.service.production import hazards
 from pointsman.upstreams.python import ENTRY_POINTS
 from pointsman.upstreams.rest import HttpApi

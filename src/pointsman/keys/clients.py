@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from pointsman.rules.canonical import sha256
 from pointsman.keys.private_files import home_folder, private_folder
+from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput
 
 _SHELLS = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z)?sh|busybox|cmd|elvish|nu|powershell|pwsh|xonsh")

@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec.structs import replace
 
-from pointsman.rules.canonical import sha256
 from pointsman.keys.private_files import create_private, home_folder, private_folder, replace_private
 from pointsman.ledger.note import b64
+from pointsman.rules.canonical import sha256
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.reviews import Vote
 

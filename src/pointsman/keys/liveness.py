@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
 from pointsman.rules.canonical import sha256
 
 _HELD: set[FileLock] = set()  # a lock that is collected is released, and its holder would pass for dead

@@ -265,7 +265,8 @@ def _of_reviews(policy: Policy, people: Collection[Person]) -> Iterator[LintFind
         if grade and grade not in ("allow", "deny") and not can_fill(policy.roles(grade), list(people)):
             roles = ", ".join(policy.roles(grade))
             yield LintFinding(
-                (), f"No {grade} review can be approved: it needs a different person enrolled for each of {roles}."
+                (),
+                f"No {grade} review can be approved: it needs a different person for each of {roles}.",
             )
     if policy.spec.mode == "observe":
         yield LintFinding((), "`mode: observe` is on: no rule or budget holds or denies anything.")
