@@ -134,7 +134,7 @@ class Client:
     def report(
         self, id: str, *, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = False
     ) -> Action:
-        """Say how something that ran elsewhere ended. Set `no_effect` for a failure that certainly did nothing."""
+        """Say how something that ran elsewhere ended. Set `no_effect` if a failure surely did nothing."""
         report = {"succeeded": succeeded, "result": result, "error": error, "no_effect": no_effect}
         return _as(Action, _told(self._send("POST", f"/actions/{path_part(id)}/report", report)))
 

@@ -116,7 +116,7 @@ class Gateway:
         no_effect: bool = False,
         agent: str = "agent",
     ) -> Action:
-        """Say how something that ran elsewhere ended. Set `no_effect` for a failure that certainly did nothing."""
+        """Say how something that ran elsewhere ended. Set `no_effect` if a failure surely did nothing."""
         return action_or_conflict(await self._agent(agent).report(id, succeeded, result, error, no_effect))
 
     async def plan(

@@ -15,17 +15,17 @@ Kind = TypeVar("Kind", bound=type[Section])
 
 
 class BucketSpec(Section, frozen=True, kw_only=True):
-    bucket: str
-    prefix: str = ""
+    bucket: Annotated[str, about("The bucket's name.")]
+    prefix: Annotated[str, about("Put before each object's name.")] = ""
     endpoint: Annotated[str | None, about("The URL of an S3 service other than Amazon's.")] = None
-    region: str | None = None
+    region: Annotated[str | None, about("The bucket's region.")] = None
     access_key: Annotated[str | None, about("Without it, the AWS library looks for credentials.")] = None
-    secret_key: str | None = None
+    secret_key: Annotated[str | None, about("The secret for `access_key`.")] = None
 
 
 class TlsSpec(Section, frozen=True, kw_only=True):
     certificate: Annotated[str, about("A PEM file, with its chain.")]
-    private_key: str
+    private_key: Annotated[str, about("A PEM file with the certificate's key.")]
     client_ca: Annotated[str | None, about("With it, a caller needs a certificate from this issuer.")] = None
 
 

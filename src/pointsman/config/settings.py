@@ -42,7 +42,7 @@ class MatrixSpec(Section, frozen=True, kw_only=True):
         dict[Name, Annotated[str, Meta(pattern=f"^{MATRIX_ID}$")]],
         about("The Matrix ID by which each agent is woken."),
     ] = {}
-    tenant: Name = "default"
+    tenant: Annotated[Name, about("The tenant whose reviews are posted.")] = "default"
 
 
 Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
@@ -50,19 +50,21 @@ Words = Annotated[list[str], Meta(min_length=1)]
 
 
 class OidcSpec(Section, frozen=True, kw_only=True):
-    issuer: str
+    issuer: Annotated[str, about("The issuer's URL.")]
     audience: Annotated[str | None, about("What a bearer token must be for. Default: `public_url`.")] = None
     client_id: Annotated[str | None, about("For signing in to the console.")] = None
-    client_secret: str | None = None
-    name_claim: str = "sub"
+    client_secret: Annotated[str | None, about("The secret for `client_id`.")] = None
+    name_claim: Annotated[str, about("The claim that holds the caller's name.")] = "sub"
     roles_claim: Annotated[str, about("Holds a person's roles, or `agent`. Dots go into objects.")] = "roles"
     tenant_claim: Annotated[str | None, about("Without it, everyone is in the default tenant.")] = None
 
 
 class NotifySpec(Section, frozen=True, kw_only=True):
-    on: Annotated[list[Event], Meta(min_length=1)] = field(
-        default_factory=lambda: ["held", "unknown", "blocked", "halted"]
-    )
+    on: Annotated[
+        list[Event],
+        Meta(min_length=1),
+        about("The events to send. Default: `held`, `unknown`, `blocked` and `halted`."),
+    ] = field(default_factory=lambda: ["held", "unknown", "blocked", "halted"])
     webhook: Annotated[str | None, about("A URL. Needs `secret`.")] = None
     secret: Annotated[str | None, about("Signs each webhook.")] = None
     slack: Annotated[str | None, about("The URL of an incoming webhook.")] = None
@@ -71,7 +73,7 @@ class NotifySpec(Section, frozen=True, kw_only=True):
 
 class TelemetrySpec(Section, frozen=True, kw_only=True):
     otlp: Annotated[str | None, about("The base URL of a collector that takes OTLP over HTTP.")] = None
-    headers: dict[str, str] = {}
+    headers: Annotated[dict[str, str], about("Sent with each request to `otlp`.")] = {}
     file: Annotated[str | None, about("A JSON Lines file.")] = None
     include_args: Annotated[bool, about("Put arguments on spans, with secrets masked.")] = False
 
@@ -98,13 +100,13 @@ def check_notify(targets: list[NotifySpec]) -> None:
 
 
 class PolicyTest(Section, frozen=True, kw_only=True):
-    name: str = ""
-    tool: str
-    args: dict[str, Any] = {}
-    context: dict[str, Any] = {}
-    watch: Any = None
-    agent: str = "agent"
-    expect: Ruling
+    name: Annotated[str, about("A name to show if the test fails.")] = ""
+    tool: Annotated[str, about("The tool that is called.")]
+    args: Annotated[dict[str, Any], about("The call's arguments.")] = {}
+    context: Annotated[dict[str, Any], about("The call's context.")] = {}
+    watch: Annotated[Any, about("The watched value to assume.")] = None
+    agent: Annotated[str, about("Who calls.")] = "agent"
+    expect: Annotated[Ruling, about("What the rules must decide.")]
 
 
 class HookSpec(Section, frozen=True, kw_only=True):
@@ -113,13 +115,17 @@ class HookSpec(Section, frozen=True, kw_only=True):
 
 @extended("")
 class FileSpec(PolicySpec, frozen=True, kw_only=True):
-    version: Literal[1] = 1
-    store: Annotated[str, about("A file, or postgresql://…")] = ".pointsman/store.db"
-    wait: Annotated[Duration, about("The longest that a caller is kept.")] = "45s"
-    lease: Annotated[Duration, about("Silence after which another process takes over.")] = "10s"
-    upstreams: dict[Name, UpstreamSpec] = {}
+    version: Annotated[Literal[1], about("The version of this file's format.")] = 1
+    store: Annotated[str, about("An SQLite file, or a postgresql:// URL.")] = ".pointsman/store.db"
+    wait: Annotated[
+        Duration, about("How long a caller waits for a running call before it is told to ask again.")
+    ] = "45s"
+    lease: Annotated[
+        Duration, about("How long a gateway may be silent before another takes over its calls.")
+    ] = "10s"
+    upstreams: Annotated[dict[Name, UpstreamSpec], about("Where calls go, by a name that you choose.")] = {}
     ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
-    notify: Annotated[list[NotifySpec], about("Who is told of what.")] = []
+    notify: Annotated[list[NotifySpec], about("Where to send notifications.")] = []
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
     telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None
     public_url: Annotated[str | None, about("The address by which people and agents reach `serve`.")] = None

@@ -22,9 +22,11 @@ _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings":
 
 
 class HttpToolSpec(Section, frozen=True, kw_only=True):
-    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+    method: Annotated[
+        Literal["GET", "POST", "PUT", "PATCH", "DELETE"], about("The HTTP method. A `GET` is a read.")
+    ]
     path: Annotated[str, about("After `url`. Each {NAME} takes that argument.")]
-    description: str = ""
+    description: Annotated[str, about("What agents are told about the tool.")] = ""
     schema: Annotated[dict[str, Any], about("JSON Schema of the arguments.")] = {}
     body: Annotated[Literal["json", "form"], about("How POST, PUT and PATCH carry arguments.")] = "json"
     idempotency_header: Annotated[str, about("The header on which the API deduplicates.")] = ""
@@ -40,13 +42,13 @@ class HttpToolSpec(Section, frozen=True, kw_only=True):
 class HttpSpec(Section, frozen=True, kw_only=True):
     url: Annotated[str, about("What every tool's path is added to.")]
     headers: Annotated[dict[str, Text], about("Sent with every request. Write ${NAME} for a secret.")] = {}
-    tools: dict[Name, HttpToolSpec]
+    tools: Annotated[dict[Name, HttpToolSpec], about("The requests that agents may make, by tool name.")]
 
 
 class StripeSpec(Section, frozen=True, kw_only=True):
     api_key: Annotated[str, about("A secret or restricted key. Write ${NAME}.")]
     live: Annotated[bool, about("Allow a key that moves real money.")] = False
-    url: str = "https://api.stripe.com"
+    url: Annotated[str, about("The address of Stripe's API.")] = "https://api.stripe.com"
 
 
 def check_http(path: KeyPath, spec: HttpSpec) -> None:
@@ -83,19 +85,21 @@ Filled = Annotated[str, Meta(min_length=1)]
 @extended("upstreams.*")
 class UpstreamSpec(Section, frozen=True, kw_only=True):
     command: Annotated[Command | None, about("An MCP server on stdio.")] = None
-    env: Annotated[dict[str, Text], about("For `command`, which inherits little else.")] = {}
+    env: Annotated[
+        dict[str, Text], about("Environment variables for `command`, which inherits few others.")
+    ] = {}
     cwd: Annotated[str, about("Where `command` starts, from this file's folder.")] = "."
     url: Annotated[str | None, about("An MCP server on streamable HTTP.")] = None
-    headers: Annotated[dict[str, Text], about("For `url`.")] = {}
+    headers: Annotated[dict[str, Text], about("HTTP headers for `url`.")] = {}
     http: Annotated[HttpSpec | None, about("Tools over a REST API.")] = None
     stripe: Annotated[StripeSpec | None, about("Stripe's refunds, with ready contracts.")] = None
     python: Annotated[Filled | None, about("A module, or a .py file, whose functions are the tools.")] = None
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
-    settings: Annotated[dict[str, Any], about("For `plugin`.")] = {}
+    settings: Annotated[dict[str, Any], about("Keyword arguments for `plugin`.")] = {}
     pack: Annotated[
         Filled | None, about("What is known about its tools: a pack's name, or your own file.")
     ] = None
-    prefix: Annotated[str, about("Put before each tool's name, to part equal names.")] = ""
+    prefix: Annotated[str, about("Put before each tool's name, to tell equal names apart.")] = ""
 
     @property
     def speaks_mcp(self) -> bool:

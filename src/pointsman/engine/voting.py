@@ -49,7 +49,7 @@ def refresh(tx: Transaction, subject: Subject) -> Subject:
 
 
 def cast(tx: Transaction, vote: Vote, attested: bool = False) -> Ballot:
-    """`attested` is the service's word that it has authenticated the person, which stands in for a signature."""
+    """`attested` is the service's word that the person is signed in. It stands in for a signature."""
     if len(vote.reason) > LIMITS.reason_characters:
         raise BadInput(f"A reason may have {LIMITS.reason_characters} characters. Shorten it.")
     subject = refresh(tx, tx.subject(vote.review.partition("/")[0]))

@@ -1,4 +1,4 @@
-"""The lines of a proof, and the trust file against which one is checked. docs/reference/formats.md specifies both."""
+"""The lines of a proof, and the trust file that checks one, as in docs/reference/formats.md."""
 
 from collections.abc import Iterator
 from typing import IO, Annotated, Any, Literal

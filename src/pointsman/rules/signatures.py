@@ -1,4 +1,4 @@
-"""Checking a person's signature. docs/reference/formats.md describes the three kinds of key and of signature."""
+"""Checking a person's signature, of the three kinds in docs/reference/formats.md."""
 
 import base64
 import json

@@ -34,7 +34,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
 
 
 class ToolUse(Section, frozen=True, kw_only=True):
-    tool: str
+    tool: Annotated[str, about("The tool to call.")]
     args: Annotated[dict[str, Any], about("Each value is an expression.")] = {}
 
 
@@ -90,30 +90,51 @@ class PlanTerms(Section, frozen=True, kw_only=True):
 
 
 class Contract(Section, frozen=True, kw_only=True):
-    effect: Literal["read", "write"] = "write"
+    effect: Annotated[
+        Literal["read", "write"], about("A `read` passes unless a rule matches it, even during a halt.")
+    ] = "write"
     read_when: Annotated[Source | None, about("True for a call that certainly changes nothing.")] = None
     summary: Annotated[Source | None, about("The sentence with which a review begins.")] = None
-    resource: Annotated[Source | None, about("The business object. Written in clear in the ledger.")] = None
-    exclusive: Annotated[bool, about("Allow one unsettled action on the resource.")] = False
-    once_per: Annotated[
-        Source | Annotated[list[Source], Meta(min_length=1)] | None, about("The business key, across agents.")
+    resource: Annotated[
+        Source | None,
+        about("An expression for the thing that a call changes. It is written in the ledger in clear."),
     ] = None
-    repeat_window: Annotated[Duration, about("How long an identical request is a duplicate.")] = "5m"
-    key_arg: Annotated[str | None, about("The argument on which the upstream deduplicates.")] = None
+    exclusive: Annotated[bool, about("Deny a call while another on the same resource is unfinished.")] = False
+    once_per: Annotated[
+        Source | Annotated[list[Source], Meta(min_length=1)] | None,
+        about("An expression, or a list. The tool runs once for each value, whichever agent asks."),
+    ] = None
+    repeat_window: Annotated[
+        Duration, about("How long after a success the same call is a duplicate. `0s` allows repeats.")
+    ] = "5m"
+    key_arg: Annotated[
+        str | None,
+        about("The argument that takes an idempotency key. Pointsman fills it in, and hides it from agents."),
+    ] = None
     key_lifetime: Annotated[Duration, about("How long the upstream remembers a key.")] = "23h"
     passport_arg: Annotated[
         str | None, about("The argument in which the upstream gets the signed passport.")
     ] = None
     idempotent: Annotated[bool, about("Running it twice does what running it once does.")] = False
     own_timeout: Annotated[
-        Duration | None, about("Default: 30s; a read that passes straight through has none.")
+        Duration | None,
+        about(
+            "How long to wait for a reply. Default: 30s, or no limit for a read that goes straight through."
+        ),
     ] = field(default=None, name="timeout")
     failed_when: Annotated[Source | None, about("True for a reply that proves there was no effect.")] = None
     pending_when: Annotated[Source | None, about("True for a result that is accepted, not finished.")] = None
     lookup: Annotated[Lookup | None, about("A read that finds out whether the effect happened.")] = None
-    settles_within: Annotated[Duration | None, about("No lost request lands later than this.")] = None
-    give_up_after: Annotated[Duration, about("From the first doubt until a person is asked.")] = "10m"
-    watch: Annotated[Watch | None, about("Read at the request, at dispatch, and before an undo.")] = None
+    settles_within: Annotated[Duration | None, about("The longest that a lost request can take to land.")] = (
+        None
+    )
+    give_up_after: Annotated[
+        Duration, about("How long to look for a lost outcome before asking a person.")
+    ] = "10m"
+    watch: Annotated[
+        Watch | None,
+        about("A read whose value must not change between the request and the write, or before an undo."),
+    ] = None
     undo: Annotated[Undo | None, about("The call that reverses this one.")] = None
     keep: Annotated[
         Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
@@ -146,32 +167,41 @@ class Contract(Section, frozen=True, kw_only=True):
 
 
 class Trip(Section, frozen=True, kw_only=True):
-    denials: Annotated[int, Meta(ge=1)] | None = None
-    unknown: Annotated[int, Meta(ge=1)] | None = None
-    window: Duration
-    scope: Literal["agent", "tool", "all"] = "agent"
+    denials: Annotated[Annotated[int, Meta(ge=1)] | None, about("Halt after this many denials.")] = None
+    unknown: Annotated[Annotated[int, Meta(ge=1)] | None, about("Halt after this many unknown outcomes.")] = (
+        None
+    )
+    window: Annotated[Duration, about("The time within which they are counted.")]
+    scope: Annotated[Literal["agent", "tool", "all"], about("What is halted.")] = "agent"
 
 
 class Rule(Section, frozen=True, kw_only=True):
     tool: Tools = "*"
-    when: Source = True
-    then: Ruling | None = None
-    reason: str = ""
+    when: Annotated[Source, about("A condition. Without it, the rule matches every call of its tools.")] = (
+        True
+    )
+    then: Annotated[
+        Ruling | None, about("Allow the call, deny it, or hold it for a review of this grade.")
+    ] = None
+    reason: Annotated[str, about("What the agent and the reviewers are told.")] = ""
     deadline: Annotated[Duration | None, about("Replaces `review_deadline` for these calls.")] = None
     halt_after: Annotated[Trip | None, about("Halt after so many denials or unknown outcomes.")] = None
 
 
 class Budget(Section, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[str, about("Its name. Renaming a budget starts it from zero.")]
     tool: Tools = "*"
     per: Annotated[Source | list[Source] | None, about("Each value has a budget of its own.")] = None
     sum: Annotated[Source, about("What a call spends. Without it, calls are counted.")] = 1
-    limit: Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)]
-    window: Duration
+    limit: Annotated[
+        Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)],
+        about("The most that may be spent within `window`."),
+    ]
+    window: Annotated[Duration, about("A sliding length of time, such as `24h`.")]
 
 
 class Stage(Section, frozen=True, kw_only=True):
-    name: Name
+    name: Annotated[Name, about("The stop's name. A plan is submitted at the one named `approval`.")]
     pass_when: Annotated[Source | None, about("Passes the stop with no review.")] = None
     check_claims: Annotated[bool, about("Its submission must pass `evidence check`.")] = False
 
@@ -195,19 +225,24 @@ Roles = Annotated[list[Name], Meta(min_length=1)]
 
 
 class PolicySpec(Section, frozen=True, kw_only=True):
-    default: Annotated[Ruling, about("For a write that no rule matches.")] = "gentle"
-    mode: Annotated[Literal["enforce", "observe"], about("`observe` only records decisions.")] = "enforce"
-    review_deadline: Annotated[Duration, about("The time to decide and to dispatch.")] = "1h"
+    default: Annotated[Ruling, about("What happens to a write that no rule matches.")] = "gentle"
+    mode: Annotated[
+        Literal["enforce", "observe"],
+        about("With `observe`, rules and budgets only log what they would have done."),
+    ] = "enforce"
+    review_deadline: Annotated[Duration, about("How long a held call has to be approved and sent.")] = "1h"
     admin_grade: Annotated[
         Literal["allow", "gentle", "medium", "steep"],
-        about("To change the policy, enrol, accept a tool, resolve or resume."),
+        about(
+            "The review needed to change the policy, enrol, revoke, accept a tool, resolve, resume or erase."
+        ),
     ] = "gentle"
-    grades: Annotated[dict[Grade, Roles], about("The roles that must pass at each grade.")] = {}
+    grades: Annotated[dict[Grade, Roles], about("The roles that must approve at each grade.")] = {}
     tools: Annotated[dict[str, Contract], about("Contracts, by NAME or UPSTREAM/NAME.")] = {}
     rules: Annotated[
-        list[Rule], about("The strictest match decides, and every match's reviewers are needed.")
+        list[Rule], about("What is allowed, held or denied. The strictest rule that matches decides.")
     ] = []
-    budgets: list[Budget] = []
+    budgets: Annotated[list[Budget], about("Limits on how much, or how often, agents may write.")] = []
     issuers: Annotated[
         dict[str, Roles], about("For each OIDC issuer, the roles that it may give people.")
     ] = {}

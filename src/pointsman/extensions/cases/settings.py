@@ -10,9 +10,9 @@ from pointsman.rules.spec import Section, about
 
 
 class EvidenceSpec(Section, frozen=True, kw_only=True):
-    places: Annotated[list[str], about("The folders from which files may be attached.")] = field(
-        default_factory=lambda: ["evidence"], name="from"
-    )
+    places: Annotated[
+        list[str], about("The folders from which files may be attached. Default: `[evidence]`.")
+    ] = field(default_factory=lambda: ["evidence"], name="from")
     folder: Annotated[str, about("Where evidence is kept.")] = ".pointsman/evidence"
     s3: Annotated[BucketSpec | None, about("In place of `folder`.")] = None
 

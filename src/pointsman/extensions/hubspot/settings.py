@@ -17,7 +17,7 @@ class HubSpotSpec(Section, frozen=True, kw_only=True):
     properties: Annotated[list[Property], Meta(min_length=1), about("All that agents may read or write.")]
     marker: Annotated[Property, about("A ticket property that requires unique values.")] = "pointsman_key"
     requests_per_10s: Annotated[int, Meta(ge=1, description="This process's share of the limit.")] = 100
-    url: str = "https://api.hubapi.com"
+    url: Annotated[str, about("The address of HubSpot's API.")] = "https://api.hubapi.com"
 
 
 def _check(path: KeyPath, spec: HubSpotSpec) -> None:

@@ -18,11 +18,12 @@ _KUBERNETES_ITSELF = (
 
 
 class AdmissionSpec(Section, frozen=True, kw_only=True):
-    tls: TlsSpec
+    tls: Annotated[TlsSpec, about("The webhook's certificate.")]
     secret: Annotated[str | None, about("Ends the webhook's path, where there is no `client_ca`.")] = None
-    exempt: Annotated[list[str], about("Globs of the users whose changes need no passport.")] = field(
-        default_factory=lambda: list(_KUBERNETES_ITSELF)
-    )
+    exempt: Annotated[
+        list[str],
+        about("Globs of the users whose changes are not checked. Default: the control plane's own."),
+    ] = field(default_factory=lambda: list(_KUBERNETES_ITSELF))
 
 
 ADMISSION = Setting(Annotated[AdmissionSpec | None, about("For `pointsman admission`.")])

@@ -20,10 +20,12 @@ class SandboxSpec(Section, frozen=True, kw_only=True):
     ready: Annotated[Command | None, about("Succeeds when the commands have all that they need.")] = None
     runs: Annotated[str, about("The folder in which each run leaves its files.")] = "runs"
     mounts: Annotated[list[str], about("Folders to see read-only, beside the system's programs.")] = []
-    time_limit: Annotated[Duration, about("Keep it below the tools' `timeout`.")] = "20s"
-    memory_mib: Annotated[Positive, about("For each process.")] = 1024
-    processes: Positive = 64
-    output_mib: Annotated[Positive, about("For all that a run writes.")] = 64
+    time_limit: Annotated[Duration, about("How long a run may take. Keep it below the tools' `timeout`.")] = (
+        "20s"
+    )
+    memory_mib: Annotated[Positive, about("The address space of each process, in MiB.")] = 1024
+    processes: Annotated[Positive, about("The most processes that a run may have.")] = 64
+    output_mib: Annotated[Positive, about("The most that a run may write, in MiB.")] = 64
 
 
 SANDBOX = UpstreamKind(

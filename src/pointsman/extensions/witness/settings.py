@@ -7,7 +7,7 @@ from pointsman.rules.spec import Section, about
 
 
 class WitnessSpec(Section, frozen=True, kw_only=True):
-    url: str
+    url: Annotated[str, about("The witness's address.")]
     key: Annotated[str, about("The verifier key that the witness prints.")]
 
 
