@@ -21,7 +21,9 @@ class PackTest(Section, frozen=True, kw_only=True):
     args: dict[str, Any] = {}
     expect: Annotated[Ruling | None, about("What the pack rules. Leave it out for a read.")] = None
     undoable: Annotated[bool, about("What `action.undoable` is taken to be.")] = False
+    watch: Annotated[Any, about("What `watch` is taken to be.")] = None
     summary: Annotated[str | None, about("The sentence that its review must begin with.")] = None
+    writes: Annotated[list[str], about("Paths that its `writes` must name.")] = []
 
 
 class PackFile(Section, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from cel_expr_python import cel
 
+from pointsman.rules.canonical import canonical
 from pointsman.rules.shell import shell_is_read, shell_paths
 from pointsman.rules.sql import sql_is_read, sql_summary
 
@@ -20,14 +21,22 @@ def _money(amount: int | float, currency: str) -> str:
     return format_currency(whole, currency, locale="en", decimal_quantization=False)
 
 
+def _having(records: list[dict[str, Any]], field: str, values: list[Any]) -> list[dict[str, Any]]:
+    """The records whose field is one of the values. CEL's own `filter` gives up after 10,000 steps."""
+    wanted = set(values)
+    return [record for record in records if record.get(field) in wanted]
+
+
 def declarations() -> list[cel.FunctionDecl]:
-    text, truth = cel.Type.STRING, cel.Type.BOOL
+    text, truth, items = cel.Type.STRING, cel.Type.BOOL, cel.Type.LIST
     overloads: dict[str, list[tuple[Any, list[Any], Callable[..., Any]]]] = {
         "money": [(text, [number, text], _money) for number in (cel.Type.INT, cel.Type.DOUBLE)],
+        "having": [(items, [items, text, items], _having)],
+        "sorted": [(items, [items], lambda values: sorted(values, key=canonical))],
         "sql_is_read": [(truth, [text, text], lambda sql, name: sql_is_read(sql, _DIALECTS[name]))],
         "sql_summary": [(text, [text, text], lambda sql, name: sql_summary(sql, _DIALECTS[name]))],
         "shell_is_read": [(truth, [text], shell_is_read)],
-        "shell_paths": [(cel.Type.LIST, [text], shell_paths)],
+        "shell_paths": [(items, [text], shell_paths)],
     }
     return [
         cel.FunctionDecl(
