@@ -12,7 +12,7 @@ from tests.support.project import text
 from tests.support.world import until
 
 CONFIG = f"""
-upstreams: {{shop: {{python: {json.dumps(str(Path(__file__).parent / "support/slow_shop.py"))}}}}}
+upstreams: {{shop: {{python: {json.dumps(str(Path(__file__).parents[1] / "support/slow_shop.py"))}}}}}
 stages: {{gentle: [admission, release]}}
 default: %s
 tools:

@@ -9,7 +9,9 @@ import pytest
 
 def test_the_help_begins_with_what_a_newcomer_needs(cli):
     said = cli.run("--help").stdout
-    places = [said.index(words) for words in ("Start:", "  init ", "  pending ", "  halt ", "  admission ")]
+    places = [
+        said.index(words) for words in ("Start here:", "  init ", "  pending ", "  halt ", "  admission ")
+    ]
     assert places == sorted(places)
     assert "Usage: pointsman approve [OPTIONS] ID" in cli.run("approve", "-h").stdout
 

@@ -78,7 +78,7 @@ async def test_a_recorded_read_is_the_gateways_own_and_masks_secrets(world):
     assert json.loads(kept)["result"] == {"payee": "[secret]", "refunded": 0}
     for refused, words in (
         (case.read("refund", {"order_id": "A1", "amount": 1}), "Only a read"),
-        (case.read("find_refunds", {"order_id": "A1"}), "does not let this read pass"),
+        (case.read("find_refunds", {"order_id": "A1"}), "does not allow this read"),
         (world.gateway.case(task, agent="other").read("get_order", {"order_id": "A1"}), "another agent"),
     ):
         with pytest.raises(PointsmanError, match=words):

@@ -92,7 +92,7 @@ async def attach_read(
         raise BadInput(problem, "invalid_arguments")
     call = Call(agent=author.agent, person=author.person, tool=listed.name, task=task_id)
     if policy.decide(listed.name, call_variables(call, "", "", {"args": args})).ruling != "allow":
-        raise Refused("The policy does not let this read pass, so it cannot be recorded.", "denied")
+        raise Refused("The policy does not allow this read, so it cannot be recorded.", "denied")
     result = await read(ctx, str(listed.name), args)
     # The ledger shows the hash in clear, so a nonce keeps a result from being guessed.
     time, nonce = await ctx.store.read(lambda tx: (timestamp(tx.now), tx.random(16).hex()))

@@ -37,7 +37,7 @@ def note_risk(
     )
     index, task = tx.size, tx.append(entry)
     if task.submission and task.summoned != before.summoned:
-        resubmit(tx, task, task.submission, f"{responsible} answers for a high risk, and must pass it too.")
+        resubmit(tx, task, task.submission, f"{responsible} answers for a high risk, and must approve too.")
     return index
 
 

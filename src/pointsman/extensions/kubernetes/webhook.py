@@ -239,7 +239,7 @@ class Webhook:
         if passport:
             return Verdict(audit={"action": action.id, "passport": passport})
         if action.state == "held":
-            return Verdict(f"It waits for review, as {action.id}. Once that passes, send exactly this again.")
+            return Verdict(f"It waits for review, as {action.id}. Once approved, send exactly this again.")
         advice = "Send it again." if action.state == "ready" else action.reason
         return Verdict(f"{action.id} is {action.state}. {advice}".strip())
 
