@@ -44,7 +44,7 @@ async def test_reads_pass_local_writes_are_allowed_again_and_again_and_the_rest_
 
 def test_it_prints_its_decisions_and_a_snippet_that_is_json(cli, tiny):
     said = cli.run("init", "--as", "olga", "--", *tiny.command).stdout
-    assert "Held for you  mail, pay" in said and "Enrolled you as olga" in said
+    assert "Held for you    mail, pay" in said and "Enrolled you as olga" in said
     snippet = json.loads(said[said.index("{") : said.rindex("}") + 1])["mcpServers"]["pointsman"]
     assert snippet == {"command": cli.program, "args": ["proxy", "--config", str(cli.config)]}
     assert cli.json("check")["active"]

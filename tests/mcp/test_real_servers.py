@@ -70,7 +70,7 @@ async def walk(project, mode="auto", server=GIT_SERVER):
     async def run(*words):
         return (await asyncio.to_thread(project.run, *words)).stdout
 
-    assert "Held for you  git_reset" in await run("init", "--", server, "-r", "repo")
+    assert "Held for you          git_reset" in await run("init", "--", server, "-r", "repo")
     async with project.proxy(mode=mode) as client:
         status = await client.call_tool("git_status", at)
         assert "Untracked" in text(status) and "pointsman/action" not in (status.meta or {})

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from pointsman.config.files import cut_short, misread_value
 from pointsman.config.load import Config
@@ -15,20 +15,38 @@ from pointsman.keys.keys import Home, is_locked
 from pointsman.rules.errors import BadInput
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
-from pointsman.rules.text import suggestion
+from pointsman.rules.text import difference, suggestion
 from pointsman.rules.tools import ToolName
 from pointsman.service import decisions, survey
 from pointsman.service.decisions import Explanation, TestResult
-from pointsman.service.lint import LintFinding, Schemas, findings, pinned_tools, references, tool_named
+from pointsman.service.lint import (
+    LintFinding,
+    Schemas,
+    findings,
+    hides_writes,
+    pinned_tools,
+    references,
+    tool_named,
+)
 from pointsman.service.people import PersonApi, PersonService
 from pointsman.service.promises import Promise, promise
+from pointsman.service.recognising import pick_pack, recognised
 from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime, store_file
 from pointsman.store.history import recent_actions
 from pointsman.store.sqlite import Sqlite
 
-Standing = Literal["first", "active", "older", "new"]  # of a file's policy, among those of the store
+# Of a file's policy, among those of the store. `upgraded` is active, but a shipped pack has changed since.
+Standing = Literal["first", "active", "upgraded", "older", "new"]
 _IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch")}
+
+
+class SuggestedPack(TypedDict):
+    upstream: str
+    line: int  # of the upstream, in the file
+    pack: str
+    tools: list[str]  # that it recognises
+    overridden: list[str]  # the file's contracts that call a read what the pack knows can write
 
 
 class FileReport(NamedTuple):
@@ -38,6 +56,8 @@ class FileReport(NamedTuple):
     tests: list[TestResult]
     warnings: list[str]
     replay: ReplayView | None  # where it would replace another policy
+    upgrades: dict[str, list[str]]  # by shipped pack: how it differs from the version that was signed
+    suggested: list[SuggestedPack]
 
 
 class CheckedFile:
@@ -69,17 +89,41 @@ class CheckedFile:
             standing = "first"
         elif governance.policy.digest == policy.digest:
             standing = "active"
+        elif governance.policy.own_digest == policy.own_digest:
+            standing = "upgraded"
         else:
-            standing = "older" if policy.digest in governance.policies else "new"
+            standing = "older" if governance.has_applied(policy.own_digest) else "new"
         declared = [tool_named(name, self._tools, policy.names) for name in config.spec.tools]
         return FileReport(
             policy.digest,
             standing,
-            [promise(policy, tool) for tool in dict.fromkeys([*self._tools, *declared])],
+            [promise(config, policy, tool) for tool in dict.fromkeys([*self._tools, *declared])],
             decisions.run_tests(config, policy, self._tools),
             self._warnings,
-            await replay(self.runtime.store, policy) if standing in ("older", "new") else None,
+            await replay(self.runtime.store, policy) if standing not in ("first", "active") else None,
+            pack_changes(governance.policy, policy),
+            list(self._suggested_packs()),
         )
+
+    def _suggested_packs(self) -> Iterator[SuggestedPack]:
+        config, names = self.runtime.config, self._policy.names
+        for name, upstream in config.spec.upstreams.items():
+            tools = [listed.tool for listed in self.runtime.ctx.catalog if listed.name.upstream == name]
+            if not upstream.pack and upstream.speaks_mcp and (pack := pick_pack(tools)):
+                known = [tool.name for tool in recognised(pack, tools)]
+                yield SuggestedPack(
+                    upstream=name,
+                    line=config.file.line(("upstreams", name)),
+                    pack=pack.name,
+                    tools=[tool.name for tool in known],
+                    overridden=[
+                        spelled
+                        for tool in known
+                        for spelled in names.spellings(tool)
+                        if (own := config.spec.tools.get(spelled))
+                        and hides_writes(own, pack.tools[tool.bare])
+                    ],
+                )
 
     def explain(self, spelling: str, agent: str, args: Any, context: Any, watch: Any) -> Explanation:
         """Say how one call would fare. Raises BadInput for a tool that no file or server names."""
@@ -90,6 +134,15 @@ class CheckedFile:
         if tools and tool not in tools and spelling not in named:
             raise BadInput(f"There is no tool `{spelling}`. {suggestion(spelling, [t.name for t in tools])}")
         return decisions.explain(self._policy, tool, self.runtime.ctx.catalog.own(tool), call)
+
+
+def pack_changes(signed: Policy, policy: Policy) -> dict[str, list[str]]:
+    """For each shipped pack that both have, and in different versions, the lines that differ."""
+    old, new = (
+        {pack.name: each.document["packs"][name] for name, pack in each.spec.packs.items() if pack.shipped}
+        for each in (signed, policy)
+    )
+    return {name: difference(old[name], new[name]) for name in new if old.get(name, new[name]) != new[name]}
 
 
 class VettedPolicy(NamedTuple):

@@ -12,9 +12,11 @@ from pointsman.rules.governance import Governance
 from pointsman.rules.policy import Policy, matches
 from pointsman.rules.reviews import Person, can_fill
 from pointsman.rules.schemas import Arguments, Field, Proof, comparison_of, field_of, unconverted
-from pointsman.rules.spec import PolicySpec, Rule
+from pointsman.rules.spec import READ_KEPT, Contract, PolicySpec, Rule
 from pointsman.rules.syntax import Node
+from pointsman.rules.text import suggestion
 from pointsman.rules.tools import Names, ToolName
+from pointsman.service.recognising import tools_called
 from pointsman.store import history
 from pointsman.store.transaction import Transaction
 
@@ -42,7 +44,7 @@ def references(spec: PolicySpec) -> Iterator[tuple[KeyPath, str]]:
     for name, contract in spec.tools.items():
         yield ("tools", name), name
         for key in ("lookup", "watch", "undo"):
-            if use := getattr(contract, key):
+            if (use := getattr(contract, key)) and use.tool != READ_KEPT:
                 yield ("tools", name, key, "tool"), use.tool
     for section in ("rules", "budgets", "tests"):
         for number, item in enumerate(getattr(spec, section, ())):
@@ -115,6 +117,7 @@ def findings(
         *_misspelt_arguments(policy, tools),
         *(each for tool, schema in every.items() for each in _open_below(policy, tool, schema)),
         *_of_contracts(policy, every),
+        *_of_packs(policy, tools),
         *_of_reviews(policy, people),
     ]
     return list(dict.fromkeys(found))
@@ -252,12 +255,49 @@ def _open_below(policy: Policy, tool: ToolName, schema: Any) -> Iterator[LintFin
 def _of_contracts(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
     for name, contract in policy.spec.tools.items():
         for key, use in (("lookup", contract.lookup), ("watch", contract.watch)):
-            if use and policy.contract(tool_named(use.tool, tools, policy.names)).effect != "read":
+            if (
+                use
+                and use.tool != READ_KEPT
+                and policy.contract(tool_named(use.tool, tools, policy.names)).effect != "read"
+            ):
                 yield LintFinding(
                     (), f"The {key} of {name} calls {use.tool} unreviewed, which is not `effect: read`."
                 )
         if contract.settles_within and not contract.lookup:
             yield LintFinding((), f"`settles_within` of {name} does nothing without a `lookup`.")
+
+
+def hides_writes(own: Contract, packed: Contract) -> bool:
+    return own.effect == "read" and packed.effect == "write"
+
+
+def _of_packs(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
+    for upstream, pack in policy.spec.packs.items():
+        place = ("upstreams", upstream, "pack")
+        its = {tool.bare: tool for tool, schema in tools.items() if tool.upstream == upstream and schema}
+        if its and not its.keys() & pack.tools.keys():
+            yield LintFinding(place, f"the {pack.name} pack names none of this upstream's tools.")
+        for name, packed in pack.tools.items():
+            if (tool := its.get(name)) is None:
+                if not pack.shipped and (near := nearest(name, its.keys() - pack.tools.keys())):
+                    yield LintFinding(place, f"its pack names a tool `{name}`. Did you mean `{near}`?")
+                continue
+            has = tuple(sorted(tools[tool].get("properties") or ()))
+            if not Names(arguments={upstream: {name: has}}).fits(tool, packed.arguments):
+                yield LintFinding(
+                    place,
+                    f"{tool.name} gets nothing from the {pack.name} pack, which has `arguments: "
+                    f"[{', '.join(packed.arguments)}]`. The server's are [{', '.join(has)}].",
+                )
+                continue
+            for called in sorted(set(tools_called(packed)) - {READ_KEPT}):
+                if called not in its and not any(called in each.spellings() for each in tools):
+                    problem = f"in its pack, {name} calls `{called}`, and no upstream has that tool."
+                    yield LintFinding(place, f"{problem} {suggestion(called, its)}".strip(), misspelt=True)
+            for spelled in policy.names.spellings(tool):
+                if (own := policy.spec.tools.get(spelled)) and hides_writes(own, packed):
+                    problem = f"the {pack.name} pack knows that {tool.name} can write. Remove `effect: read`."
+                    yield LintFinding(("tools", spelled), problem)
 
 
 def _of_reviews(policy: Policy, people: Collection[Person]) -> Iterator[LintFinding]:

@@ -58,7 +58,7 @@ async def _in_the_store(config: Config) -> AsyncIterator[Hazard]:
                 words = f"`keys.log` is not the key of {tenant}'s ledger. Run `pointsman rotate-key`."
                 yield Hazard("other_key", words)
             applies_itself = governance.needs_no_review(Activate(policy={}))
-            if config.policy.digest not in governance.policies and not applies_itself:
+            if not governance.has_applied(config.policy.own_digest) and not applies_itself:
                 yield Hazard("not_applied", f"{tenant}'s writes would be denied. Run `pointsman apply`.")
             sightings, failures = await rollback.look_outside(config, runtime.store)
             if failures and not sightings:

@@ -1,14 +1,18 @@
-"""What each tool is guaranteed, and what that promise rests on."""
+"""What each tool is guaranteed, and what that promise assumes."""
 
+import json
 from collections.abc import Iterable
 from typing import Literal, NotRequired, TypedDict, get_args
 
-from pointsman.rules.policy import Policy, strictest
-from pointsman.rules.spec import Contract
-from pointsman.rules.text import millis
-from pointsman.rules.tools import ToolName
+from msgspec.structs import replace
 
-Fate = Literal["read", "allow", "held", "rules", "deny"]
+from pointsman.config.load import Config
+from pointsman.rules.policy import Policy, strictest
+from pointsman.rules.spec import CALL_SEVERAL, READ_KEPT, RESTORE_KEPT, STRICTNESS, Contract, Rule, Ruling
+from pointsman.rules.text import millis
+from pointsman.rules.tools import ELSEWHERE, ToolName
+
+Fate = Literal["read", "allow", "held", "rules", "deny", "call"]  # the last: by its pack's conditions
 
 
 class Promise(TypedDict):
@@ -18,6 +22,8 @@ class Promise(TypedDict):
     upstream: str
     effect: str
     rulings: list[str]
+    pack: str | None  # that recognises it
+    may_read: NotRequired[bool]  # a call that only reads is treated as a read
     after_lost_reply: NotRequired[str]
     rests_on: NotRequired[list[str]]
     after_error: NotRequired[str]
@@ -26,29 +32,79 @@ class Promise(TypedDict):
     budgets: NotRequired[list[str]]
 
 
-def promise(policy: Policy, tool: ToolName) -> Promise:
+def promise(config: Config, policy: Policy, tool: ToolName) -> Promise:
     """Say how a tool's calls are decided, and what follows a repeat, a lost reply or an error."""
-    contract, rules, budgets = policy.about(tool)
-    rulings = [rule.then for _, rule in rules if rule.then]
-    if not any(rule.when is True and rule.then for _, rule in rules):
-        rulings.append("allow" if contract.effect == "read" else policy.spec.default)
+    (contract, _, budgets), pack = policy.about(tool), policy.pack_of(tool)
     about = Promise(
-        tool=tool.name, upstream=tool.upstream, effect=contract.effect, rulings=[*dict.fromkeys(rulings)]
+        tool=tool.name,
+        upstream=tool.upstream,
+        effect=contract.effect,
+        rulings=[*_rulings(policy, tool)],
+        pack=pack.name if pack else None,
     )
+    if contract.keep and not _is_local(config, tool):
+        contract = replace(contract, lookup=None if _looks_at_kept(contract) else contract.lookup)
     if contract.effect == "write":
+        about["may_read"] = may_read(contract)
         about["after_lost_reply"], about["rests_on"] = after_lost_reply(contract)
         about["after_error"] = _after_error(contract)
         about["repeats"] = _repeats(contract)
-        about["undo"] = contract.undo.tool if contract.undo else None
+        about["undo"] = _undo(contract) if can_undo(config, policy, tool) else None
         about["budgets"] = [budget.name for budget in budgets]
     return about
+
+
+def _rulings(policy: Policy, tool: ToolName) -> list[Ruling]:
+    """All that a call can get: from the file's rules, then its pack's, then the default."""
+    contract, own, _ = policy.about(tool)
+    fallback = Rule(then="allow" if contract.effect == "read" else policy.spec.default)
+    packed = policy.pack_rules(tool) if contract.effect == "write" else []
+    rulings: list[Ruling] = []
+    for rules in ([rule for _, rule in own], packed, [fallback]):
+        always = [rule.then for rule in rules if rule.then and rule.when is True]
+        least = STRICTNESS[strictest(always or ["allow"])]
+        rulings += [rule.then for rule in rules if rule.then and STRICTNESS[rule.then] >= least]
+        if always:
+            break
+    return [*dict.fromkeys(rulings)]
+
+
+def may_read(contract: Contract) -> bool:
+    return contract.effect == "write" and contract.read_when is not None
+
+
+def can_undo(config: Config, policy: Policy, tool: ToolName) -> bool:
+    """The gateway keeps the previous state only of what is on this machine."""
+    contract = policy.contract(tool)
+    if contract.undo is None or contract.effect == "read":
+        return False
+    return contract.undo.tool != RESTORE_KEPT or _is_local(config, tool)
+
+
+def _is_local(config: Config, tool: ToolName) -> bool:
+    upstream = config.spec.upstreams.get(tool.upstream)
+    return bool(upstream.command) if upstream else tool.upstream == ELSEWHERE
+
+
+def _looks_at_kept(contract: Contract) -> bool:
+    return contract.lookup is not None and contract.lookup.tool == READ_KEPT
+
+
+def _undo(contract: Contract) -> str | None:
+    """The name of the tool that is called, or of each."""
+    if (undo := contract.undo) and undo.tool == CALL_SEVERAL:
+        return ", then ".join(json.loads(call["tool"]) for call in undo.args["calls"])
+    return undo.tool if undo else None
 
 
 def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
     """Say what is done, and what that rests on, following the rows of `rules.doubt.next_step`."""
     lookup, rests_on = contract.lookup, []
     looks = f"looks it up with {lookup.tool}; if absent, " if lookup else ""
-    if lookup:
+    if _looks_at_kept(contract):
+        looks = "compares with the state that it kept; if nothing changed, "
+        rests_on.append("nobody else making the same change meanwhile")
+    elif lookup:
         rests_on.append("`found` being true only for this action's effect")
     if contract.idempotent:
         then = "sends it again"
@@ -91,15 +147,13 @@ def fates(policy: Policy, tools: Iterable[ToolName]) -> dict[Fate, list[str]]:
     names: dict[Fate, list[str]] = {fate: [] for fate in get_args(Fate)}
     for tool in tools:
         names[_fate(policy, tool)].append(tool.name)
-    return names
+    return {fate: each for fate, each in names.items() if each or fate != "call"}
 
 
 def _fate(policy: Policy, tool: ToolName) -> Fate:
     contract, rules, _ = policy.about(tool)
     if any(rule.then and rule.when is not True for _, rule in rules):
         return "rules"
-    fallback = "allow" if contract.effect == "read" else policy.spec.default
-    ruling = strictest([rule.then for _, rule in rules if rule.then] or [fallback])
-    if ruling == "allow" and contract.effect == "read":
-        return "read"
-    return "allow" if ruling == "allow" else "deny" if ruling == "deny" else "held"
+    if (rulings := set(_rulings(policy, tool))) == {"allow"}:
+        return "read" if contract.effect == "read" else "allow"
+    return "deny" if rulings == {"deny"} else "call" if rulings & {"allow", "deny"} else "held"

@@ -166,7 +166,7 @@ class Runtime:
     @property
     def unapplied(self) -> str:
         """Why this process's writes will be denied, if its file was never applied."""
-        return "" if self.config.policy.digest in self.governance.policies else NOT_APPLIED
+        return "" if self.governance.has_applied(self.config.policy.own_digest) else NOT_APPLIED
 
     @property
     def draining(self) -> bool:

@@ -10,8 +10,9 @@ from pointsman.cli.output import REFUSED, at_terminal, compact, field, json_valu
 from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.text import shorten
-from pointsman.service.checking import CheckedFile, FileReport
+from pointsman.service.checking import CheckedFile, FileReport, SuggestedPack
 from pointsman.service.decisions import Explanation, TestResult
 from pointsman.service.drill import Drill, prepare_drill
 from pointsman.service.production import Hazard, hazards
@@ -22,6 +23,7 @@ _MOST_SHOWN = 20
 _STANDINGS = {
     "active": "It is the active policy.",
     "first": "The store's first use will activate it.",
+    "upgraded": "It is the active policy. Its packs stay as you signed them until `pointsman apply`.",
     "older": "It is an older policy, so processes follow the active one. `pointsman apply` goes back to it.",
     "new": "It is not applied, so a process that starts with it denies writes. Run `pointsman apply`.",
 }
@@ -72,18 +74,21 @@ async def check(
 
 
 def _report_file(session: Session, config: Config, report: FileReport) -> int:
-    policy, standing, promises, tests, warnings, replayed = report
+    policy, standing, promises, tests, warnings, replayed, upgrades, offers = report
     failed = failed_test_lines(tests)
     lines = [
         *_promise_lines(promises),
+        *_upgrade_lines(upgrades),
         *(replay_lines(replayed) if replayed else ()),
+        *(line for each in offers for line in _offer_lines(each)),
         *(f"Warning: {each}" for each in warnings),
         *failed,
         *([f"{len(tests) - len(failed)} of {len(tests)} tests passed."] if tests else ()),
         f"{config.file.path} is valid. {_STANDINGS[standing]}",
     ]
     found = {"tools": promises, "tests": tests, "warnings": warnings, "replay": replayed}
-    session.report({"policy": policy, "active": standing == "active", **found}, lines)
+    packs = {"pack_changes": upgrades, "suggested_packs": offers}
+    session.report({"policy": policy, "active": standing in ("active", "upgraded"), **found, **packs}, lines)
     return REFUSED if failed else 0
 
 
@@ -94,15 +99,35 @@ def _promise_lines(promises: list[Promise]) -> Iterator[str]:
         alike[compact({**each, "tool": "", "upstream": ""})].append(each)
     for first, *others in alike.values():
         yield f"{first['effect'].capitalize()}: {', '.join(each['tool'] for each in (first, *others))}"
-        yield from field("Decision", " or ".join(", ".join(first["rulings"]).rsplit(", ", 1)))
+        reads = "; a call that only reads counts as a read" if first.get("may_read") else ""
+        yield from field("Pack", first["pack"])
+        yield from field("Decision", " or ".join(", ".join(first["rulings"]).rsplit(", ", 1)) + reads)
         if first["effect"] == "write":
             yield from field("Repeat", first["repeats"])
             yield from field("Lost reply", first["after_lost_reply"])
             yield from field("Error", first["after_error"])
-            yield from field("Rests on", first["rests_on"])
-            yield from field("Undo", first["undo"])
+            yield from field("Assumes", first["rests_on"])
+            yield from field(
+                "Undo", "restores the state that it kept" if first["undo"] == RESTORE_KEPT else first["undo"]
+            )
             yield from field("Budgets", ", ".join(first["budgets"]))
         yield ""
+
+
+def _upgrade_lines(upgrades: dict[str, list[str]]) -> Iterator[str]:
+    for name, changes in upgrades.items():
+        yield f"The {name} pack has changed since you signed it. The table above is for the new version:"
+        yield from (f"  {shorten(line, 200)}" for line in changes[:_MOST_SHOWN])
+        if len(changes) > _MOST_SHOWN:
+            yield "  `pointsman apply` shows the rest before you sign."
+
+
+def _offer_lines(offer: SuggestedPack) -> Iterator[str]:
+    upstream, count = offer["upstream"], len(offer["tools"])
+    yield f"A pack knows {count} tools of the upstream `{upstream}`. Add this to it, at line {offer['line']}:"
+    yield f"    pack: {offer['pack']}"
+    if offer["overridden"]:
+        yield f"  And remove `effect: read` from {', '.join(offer['overridden'])}: some calls can write."
 
 
 def failed_test_lines(results: list[TestResult]) -> list[str]:

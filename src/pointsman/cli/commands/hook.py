@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from click import FloatRange, option
+from click import option
 
 from pointsman.cli.options import ANYWHERE, command
 from pointsman.cli.session import Session
@@ -21,6 +21,7 @@ from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import visible
 
 _BLOCK = 2
+_LONGEST_WAIT_S = 86_400
 _TO_FINISH_S = 10  # after the wait, for a slow store or server
 
 
@@ -36,10 +37,10 @@ def _block(reason: str) -> NoReturn:
 @option("--for", "person", metavar="PERSON", help="The person for whom it acts.")
 @option(
     "--wait",
-    type=FloatRange(0, 86_400),
+    type=float,
     metavar="SECONDS",
     default=0,
-    help=f"How long to wait for a review. The hook ends at most {_TO_FINISH_S} seconds after that.",
+    help=f"How long to wait for a review, up to a day. The hook ends at most {_TO_FINISH_S} seconds later.",
 )
 def hook(session: Session, agent: str | None, person: str | None, wait: float) -> None:
     """Guard Claude Code's own tools, as its PreToolUse hook.
@@ -47,6 +48,8 @@ def hook(session: Session, agent: str | None, person: str | None, wait: float) -
     It reads one call from standard input. Exit status 2 blocks that call.
     """
     try:
+        if not 0 <= wait <= _LONGEST_WAIT_S:
+            raise BadInput(f"--wait is 0 to {_LONGEST_WAIT_S} seconds.")
         until = time.monotonic() + wait
         late = threading.Timer(wait + _TO_FINISH_S, _block, ["No ruling came in time. Try the call again."])
         late.daemon = True

@@ -22,10 +22,11 @@ from pointsman.service.setup.project import InitSummary, Wishes, set_up
 from pointsman.service.setup.servers import upstream_name
 
 _FATES = {
-    "read": "Reads pass",
+    "read": "Reads, allowed",
     "allow": "Allowed",
     "held": "Held for you",
-    "rules": "By rule",
+    "rules": "Depends on your rules",
+    "call": "Depends on the call",
     "deny": "Denied",
 }
 
@@ -91,14 +92,13 @@ def _summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> 
         yield f"Added {', '.join(done.added)} to {done.config}"
     else:
         yield f"{'Wrote' if done.written else 'Kept the existing'} {done.config}"
-    for fate, names in done.tools.items():
-        wrapped = textwrap.wrap(", ".join(names), 84, break_on_hyphens=False)
-        yield from (f"  {'' if number else _FATES[fate]:<14}{line}" for number, line in enumerate(wrapped))
+    yield from _tool_lines(done)
     if done.enrolled:
         yield f"Enrolled you as {done.person}, an owner. Your key is {done.key}"
     if client and done.taken_over:
         yield f"{client.path} now starts {', '.join(done.taken_over)} through Pointsman."
-        yield f"Restart your client. The backup, {client.backup}, may hold credentials: do not commit it."
+        yield f"Restart your client. Its file as it was is in {client.backup}, which only you can read."
+        yield "That may hold credentials, so do not commit it."
         yield f"To put it back: pointsman init --from {quoted(client.path)} --restore"
     elif not client and not done.left_alone:
         yield from _snippet(done.client)
@@ -107,6 +107,23 @@ def _summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> 
         yield f"Look over {done.config}, then run: {apply}"
     elif done.taken_over or not done.left_alone:
         yield "When a call is held, `pointsman pending` lists it."
+
+
+def _tool_lines(done: InitSummary) -> Iterator[str]:
+    rows = {}
+    for fate, names in done.tools.items():
+        sometimes = [name for name in names if fate == "held" and name in done.may_read]
+        rows[_FATES[fate]] = [name for name in names if name not in sometimes]
+        rows |= {"Held unless it reads": sometimes} if sometimes else {}
+    writes = [name for fate, names in done.tools.items() if fate not in ("read", "deny") for name in names]
+    lasting = [name for name in writes if name not in done.undoable]
+    rows["Can be undone"] = done.undoable
+    rows["No undo"] = lasting if done.undoable or not lasting else ["any of these writes"]
+    rows = {"Packs": list(dict.fromkeys(done.packs.values()))} | rows
+    width = max((len(label) for label, names in rows.items() if names), default=0) + 2
+    for label, names in rows.items():
+        wrapped = textwrap.wrap(", ".join(names), 98 - width, break_on_hyphens=False)
+        yield from (f"  {'' if number else label:<{width}}{line}" for number, line in enumerate(wrapped))
 
 
 def _snippet(wanted: dict[str, Any] | None) -> Iterator[str]:

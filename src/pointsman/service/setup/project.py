@@ -14,8 +14,9 @@ from pointsman.engine.requests import check_name
 from pointsman.keys.keys import Home
 from pointsman.keys.private_files import private_folder, replace_private
 from pointsman.rules.errors import BadInput
+from pointsman.rules.policy import Policy
 from pointsman.service import stores, survey
-from pointsman.service.promises import Fate, fates
+from pointsman.service.promises import Fate, can_undo, fates, may_read
 from pointsman.service.runtime import Runtime
 from pointsman.service.setup import starter
 from pointsman.service.setup.client_file import ClientFile, proxy_entry
@@ -24,6 +25,7 @@ from pointsman.service.setup.servers import (
     Secrets,
     Upstreams,
     from_command,
+    give_packs,
     offers_of,
     part_equal_names,
 )
@@ -55,7 +57,10 @@ class InitSummary(Struct, kw_only=True):
     written: bool
     added: list[str]
     applied: bool  # whether the file is the active policy
+    packs: dict[str, str]  # by upstream
     tools: dict[Fate, list[str]]
+    may_read: list[str]  # writes, of which a call that only reads is allowed
+    undoable: list[str]
     person: str | None
     enrolled: bool
     key: str | None
@@ -79,9 +84,10 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
     async with Runtime.open(config := load_config(path), "reports") as runtime:
         await _pin(runtime, None if existed else offers)
         key = await _enrol_first(runtime, wishes.owner, dialogue)
-        tools = fates(config.policy, [listed.name for listed in runtime.ctx.catalog])
+        tools = [listed.name for listed in runtime.ctx.catalog]
     replace_private(config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode())
     declared, governance = config.spec.upstreams, runtime.store.governance
+    policy = Policy(config.policy.document, governance.names)
     taken_over = [name for name in named if client and name in declared]
     if client and taken_over:
         client.take_over(taken_over, path, secrets)
@@ -90,8 +96,11 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
         config=str(path),
         written=not existed,
         added=list(offers) if existed else [],
-        applied=config.policy.digest == governance.policy.digest,
-        tools=tools,
+        applied=policy.own_digest == governance.policy.own_digest,
+        packs={name: pack.name for name, pack in policy.spec.packs.items()},
+        tools=fates(policy, tools),
+        may_read=[tool.name for tool in tools if may_read(policy.contract(tool))],
+        undoable=[tool.name for tool in tools if can_undo(config, policy, tool)],
         person=Home().default_person(governance.origin),
         enrolled=key is not None,
         key=key,
@@ -139,7 +148,7 @@ async def _configure(wishes: Wishes, named: Upstreams, secrets: Secrets, dialogu
         raise
     part_equal_names(new, offers, taken)
     declared = old.spec.tools if old else {}  # what a person wrote goes before a server's hints
-    tools = [t for each in offers.values() for t in each if not declared.keys() & set(t.name.spellings())]
+    tools = [tool for tool in give_packs(new, offers) if not declared.keys() & set(tool.name.spellings())]
     sections = starter.sections(new, tools)
     private_folder(folder / PRIVATE_FOLDER)
     if not old:

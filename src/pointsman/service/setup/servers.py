@@ -16,6 +16,7 @@ from pointsman.config.load import PRIVATE_FOLDER, SECRETS_FILE, expand, kept_sec
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.keys.private_files import private_folder, replace_private
 from pointsman.rules.tools import Tool, ToolName
+from pointsman.service.recognising import pick_pack, recognised
 from pointsman.service.survey import list_tools
 
 Upstreams = dict[str, UpstreamSpec]
@@ -93,6 +94,17 @@ async def offers_of(upstreams: Upstreams, folder: Path, secrets: Secrets) -> Off
             raise outcome
         offers[name] = outcome
     return offers
+
+
+def give_packs(upstreams: Upstreams, offers: Offers) -> list[Tool]:
+    """Give each upstream the pack that knows it. Returns the tools that no pack recognises."""
+    unknown: list[Tool] = []
+    for name, tools in offers.items():
+        if pack := pick_pack(tools):
+            upstreams[name] = replace(upstreams[name], pack=pack.name)
+        known = recognised(pack, tools) if pack else []
+        unknown += [tool for tool in tools if tool not in known]
+    return unknown
 
 
 def part_equal_names(upstreams: Upstreams, offers: Offers, taken: Iterable[str]) -> None:

@@ -26,7 +26,8 @@ upstreams:
 # For a write that no rule matches: allow, deny, or a review (gentle, medium or steep).
 default: gentle
 
-# A tool that is not listed here is a write. These follow the servers' hints; look them over.
+# A tool that is not listed here, and that no pack knows, is a write. Look over what `init` lists:
+# it follows the servers' hints.
 tools:
 {tools}
 
@@ -63,7 +64,7 @@ def _upstream(name: str, spec: UpstreamSpec) -> Iterator[str]:
     yield f"  {_scalar(name)}:"
     if spec.command:
         yield f"    command: [{', '.join(map(_scalar, spec.command))}]"
-    for key, value in (("url", spec.url), ("prefix", spec.prefix), ("cwd", spec.cwd)):
+    for key, value in (("url", spec.url), ("pack", spec.pack), ("prefix", spec.prefix), ("cwd", spec.cwd)):
         if value and value != ".":
             yield f"    {key}: {_scalar(value)}"
     for key, values in (("env", spec.env), ("headers", spec.headers)):
@@ -120,11 +121,14 @@ def extended(text: str, lines: dict[str, list[str]]) -> str:
 def extend(path: Path, lines: dict[str, list[str]]) -> bool:
     """Add these lines to a file. Returns False, and leaves it, if it would then no longer load."""
     content = extended(read_text(path), lines).encode()
-    with tempfile.TemporaryDirectory() as scratch:
-        (draft := Path(scratch, path.name)).write_bytes(content)
-        try:
-            load_config(draft)
-        except BadInput:
-            return False
+    descriptor, draft = tempfile.mkstemp(path.suffix, dir=path.parent)  # where the paths of its packs start
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        load_config(draft)
+    except BadInput:
+        return False
+    finally:
+        Path(draft).unlink()
     path.write_bytes(content)
     return True
