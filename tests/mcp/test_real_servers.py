@@ -84,7 +84,7 @@ async def walk(project, mode="auto", server=GIT_SERVER):
         assert text(await client.call_tool("pointsman_wait", {"id": action})) == "All staged changes reset"
         assert git("status", "-s").startswith("??")
         git("add", ".")
-        assert about(await client.call_tool("git_reset", at))["code"] == "duplicate"
+        assert about(await client.call_tool("git_reset", at))["state"] == "held"  # its approval is spent
         assert git("status", "-s").startswith("A ")
     proof, trust = await run("proof", action), await run("trust")
     project.folder = project.folder.parent / "auditor"
