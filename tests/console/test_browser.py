@@ -109,7 +109,7 @@ async def test_a_review_that_changes_is_not_swapped_under_the_reviewer(console, 
     await world.reaches(held.id, "succeeded")
 
 
-async def test_halt_resume_and_turn_back(console, world):
+async def test_halt_resume_and_reject(console, world):
     page = await console.page("nina", passkey=True)
     await page.goto("/overview")
     await button(page, "Halt").click()
@@ -125,7 +125,7 @@ async def test_halt_resume_and_turn_back(console, world):
         held = await world.refund(amount, agent="support")
         await page.goto(f"/reviews/{held.id}")
         await button(page, "Reject").click()
-        await page.locator("#turn-back").get_by_label("Reason").fill("Not ours")
+        await page.locator("#reject").get_by_label("Reason").fill("Not ours")
         await page.get_by_label("Also halt").set_checked(bool(halts))
         await confirm(page, "Reject")
         await expect(page.locator("#heading .badge")).to_have_text("Rejected")
@@ -263,7 +263,7 @@ async def test_enter_in_a_field_sends_nothing_but_a_halt(console, world):
     await page.locator("#approve [name=reason]").press("Enter")
     await page.get_by_role("button", name="Reject").click()
     for field in ("[name=reason]", "[type=checkbox]"):
-        await page.locator(f"#turn-back {field}").press("Enter")
+        await page.locator(f"#reject {field}").press("Enter")
     await page.keyboard.press("Escape")
     await page.get_by_role("button", name="Edit").click()
     await page.locator("[data-name=amount]").fill("15")

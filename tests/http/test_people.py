@@ -65,9 +65,9 @@ def test_a_sign_in_is_good_only_for_an_enrolled_key_this_host_and_now(server):
     assert {server.ask(each, "GET", "/v1/governance").status_code for each in wrong} == {401}
     token = server.sign_in(key)
     assert server.ask(token, "GET", "/v1/governance").json()["you"] == "vera"
-    for path in ("/v1/halts", "/v1/policies/replay"):
+    for path, body in (("/v1/halts", {}), ("/v1/policies/replay", {"policy": {}})):
         assert (
-            server.ask(token, "POST", path, json={}).json()["detail"] == "vera is a viewer, who only reads."
+            server.ask(token, "POST", path, json=body).json()["detail"] == "vera is a viewer, who only reads."
         )
     assert server.ask(token, "POST", "/v1/actions", json={"tool": "get_order"}).status_code == 403
 

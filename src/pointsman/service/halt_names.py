@@ -4,7 +4,6 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
 
 from pointsman.config.load import Config
 from pointsman.engine.catalog import Catalog
@@ -12,6 +11,7 @@ from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.tools import ToolName
 from pointsman.service.lint import is_glob, named_tools, nearest, references
+from pointsman.service.view_types import HaltDoubts
 from pointsman.store import history
 from pointsman.store.transaction import Transaction
 
@@ -62,12 +62,6 @@ def _listed(tx: Transaction, kind: str, config: Config, catalog: Catalog) -> set
         return {each.id for each in history.recent_tasks(tx)}
     roles = tx.governance.policy.spec.agent_roles
     return {*tx.governance.agents, *(name for names in roles.values() for name in names)}
-
-
-class HaltDoubts(TypedDict, total=False):
-    warning: str
-    nearest: str | None
-    mistaken: bool
 
 
 def halt_doubts(tx: Transaction, scope: str, config: Config, catalog: Catalog) -> HaltDoubts:

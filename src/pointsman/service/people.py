@@ -272,7 +272,7 @@ class PersonService(PersonApi):
             lambda tx: halt_doubts(tx, entry.scope, runtime.config, runtime.ctx.catalog)
         )
         return {
-            **cast(HaltMade, doubts),
+            **doubts,
             "id": f"K{index}",
             "kind": "halt",
             "state": "halted",

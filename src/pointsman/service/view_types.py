@@ -45,12 +45,15 @@ class HaltView(TypedDict):
     next: list[str]
 
 
-class HaltMade(TypedDict):
-    """The first three keys are there if the halted name is not known."""
+class HaltDoubts(TypedDict, total=False):
+    """Empty unless the halted name is unknown."""
 
-    warning: NotRequired[str]
-    nearest: NotRequired[str | None]
-    mistaken: NotRequired[bool]
+    warning: str
+    nearest: str | None
+    mistaken: bool
+
+
+class HaltMade(HaltDoubts):
     id: str
     kind: Literal["halt"]
     state: Literal["halted"]
