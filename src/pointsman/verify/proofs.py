@@ -99,8 +99,8 @@ class Verifier:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for shelf in self.case.maps:
-            shelf.close()
+        for each_map in self.case.maps:
+            each_map.close()
 
     def read(self, file: IO[bytes]) -> None:
         header, lines = read_proof(file)
@@ -163,8 +163,8 @@ class Verifier:
         self._held_bytes += len(text) + _VALUE_BYTES * len(beside)
         if self._held_bytes > _SPILL_AFTER_BYTES:
             self._held_bytes = 0
-            for shelf in case.maps:
-                shelf.spill()
+            for each_map in case.maps:
+                each_map.spill()
 
     def _conclude(self, unsigned_tail: bool) -> None:
         case, findings, excerpt = self.case, self.findings, self._excerpt

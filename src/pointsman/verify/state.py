@@ -33,7 +33,7 @@ class SpillingMap(Generic[T]):
     def get(self, key: int | str) -> T | None:
         value = self._recent.get(key)
         if value is None and self._file:
-            row = self._file.execute("SELECT value FROM shelf WHERE key = ?", (key,)).fetchone()
+            row = self._file.execute("SELECT value FROM spilled WHERE key = ?", (key,)).fetchone()
             return self._decode(row[0]) if row else None
         return value
 
@@ -48,10 +48,10 @@ class SpillingMap(Generic[T]):
             self._file.execute("PRAGMA journal_mode=OFF")
             self._file.execute("PRAGMA cache_size=-16000")
             kind = "INTEGER" if isinstance(next(iter(self._recent)), int) else "TEXT"
-            self._file.execute(f"CREATE TABLE shelf (key {kind} PRIMARY KEY, value)")
+            self._file.execute(f"CREATE TABLE spilled (key {kind} PRIMARY KEY, value)")
         rows = zip(self._recent, map(msgspec.json.encode, self._recent.values()), strict=True)
         with self._file:
-            self._file.executemany("INSERT OR REPLACE INTO shelf VALUES (?, ?)", rows)
+            self._file.executemany("INSERT OR REPLACE INTO spilled VALUES (?, ?)", rows)
         self._recent.clear()
 
     def __iter__(self) -> Iterator[tuple[Any, T]]:
@@ -59,7 +59,7 @@ class SpillingMap(Generic[T]):
         if self._file is None:
             return iter(sorted(self._recent.items()))
         self.spill()
-        rows = self._file.execute("SELECT key, value FROM shelf ORDER BY key")
+        rows = self._file.execute("SELECT key, value FROM spilled ORDER BY key")
         return ((key, self._decode(value)) for key, value in rows)
 
     def close(self) -> None:
