@@ -52,7 +52,10 @@ async def test_each_table_is_compared_with_the_ledger(world):
         await tamper(world, f"CREATE TABLE untampered AS SELECT * FROM {table}", statement)
         assert fails in failed(await verify_store(store)), statement
         await tamper(
-            world, f"DELETE FROM {table}", f"INSERT INTO {table} SELECT * FROM untampered", "DROP TABLE untampered"
+            world,
+            f"DELETE FROM {table}",
+            f"INSERT INTO {table} SELECT * FROM untampered",
+            "DROP TABLE untampered",
         )
     assert (await verify_store(store)).failures() == []
 

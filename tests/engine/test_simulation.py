@@ -30,7 +30,7 @@ def test_a_seed_gives_the_same_history_in_any_process():
     ledgers = "[run(seed, with_ledger=True).ledger for seed in range(25)]"
     printed = subprocess.run(
         [sys.executable, "-c", f"from bench.simulation.run import run; print({ledgers})"],
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONHASHSEED": "7"},
         capture_output=True,
         text=True,

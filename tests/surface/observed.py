@@ -37,13 +37,6 @@ from pointsman.upstreams.rest import HttpApi
 from tests.http.running import Server, eventually
 from tests.support.project import about
 
-# These are seen too, but are not promised.
-UNPROMISED = {
-    *(
-        f"metric pointsman_{name}"
-        for name in ("halts", "ledger_entries", "ledger_unsigned_entries", "signers_failing")
-    ),
-}
 _KEEPS_EVENT = [sys.executable, "-c", "import sys; open('events.jsonl', 'a').write(sys.stdin.read() + '\\n')"]
 
 
@@ -52,7 +45,7 @@ def observed():
     for use in (_server, _commands, _failures, _statements, _upstreams):
         with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, POINTSMAN_HOME=f"{folder}/home"):
             seen.update(use(Path(folder)))
-    return seen - UNPROMISED
+    return seen
 
 
 def metric_names(page):

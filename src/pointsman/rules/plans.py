@@ -9,7 +9,7 @@ from pointsman.rules.actions import Frozen
 from pointsman.rules.errors import KeyPath, Mistake
 from pointsman.rules.expressions import Source, expression, sources_in
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.spec import STEP_ID, Check, Duration, Name, Ruling, Section, ToolUse, about
+from pointsman.rules.spec import STEP_ID, Condition, Duration, Name, Ruling, Section, ToolUse, about
 from pointsman.rules.text import suggestion
 from pointsman.rules.tools import ToolName
 from pointsman.rules.validation import check_expressions
@@ -74,8 +74,8 @@ class FrozenStep(Frozen, frozen=True, kw_only=True):
     reason: str
     reads: bool = False
     undo: ToolUse | None = None
-    before: Check | None = None
-    after: Check | None = None
+    before: Condition | None = None
+    after: Condition | None = None
     watch: Any = UNSET
     spends: str | None = None  # of the plan's budget, unless that rests on a bound argument
 

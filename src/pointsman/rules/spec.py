@@ -76,7 +76,7 @@ class Keep(Section, frozen=True, kw_only=True):
     unix_line_ends: Annotated[bool, about("An edit also turns the file's CRLF into LF.")] = False
 
 
-class Check(ToolUse, frozen=True, kw_only=True):
+class Condition(ToolUse, frozen=True, kw_only=True):
     that: Annotated[Source, about("Must be true of `result`.")]
 
 
@@ -85,8 +85,8 @@ class PlanTerms(Section, frozen=True, kw_only=True):
     evidence: Annotated[list[str], about("Globs. Its hypothesis must cite evidence of each name.")] = []
     one_variable: Annotated[Source | None, about("What a step changes. A plan may change one key.")] = None
     recheck: Annotated[bool, about("The plan needs expectations, each over a fresh read.")] = False
-    before: Annotated[Check | None, about("The audit blocks the plan unless this holds first.")] = None
-    after: Annotated[Check | None, about("The audit rolls the plan back unless this holds.")] = None
+    before: Annotated[Condition | None, about("The audit blocks the plan unless this holds first.")] = None
+    after: Annotated[Condition | None, about("The audit rolls the plan back unless this holds.")] = None
 
 
 class Contract(Section, frozen=True, kw_only=True):

@@ -22,7 +22,7 @@ from pointsman.ledger import entries as e
 from pointsman.rules.expressions import ExpressionError, Variables, expression
 from pointsman.rules.plans import Expectation, FrozenPlan
 from pointsman.rules.sealed import seal
-from pointsman.rules.spec import Check
+from pointsman.rules.spec import Condition
 from pointsman.rules.tasks import AUDITOR, Failure, TaskRecord, next_stop
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import ToolName
@@ -85,7 +85,7 @@ def probes_after(tx: Transaction, task: TaskRecord, plan: FrozenPlan) -> list[Pr
     return probes
 
 
-def _of_contract(label: str, check: Check, variables: Variables, tool: ToolName) -> Probe:
+def _of_contract(label: str, check: Condition, variables: Variables, tool: ToolName) -> Probe:
     try:
         args = variables.value(check.args)
     except ExpressionError:
