@@ -16,7 +16,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pointsman.config.settings import LOOPBACK
 from pointsman.rules.errors import BadInput, Mistake, NotFound, PointsmanError, Refused
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.reviews import VIEWER
 from pointsman.service.auth import Callers, Principal
 from pointsman.service.tenants import Tenants
 
@@ -218,7 +217,7 @@ async def until_disconnect(app: ASGIApp, scope: Scope, receive: Receive, send: S
             watcher.cancel()
 
 
-Who = Literal["agent", "person", "reviewer", "anyone"]  # a reviewer is a person who is no mere viewer
+Who = Literal["agent", "person", "anyone"]
 
 
 class Auth:
@@ -241,8 +240,6 @@ class Auth:
         self._known.spend((caller.runtime, caller.is_agent, caller.name))
         if who != "anyone" and caller.is_agent != (who == "agent"):
             raise Refused(f"Only {'an agent' if who == 'agent' else 'a person'} may do this.", "forbidden")
-        if who == "reviewer" and set(caller.roles) <= {VIEWER}:
-            raise Refused(f"{caller.name} is a viewer, who only reads.", "forbidden")
         if caller.is_agent and not self._tenants.works:
             raise Refused("This is only the console. Agents need `pointsman serve`.", "forbidden")
         return caller
