@@ -46,7 +46,8 @@ function mayResend(action, contract, now) {
     return false;
   const landsBy = now + millis(contract.timeout ?? "30s") + millis(contract.settles_within ?? "0s");
   const keyLives = contract.key_arg && landsBy < attempts[0].started + millis(contract.key_lifetime ?? "23h");
-  if (!wasAccepted(action) && (contract.idempotent || contract.effect === "read" || keyLives)) return true;
+  const reading = contract.effect === "read" || action.call.read;
+  if (!wasAccepted(action) && (contract.idempotent || reading || keyLives)) return true;
   return (
     provesAbsence(look, action, contract) &&
     !attempts.some(({ outcome }) => ["errored", "failed", "refused"].includes(outcome))
@@ -54,9 +55,9 @@ function mayResend(action, contract, now) {
 }
 
 function variablesOf({ id, key, call, values, result }) {
-  const { agent: name, person = "", tool, task = "" } = call;
-  const own = { tool, agent: { name, person }, action: { id, key }, task: { id: task }, result };
-  return { ...own, ...(call.context ? {} : { context: {} }), ...values };
+  const { agent: name, person = "", tool, task = "", undoable = false } = call;
+  const known = { tool, agent: { name, person }, action: { id, key, undoable }, task: { id: task }, result };
+  return { ...known, ...(call.context ? {} : { context: {} }), ...values };
 }
 
 class Actions {
@@ -170,7 +171,7 @@ class Actions {
         this.replay.keys.rekeyed(action);
         break;
       case "watched":
-        follows(!moves && state === "succeeded" && !action.watched);
+        follows(!moves && !action.watched);
         action.watched = true;
         break;
       case "undone":
@@ -283,6 +284,7 @@ class Actions {
     if (stranger) replay.fail("authority", `${action.id} is dispatched, although ${stranger}.`);
     if (lack) replay.fail(check, `${action.id} is dispatched without authority: ${lack}.`);
     this.#checkPassport(action, passport, time);
+    if (action.call.read) this.#doubtWhatAReadPasses(action);
     if (action.attempts.length) {
       if (!mayResend(action, this.contract(action), time))
         replay.fail("once", `${action.id} is sent again, although an earlier attempt may take effect.`);
@@ -294,6 +296,33 @@ class Actions {
       this.#checkBudgets(action, passport.budget ?? [], time);
     }
     action.attempts.push({ started: time, outcome: "open" });
+  }
+
+  // If it cannot be seen to be a read, it may be a write that halts and budgets would have stopped.
+  #doubtWhatAReadPasses(action) {
+    const { replay, governance } = this;
+    const { tool } = action.call;
+    if (ifKnown(() => governance.policy.isRead(tool, variablesOf(action))) !== undefined) return;
+    const scopes = governance.scopesOf(action.call);
+    const why = "A call that is recorded as a read passed it, and this page cannot tell whether it is one.";
+    if (governance.halted(scopes) || governance.haltedSince(action.decidedAt, scopes)) replay.doubt("halts", why);
+    if (governance.policy.budgets(tool).length) replay.doubt("budgets", why);
+  }
+
+  // A rewind works during a halt, but a later one stops it.
+  #rewindCovers(call, grades) {
+    const { governance } = this;
+    const rewind = this.replay.subjects.get(call.rewind);
+    if (rewind?.state !== "enacted" || rewind.change.kind !== "rewind") return false;
+    const review = { ...rewind.review, requester: call.person ?? "" };
+    return (
+      rewind.change.actions.includes(call.undoes) &&
+      (call.ordered_by ?? "") === (rewind.by ?? "") &&
+      !(call.forced || call.plan) &&
+      governance.covers(review, grades) &&
+      governance.hasPassed(review) &&
+      !governance.haltedSince(rewind.enactedAt, governance.scopesOf(call))
+    );
   }
 
   // The ruling, and then the grades of other rules that match.
@@ -328,13 +357,7 @@ class Actions {
     } = this;
     const { call, review } = action;
     const [task, [ruling]] = [tasks.named(call.task), grades];
-    const own = [
-      "all",
-      `agent:${call.agent}`,
-      `task:${call.task ?? ""}`,
-      ...governance.names.spellings(call.tool).map((name) => `tool:${name}`),
-    ];
-    const scopes = call.read || call.ordered_by ? [] : own;
+    const scopes = call.read || call.ordered_by ? [] : governance.scopesOf(call);
     if (governance.halted(scopes)) return ["halts", "a halt is in force"];
     if (now >= action.deadline && !(call.undoes && call.plan && !review))
       return ["authority", "its deadline has passed"];
@@ -343,6 +366,8 @@ class Actions {
       return ["authority", "the tool's definition is not the accepted one"];
     if (task && !call.undoes && !call.read && task.track !== "mainline")
       return ["authority", "its task is not on the mainline"];
+    if (!review && call.rewind)
+      return this.#rewindCovers(call, grades) ? undefined : ["authority", "its rewind does not cover it"];
     if (!review) {
       if (call.plan ? !tasks.covers(task, call, grades) : ruling !== "allow" || call.ordered_by)
         return ["authority", "nobody approved it"];
@@ -423,7 +448,10 @@ class Actions {
 }
 
 // The arguments that an entry itself shows, but for integers that had to be written as text.
-const inClear = (call) =>
-  Object.fromEntries(
+function inClear(call) {
+  const shown = Object.fromEntries(
     Object.entries(call.disclosed ?? {}).filter(([, value]) => !/\d{16}/.test(canonical(value))),
   );
+  PARTIAL.add(shown);
+  return shown;
+}

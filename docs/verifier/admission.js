@@ -3,6 +3,8 @@
 
 const MASK = "[secret]";
 
+const isOwn = (tool) => OWN_UNDOS.includes(tool.name) || OWN_UNDOS.includes(bareName(tool));
+
 function resourceOf(action, contract) {
   const value = evaluate(contract.resource ?? "''", variablesOf(action));
   return typeof value === "string" ? value : canonical(value);
@@ -46,13 +48,26 @@ class Admission {
         const problem = rule.call(this, action, contract);
         if (problem) replay.fail(checks[0], `${action.id} should not have been dispatched: ${problem}.`);
       });
-    ask(["rulings"], this.#notAsContracted);
+    for (const rule of [this.#notARead, this.#notUndoable, this.#notItsResource]) ask(["rulings"], rule);
     ask(["plans", "authority"], action.call.undoes ? this.#notTheUndo : this.#notAsPlanned);
   }
 
-  #notAsContracted(action, contract) {
-    const { read, step, resource = "" } = action.call;
-    if (read && contract.effect !== "read") return "it is recorded as a read, but is a write";
+  #notARead(action) {
+    const { read, tool } = action.call;
+    const isWrite = read && !this.governance.policy.isRead(tool, variablesOf(action));
+    return isWrite && "it is recorded as a read, but is a write";
+  }
+
+  #notUndoable({ call, values }, contract) {
+    if (!call.undoable) return undefined;
+    if (!contract.undo || call.undoes) return "it is recorded as undoable, and has no undo";
+    if (!contract.keep) return undefined;
+    if (call.watch && values.watch === undefined) throw new Unknown();
+    return values.watch?.unkept !== "" && "it is recorded as undoable, and its previous state was not kept";
+  }
+
+  #notItsResource(action, contract) {
+    const { step, resource = "" } = action.call;
     if (step && reads(contract.resource, "task")) return undefined; // named before its task was known
     if (shorten(resourceOf(action, contract), 255) === resource) return undefined;
     if (contract.resource !== undefined && resource.includes(MASK) && hidesSecret(action.values.args))
@@ -63,7 +78,8 @@ class Admission {
   #notAsPlanned(action, contract) {
     const { call, review } = action;
     const { tasks } = this.replay;
-    if (call.ordered_by || call.forced) return "it is ordered by a person, but is not an undo";
+    if (call.ordered_by || call.forced || call.rewind || isOwn(call.tool))
+      return "it is sent as an undo, but undoes nothing";
     if (!call.plan) return (call.step || contract.plan) && "it can only be a step of a plan, but names no plan";
     const task = tasks.named(call.task);
     if (!task?.plan) return undefined;
@@ -119,6 +135,23 @@ class Admission {
     return total > exact(limit) && `it is over its plan's budget of ${limit}`;
   }
 
+  #notItsOwnUndo({ tool }, { id, call: done }) {
+    const { latest } = this.governance.names;
+    if (!isOwn(tool)) return undefined;
+    if (tool.native || latest(tool.upstream) !== latest(done.tool.upstream))
+      return `${fullName(tool)} is not what undoes ${fullName(done.tool)}`;
+    return tool.name === RESTORE_KEPT && !done.undoable && `it restores what ${id} changed, which was not kept`;
+  }
+
+  #notRewound({ call, review }, { id, call: done, decidedAt }) {
+    const rewind = this.replay.subjects.get(call.rewind);
+    if (review || rewind?.kind !== "change") return undefined;
+    const same = (field) => sameJson(call[field] ?? "", done[field] ?? "");
+    if (!["agent", "task", "place"].every(same) || (done.person && !same("person")))
+      return `it has another agent, person, task or place than ${id}`;
+    return rewind.review.votes.some(({ index }) => index < decidedAt) && `${id} came after the votes on ${rewind.id}`;
+  }
+
   #notTheUndo(action, contract) {
     const { replay, governance } = this;
     const { call, review } = action;
@@ -127,9 +160,11 @@ class Admission {
     if (original?.state !== "succeeded" || original.undone)
       return `it undoes ${call.undoes}, whose effect does not stand`;
     const { tool } = original.call;
-    const own = replay.actions.contract(original).undo;
-    let undos = own ? [own] : [...governance.policies.values()].map((policy) => policy.contract(tool).undo);
-    if (call.plan || !review) {
+    const problem = this.#notItsOwnUndo(call, original) || this.#notRewound(action, original);
+    if (problem) return problem;
+    const first = replay.actions.contract(original).undo;
+    let undos = first ? [first] : [...governance.policies.values()].map((policy) => policy.contract(tool).undo);
+    if (call.plan || !(review || call.rewind)) {
       const task = call.plan && replay.tasks.named(call.task);
       if (!task) return "nobody ordered this undo";
       if (["task", "round", "step"].some((field) => original.call[field] !== call[field]))

@@ -69,6 +69,10 @@ class Governance {
   hasPassed = (review) =>
     !this.openRoles(review).length && review.votes.every((vote) => vote.verdict === "pass");
 
+  scopesOf({ agent, task = "", tool }) {
+    return ["all", `agent:${agent}`, `task:${task}`, ...this.names.spellings(tool).map((name) => `tool:${name}`)];
+  }
+
   counted(review) {
     const votes = this.passes(review).filter((vote) => !this.bars(review, vote.person));
     return votes.filter((vote, n) => votes.findIndex((other) => other.person === vote.person) === n);
@@ -276,6 +280,11 @@ class Governance {
         );
       case "revoke_agent":
         return !this.agents.has(name) && `${name} is not an enrolled agent.`;
+      case "rewind":
+        return (
+          (!change.actions.length || !change.grades.length || change.grades.includes("deny")) &&
+          "A rewind names its actions, and the grades that their undos need."
+        );
       case "erase":
         return change.settled_before > time && "That time has not come yet.";
       case "activate":
@@ -326,8 +335,8 @@ class Governance {
           change.kind === "redeem" &&
           this.vouched.has(`${change.name} ${this.invitations.get(change.name).key}`);
     } else {
-      const [{ review }, grade] = [proposal, this.#gradeFor(change)];
-      const right = review.grade === grade && sameJson(review.roles, this.policy.roles(grade));
+      const [{ review }, grades] = [proposal, change.kind === "rewind" ? change.grades : [this.#gradeFor(change)]];
+      const right = review.grade === strictest(grades) && sameJson(review.roles, this.policy.rolesFor(grades));
       const accepted =
         change.kind !== "take_over" || review.votes.every((vote) => vote.person === change.person);
       const trusted = ({ person, key }) =>
@@ -438,6 +447,7 @@ class Governance {
             ([tool, pin]) => tools[tool] !== pin,
           );
           this.offered.set(upstream, Object.fromEntries(waiting));
+          this.names.accept(upstream, tools);
           return this.pins.set(upstream, { ...this.pins.get(upstream), ...tools });
         });
       case "resume":
@@ -445,7 +455,7 @@ class Governance {
           (halt) => this.halts.get(halt)?.scope === change.scope && this.halts.delete(halt),
         );
       default:
-        return demand(["resolve", "take_over"].includes(change.kind), "order", "It is no known change.");
+        return demand(["resolve", "take_over", "rewind"].includes(change.kind), "order", "It is no known change.");
     }
   }
 }

@@ -99,7 +99,10 @@ class Keys {
     const { policy, version } = this.governance;
     const differs = ([name, { once_per: oncePer }]) =>
       oncePer !== undefined && !sameJson(oncePer, before.spec.tools?.[name]?.once_per);
-    if (version > 1 && Object.entries(policy.spec.tools ?? {}).some(differs)) this.replaced = before;
+    const packed = Object.values(policy.spec.packs ?? {}).flatMap((pack) => Object.values(pack.tools ?? {}));
+    const mayChange =
+      Object.entries(policy.spec.tools ?? {}).some(differs) || packed.some((each) => each.once_per !== undefined);
+    if (version > 1 && mayChange) this.replaced = before;
   }
 
   // After an upgrade or another `once_per`, what stands must have the key that a repeat would get.

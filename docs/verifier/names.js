@@ -1,6 +1,7 @@
 // What counts as the same: a tool under its several names, and a value as people read it.
 "use strict";
 
+const fieldOf = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);
 const bareName = (tool) => tool.native || tool.name;
 const fullName = (tool) => `${tool.upstream}/${bareName(tool)}`;
 const toolUnder = ([upstream, prefix], bare) => ({
@@ -12,6 +13,8 @@ const toolUnder = ([upstream, prefix], bare) => ({
 class Names {
   histories = new Map(); // by each of an upstream's names: every name and prefix that it had, the latest first
   first = new Map(); // likewise: those with which it began
+  arguments = new Map(); // by upstream, then tool: those of its latest schema
+  accepted = new Map(); // likewise, of the definitions that are pinned
 
   latest = (upstream) => this.histories.get(upstream)?.[0][0] ?? upstream;
   original = (tool) =>
@@ -27,7 +30,33 @@ class Names {
     return this.of(tool).flatMap((each) => [fullName(each), `${each.upstream}/${each.name}`, each.name]);
   }
 
-  add({ upstream, prefix = "", was }) {
+  // Whether its schema has just these arguments. A tool with no schema on record goes by its name.
+  fits(tool, expected) {
+    const known = this.accepted.get(this.latest(tool.upstream)) ?? {};
+    if (!Object.keys(known).length) return true;
+    const names = fieldOf(known, bareName(tool));
+    return (
+      names?.every((name) => expected.some((each) => each.replace(/\?+$/, "") === name)) &&
+      expected.every((name) => name.endsWith("?") || names.includes(name))
+    );
+  }
+
+  accept(upstream, tools) {
+    const offered = Object.entries(this.arguments.get(upstream) ?? {}).filter(([name]) => fieldOf(tools, name));
+    this.accepted.set(upstream, { ...this.accepted.get(upstream), ...Object.fromEntries(offered) });
+  }
+
+  // The tool that a contract of `near` means by this name.
+  beside(near, spelled) {
+    const [, named, name] = /^(?:(.*)\/)?(.*)$/s.exec(spelled);
+    const upstream = this.latest(named || near.upstream);
+    const prefix = this.histories.get(upstream)?.[0][1] ?? "";
+    return toolUnder([upstream, prefix], name.startsWith(prefix) ? name.slice(prefix.length) : name);
+  }
+
+  add({ upstream, prefix = "", was, arguments: listed = {} }) {
+    if (Object.keys(listed).length) this.arguments.set(upstream, listed);
+    this.accepted.set(upstream, { ...listed, ...this.accepted.get(this.latest(was || upstream)) });
     const earlier = this.histories.get(was || upstream) ?? (was ? [[was, prefix]] : []);
     const history = [[upstream, prefix], ...earlier.filter((each) => !sameJson(each, [upstream, prefix]))];
     const first = this.first.get(was || upstream) ?? history.at(-1);

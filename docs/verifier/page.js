@@ -17,7 +17,7 @@ function words(entry) {
       return `The ledger ${entry.origin} begins`;
     case "requested":
     case "revised":
-      return `${entry.type === "revised" ? "Revised: " : ""}${call.agent} asks for ${call.tool.name}${call.undoes ? `, to undo ${call.undoes}` : ""}: ${state}`;
+      return `${entry.type === "revised" ? "Revised: " : ""}${call.agent} asks for ${call.tool.name}${call.undoes ? `, to undo ${call.undoes}` : ""}${call.rewind ? ` under the rewind ${call.rewind}` : ""}: ${state}`;
     case "voted":
       return `${vote.person} votes ${vote.verdict} as ${vote.role}, ${vote.signature ? "signed" : "attested by the gateway"}`;
     case "dispatched":
@@ -30,7 +30,7 @@ function words(entry) {
       return `It is undone by ${entry.by}`;
     case "proposed":
     case "enacted":
-      return `${entry.type === "enacted" ? "Enacted" : "Proposed"}: ${change.kind} ${change.name ?? change.scope ?? ""}`;
+      return `${entry.type === "enacted" ? "Enacted" : "Proposed"}: ${change.kind} ${change.name ?? change.scope ?? change.actions?.join(", ") ?? ""}`;
     case "upgraded":
       return `The ledger goes on in version ${entry.v}`;
     case "clock_set":
@@ -76,8 +76,10 @@ function summary({ index, entry, failed }) {
   );
 }
 
-const isSetUp = ({ entry }) =>
-  !["halted", "clock_set"].includes(entry?.type) && !/^[at]/.test(entry?.subject ?? "");
+const isSetUp = ({ entry }, rewinds) =>
+  !["halted", "clock_set"].includes(entry?.type) &&
+  !/^[at]/.test(entry?.subject ?? "") &&
+  !rewinds.has(entry?.subject);
 
 function timelineRow(row) {
   const text = element("textarea", {
@@ -105,8 +107,10 @@ function timelineRow(row) {
 }
 
 function drawTimeline() {
+  const proposesRewind = ({ entry }) => entry?.type === "proposed" && entry.change?.kind === "rewind";
+  const rewinds = new Set(latest.timeline.filter(proposesRewind).map(({ entry }) => entry.subject));
   const rows = latest.timeline.filter(
-    (row) => byId("set-up").checked || row.failed || edits.has(row.index) || !isSetUp(row),
+    (row) => byId("set-up").checked || row.failed || edits.has(row.index) || !isSetUp(row, rewinds),
   );
   const more =
     rows.length > MOST_ROWS

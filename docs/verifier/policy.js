@@ -1,4 +1,4 @@
-// What a policy says. Of CEL this knows only fields, literals, comparisons, !, && and ||.
+// What a policy says. Of CEL this knows only fields, literals, comparisons, has, orValue, !, && and ||.
 "use strict";
 
 const RULINGS = ["allow", "gentle", "medium", "steep", "deny"];
@@ -10,6 +10,22 @@ class Unknown extends Error {}
 
 // What CEL makes an error. It is a value, because `false && error` is false.
 const ERROR = Symbol("error");
+
+const [RESTORE_KEPT, CALL_SEVERAL] = ["pointsman:restore", "pointsman:calls"];
+const OWN_UNDOS = [RESTORE_KEPT, CALL_SEVERAL];
+
+// Objects of which only some fields are known, so that a missing one says nothing.
+const PARTIAL = new WeakSet();
+
+// Undefined where it cannot be told.
+function ifKnown(judge) {
+  try {
+    return judge();
+  } catch (error) {
+    if (error instanceof Unknown) return undefined;
+    throw error;
+  }
+}
 
 const reads = (source, variable) =>
   new RegExp(`(?<![\\w.])${variable}\\b`).test(String(source ?? "").replace(/"[^"]*"|'[^']*'/g, ""));
@@ -38,7 +54,7 @@ function evaluate(template, variables) {
 // One expression. Where it is `strict`, values of different types cannot be compared.
 function compute(template, variables, strict = false) {
   if (typeof template !== "string") return template ?? null;
-  const tokens = template.match(/[A-Za-z_][\w.]*|-?\d+(\.\d+)?|"[^"\\]*"|'[^'\\]*'|[=!<>]=|&&|\|\||\S/g) ?? [];
+  const tokens = template.match(/[A-Za-z_](\.\?|[\w.])*|-?\d+(\.\d+)?|"[^"\\]*"|'[^'\\]*'|[=!<>]=|&&|\|\||\S/g) ?? [];
   const take = (token) => tokens[0] === token && tokens.shift();
   const beyond = () => {
     throw new Unknown();
@@ -48,12 +64,26 @@ function compute(template, variables, strict = false) {
     [deciding, ERROR].find((each) => values.map(truth).includes(each)) ?? !deciding;
   const kindOf = (value) => (typeof value === "bigint" ? "number" : typeof value);
 
+  function optional(path) {
+    const names = /^\w+(\.\w+)+$/.test(path) ? path.split(".") : beyond();
+    const last = names.pop();
+    const holder = names.reduce((value, name) => (isObject(value) ? fieldOf(value, name) : beyond()), variables);
+    if (!isObject(holder) || !["args", "context", "result", "watch"].includes(names[0])) beyond();
+    const present = Object.hasOwn(holder, last);
+    return !present && PARTIAL.has(holder) ? beyond() : { present, value: holder[last] };
+  }
   function operand() {
     if (take("!")) return [truth(operand())].map((value) => (value === ERROR ? value : !value))[0];
     if (take("(")) return [either(), take(")") || beyond()][0];
     const token = tokens.shift() ?? beyond();
     if (/^(-?\d|true$|false$)/.test(token)) return /^-?0\d/.test(token) ? beyond() : parseJson(token);
     if (/^["']./.test(token)) return token.slice(1, -1);
+    if (token === "has" && take("(")) return [optional(tokens.shift() ?? "").present, take(")") || beyond()][0];
+    if (/^[\w.]+\.\?\w+\.orValue$/.test(token) && take("(")) {
+      const { present, value } = optional(token.replace(".?", ".").replace(/\.orValue$/, ""));
+      const otherwise = [either(), take(")") || beyond()][0];
+      return !present ? otherwise : hidesSecret(value) ? beyond() : value;
+    }
     // Other variables may be known only in part, but a result is known whole or not at all.
     const absent = (value) =>
       token.startsWith("result.") && value !== variables && !hidesSecret(value) ? ERROR : beyond();
@@ -70,7 +100,7 @@ function compute(template, variables, strict = false) {
     const [sign, right] = [tokens.shift(), operand()];
     const [kinds, orders] = [[left, right].map(kindOf), !sign.match(/[=!]=/)];
     if (kinds.includes("symbol")) return ERROR;
-    if (kinds.includes("object")) return beyond();
+    if (kinds.includes("object") && (kinds[0] === kinds[1] || left === null || right === null)) return beyond();
     if (kinds[0] !== kinds[1]) return strict || orders ? ERROR : sign === "!=";
     return orders && kinds[0] !== "number" ? beyond() : COMPARISONS.get(sign)(left, right);
   }
@@ -112,6 +142,30 @@ const ROLES = {
 const STOPS = ["admission", "post_verification", "approval", "release"];
 const STEEP_STOPS = ["admission", "evidence", "pre_verification", ...STOPS.slice(1)];
 
+// What a key of the user's takes with it from a pack's contract, beside the key of the same name.
+const REPLACES = {
+  effect: ["read_when"],
+  read_when: ["effect"],
+  watch: ["keep", "undo", "lookup"],
+  keep: ["watch", "undo"],
+};
+
+function merged(packed, contract, restated) {
+  const gone = [...Object.keys(contract), ...restated].flatMap((key) => [key, ...(fieldOf(REPLACES, key) ?? [])]);
+  if (contract.keep_values === false) gone.push("keep", "undo", "lookup");
+  return { ...Object.fromEntries(Object.entries(packed).filter(([key]) => !gone.includes(key))), ...contract };
+}
+
+// Restoring what was kept, and making several calls, are each one call of a tool of the gateway's.
+function withOwnUndo(contract) {
+  const { undo, keep } = contract;
+  if (undo?.also?.length) {
+    const calls = [undo, ...undo.also].map(({ tool, args = {} }) => ({ tool: JSON.stringify(tool), args }));
+    return { ...contract, undo: { tool: CALL_SEVERAL, args: { calls } } };
+  }
+  return keep && !undo ? { ...contract, undo: { tool: RESTORE_KEPT, args: { action: "action.id" } } } : contract;
+}
+
 class Policy {
   // It is read under the version and the tools' names that govern at the moment.
   constructor(document, digest, governance) {
@@ -128,46 +182,110 @@ class Policy {
   }
 
   roles = (grade) => this.spec.grades?.[grade] ?? ROLES[grade];
-  contract = (tool) =>
-    this.governance.names
-      .spellings(tool)
-      .map((name) => this.spec.tools?.[name])
-      .find(Boolean) ?? {};
-  rules = (tool) => this.#about(this.spec.rules, tool).filter((rule) => rule.then);
   budgets = (tool) => this.#about(this.spec.budgets, tool);
 
-  #about(items, tool) {
-    const names = this.governance.names.spellings(tool);
+  // For each role, the largest number of people that any of the grades needs.
+  rolesFor(grades) {
+    const [roles, asked] = [[], grades.filter((grade) => grade !== "allow")];
+    const count = (list, role) => list.filter((each) => each === role).length;
+    for (const needed of (asked.length ? asked : grades.slice(0, 1)).map(this.roles)) {
+      const more = (role) => Array(Math.max(count(needed, role) - count(roles, role), 0)).fill(role);
+      roles.push(...(roles.length ? [...new Set(needed)].flatMap(more) : needed));
+    }
+    return roles;
+  }
+
+  contract(tool) {
+    if (OWN_UNDOS.includes(tool.name)) return { idempotent: true, repeat_window: "0s", timeout: "10m" };
+    const spelled = this.governance.names.spellings(tool).find((name) => fieldOf(this.spec.tools, name));
+    const [contract, pack] = [fieldOf(this.spec.tools, spelled) ?? {}, this.#packOf(tool)];
+    const restated = fieldOf(this.spec.restated, spelled) ?? [];
+    return withOwnUndo(pack ? merged(pack.tools[bareName(tool)], contract, restated) : contract);
+  }
+
+  #packOf(tool) {
+    const { names } = this.governance;
+    const recognises = (packed) => packed && names.fits(tool, packed.arguments ?? []);
+    return names
+      .of(tool)
+      .map(({ upstream }) => fieldOf(this.spec.packs, upstream))
+      .find((pack) => recognises(fieldOf(pack?.tools, bareName(tool))));
+  }
+
+  // A glob was written for the upstream's tools, and not for the gateway's own.
+  rules(tool) {
+    const meant = (rule) => !OWN_UNDOS.includes(tool.name) || String(rule.tool).includes("pointsman:");
+    return this.#about(this.spec.rules, tool).filter((rule) => rule.then && meant(rule));
+  }
+
+  #packRules(tool) {
+    const rules = (this.spec.default !== "deny" && this.#packOf(tool)?.rules) || [];
+    return this.#about(rules, tool, [bareName(tool), `/${bareName(tool)}`]).filter((rule) => rule.then);
+  }
+
+  // Throws Unknown.
+  isRead(tool, variables) {
+    const { effect, read_when: when = false } = this.contract(tool);
+    return effect === "read" || compute(when, variables, true) === true;
+  }
+
+  #about(items, tool, names = this.governance.names.spellings(tool)) {
     return items.filter((item) =>
       [item.tool ?? "*"].flat().some((glob) => names.some((name) => globMatches(glob, name))),
     );
   }
 
   longestDeadline(tool) {
-    return Math.max(
-      ...[this.spec.review_deadline, ...this.rules(tool).map((rule) => rule.deadline ?? "0s")].map(millis),
-    );
+    const rules = tool.name === CALL_SEVERAL ? this.spec.rules : [...this.rules(tool), ...this.#packRules(tool)];
+    return Math.max(...[this.spec.review_deadline, ...rules.map((rule) => rule.deadline ?? "0s")].map(millis));
   }
 
   // Every ruling that the rules can give. It is one ruling if every condition could be evaluated.
   rulings(tool, variables) {
     if (this.spec.mode === "observe") return { possible: ["allow"], also: [], sure: true };
-    const [certain, open] = [[], []];
-    for (const rule of this.rules(tool)) {
-      try {
-        const holds = this.#holds(rule, tool, variables);
-        if (holds) certain.push(holds === true ? rule.then : "deny");
-      } catch (error) {
-        if (!(error instanceof Unknown)) throw error;
-        open.push(rule.then);
-      }
-    }
-    const otherwise = this.contract(tool).effect === "read" ? "allow" : this.spec.default;
-    const least = certain.length ? strictest(certain) : otherwise;
+    const matches = this.rules(tool).map((rule) => this.#match(rule, tool, variables));
+    if (tool.name === CALL_SEVERAL) matches.push(...this.#forEachCall(tool, variables));
+    const byDefault = () => ({ possible: [this.spec.default], also: [], sure: true });
+    const byPack = () =>
+      this.#byRules(
+        this.#packRules(tool).map((rule) => this.#match(rule, tool, variables)),
+        byDefault,
+      );
+    return this.#byRules(matches, () => {
+      const passes = OWN_UNDOS.includes(tool.name) || ifKnown(() => this.isRead(tool, variables));
+      if (passes) return { possible: ["allow"], also: [], sure: true };
+      return passes === false ? byPack() : { possible: ["allow", ...byPack().possible], also: [], sure: false };
+    });
+  }
+
+  // `holds` is undefined where it cannot be told.
+  #match(rule, tool, variables) {
+    const holds = ifKnown(() => this.#holds(rule, tool, variables));
+    return { ruling: holds === ERROR ? "deny" : rule.then, holds };
+  }
+
+  // An undo of several calls passes no rule that one of them would meet alone.
+  #forEachCall(several, variables) {
+    const calls = variables.args?.calls;
+    const unwatched = (rule) => (reads(rule.when, "watch") ? { then: "steep" } : rule);
+    if (!variables.args || PARTIAL.has(variables.args))
+      return this.spec.rules.filter((rule) => rule.then).map((rule) => ({ ruling: unwatched(rule).then }));
+    return (Array.isArray(calls) ? calls : [])
+      .filter((each) => typeof each?.tool === "string")
+      .flatMap(({ tool: spelled, args = {} }) => {
+        const tool = this.governance.names.beside(several, spelled);
+        return this.rules(tool).map((rule) => this.#match(unwatched(rule), tool, { ...variables, args }));
+      });
+  }
+
+  #byRules(matches, otherwise) {
+    const certain = matches.filter(({ holds }) => holds).map(({ ruling }) => ruling);
+    const open = matches.filter(({ holds }) => holds === undefined).map(({ ruling }) => ruling);
+    const least = certain.length ? { possible: [strictest(certain)], also: certain, sure: true } : otherwise();
     return {
-      possible: [least, ...open.map((ruling) => strictest([ruling, ...certain]))],
-      also: this.governance.version > 1 ? certain : [],
-      sure: !open.length,
+      possible: [...least.possible, ...open.map((ruling) => strictest([ruling, ...certain]))],
+      also: this.governance.version > 1 && (certain.length || !open.length) ? least.also : [],
+      sure: least.sure && !open.length,
     };
   }
 

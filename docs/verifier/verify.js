@@ -123,7 +123,7 @@ function digestOfValue(entry, name) {
 
 function firstVersionOf({ type, change, outcome }) {
   const later = ["clock_set", "named", "retimed", "rekeyed", "watched"].includes(type);
-  return later || outcome === "failed" || ["erase", "retain"].includes(change?.kind) ? 2 : 1;
+  return later || outcome === "failed" || ["erase", "retain", "rewind"].includes(change?.kind) ? 2 : 1;
 }
 
 // Deadlines keep the time that they had left. Nothing is made later than it was.
@@ -269,7 +269,10 @@ class Replay {
       "order",
       "It is about nothing, or the first entry is left out.",
     );
-    if (entry.subject && !this.abandoned.has(entry.subject)) {
+    // An excerpt may leave out a rewind's review. That rewind then covers no undo.
+    const isRewind = type === "enacted" && entry.change.kind === "rewind";
+    const unrelated = isRewind && !this.whole && !this.subjects.has(entry.subject);
+    if (entry.subject && !unrelated && !this.abandoned.has(entry.subject)) {
       const before = this.subjects.get(entry.subject);
       const outcome = outcomeOf(before);
       demand(
@@ -303,6 +306,7 @@ class Replay {
       state: "held",
       requested: entry.time,
       change,
+      by: entry.by,
       review: await this.governance.openReview(entry.review, `${id}/r`, change),
     };
   }
@@ -335,7 +339,7 @@ class Replay {
         `\`${entry.type}\` cannot follow for ${subject.id}.`,
       );
       if (enacts) await this.governance.enact(subject, entry);
-      subject.state = enacts ? "enacted" : entry.state;
+      Object.assign(subject, enacts ? { state: "enacted", enactedAt: this.index } : { state: entry.state });
     }
     return subject;
   }

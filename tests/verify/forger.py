@@ -220,9 +220,8 @@ class Forger:
     def request(self, amount=10, name="refund", grade=None, review=None, args=None, context=None, **call):
         """With a grade it is held, and else ready."""
         values = {"args": {"order": "A1", "amount": amount} if args is None else args}
-        sealed = {
-            n: seal(v, os.urandom) for n, v in (values | ({"context": context} if context else {})).items()
-        }
+        values |= {n: v for n, v in {"context": context, "watch": call.pop("watch", None)}.items() if v}
+        sealed = {n: seal(v, os.urandom) for n, v in values.items()}
         digests = {n: each.digest() for n, each in sealed.items()}
         base = replace(Call(agent="support", tool=tool(name), **digests), **call)
         call, subject = replace(self._described(base, values["args"]), **call), self.new_id("a")

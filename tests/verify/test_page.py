@@ -63,7 +63,7 @@ async def page():
 
 def simulated(seed):
     """A ledger with crashes, lost messages, halts and plans in it, and no values."""
-    rows = run(seed, with_ledger=True).ledger
+    rows = run(seed, with_ledger=True).ledger or run(seed, {"mishap": ""}, True).ledger  # its store was lost
     opening = e.decode(rows[0][1])
     root = merkle.root_of([merkle.leaf_hash(text.encode()) for _, text in rows])
     note = Checkpoint.sign(opening.origin, len(rows), root, LOG_KEY).note
@@ -229,3 +229,14 @@ async def test_dropped_files_are_checked_and_their_text_stays_text(page):
     await page.check("[name=tampering][value=send]")
     await expect(page.locator("#outcome")).to_contain_text("unknown_manual")
     await expect(page.locator("#findings")).to_contain_text("16 once")
+
+
+@pytest.mark.integration
+async def test_what_the_page_cannot_evaluate_is_not_established(page):
+    script = (
+        "texts => verify(...texts).then(({checks}) => checks.find(({name}) => name === 'rulings').status)"
+    )
+    for number in range(2):
+        given = FORGERIES[f"sql_beyond_the_page_recorded_as_a_read {number}"].given()
+        texts = [given.proof.decode(), encode_line(given.trust).decode()]
+        assert await page.evaluate(script, texts) == "not_established"

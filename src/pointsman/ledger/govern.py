@@ -116,7 +116,9 @@ def _enact(governance: Governance, change: Change, index: int) -> Governance:
                 pins[upstream] = pins.get(upstream, {}) | tools
                 waiting = offered.get(upstream, {}).items()
                 offered[upstream] = {name: digest for name, digest in waiting if tools.get(name) != digest}
-            return replace(governance, pins=pins, offered=offered)
+            after = replace(governance, pins=pins, offered=offered)
+            names = governance.names.accepting(change.tools)
+            return after if names == governance.names else _with_policies(replace(after, names=names))
         case Resume():
             lifted = set(change.halts) & set(governance.halts_of(change.scope))
             return replace(governance, halts={i: h for i, h in governance.halts.items() if i not in lifted})

@@ -25,7 +25,7 @@ from pointsman.rules.governance import Governance, Proposal
 from pointsman.rules.plans import Expectation, FrozenPlan, Step, steps_read
 from pointsman.rules.policy import Decision
 from pointsman.rules.sealed import MASK, scrub
-from pointsman.rules.spec import OWN_UNDOS, Contract, ToolUse
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten
 
@@ -125,15 +125,32 @@ def _resource(action: ActionRecord, facts: Facts) -> str:
     return resource_of(contract, seen.variables)
 
 
-def _not_as_contracted(action: ActionRecord, facts: Facts, _now: int) -> str | None:
+def _not_a_read(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     call, contract = action.call, facts.governance.policy.contract(action.call.tool)
     if call.read and contract.effect != "read":
         if not (seen := facts.seen(action)).knows(contract.read_when):
             raise Withheld
         if not facts.governance.policy.is_read(call.tool, seen.variables):
             return f"It is recorded as a read, but this call of {call.tool.name} is a write."
-    if call.undoable and contract.undo is None:
-        return "It is recorded as undoable, and its contract has no undo."
+    return None
+
+
+def _not_undoable(action: ActionRecord, facts: Facts, _now: int) -> str | None:
+    """A rule may allow a call because it can be taken back."""
+    call, contract = action.call, facts.governance.policy.contract(action.call.tool)
+    if not call.undoable:
+        return None
+    if contract.undo is None or call.undoes:
+        return "It is recorded as undoable, and has no undo."
+    if contract.keep is None:
+        return None
+    state = facts.seen(action).whole("watch") if call.watch else None
+    is_kept = isinstance(state, dict) and state.get("unkept") == ""
+    return None if is_kept else "It is recorded as undoable, and its previous state was not kept."
+
+
+def _not_its_resource(action: ActionRecord, facts: Facts, _now: int) -> str | None:
+    call, contract = action.call, facts.governance.policy.contract(action.call.tool)
     if contract.resource is None:
         return "It names a resource, and its contract has none." if call.resource else None
     if call.step and "task" in expression(contract.resource).variables:  # named before its task was known
@@ -255,10 +272,12 @@ def _not_the_undo(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     """An undo passes halts and budgets, so nothing else may go by that name."""
     call, governance = action.call, facts.governance
     if not call.undoes:
-        as_undo = call.ordered_by or call.forced or call.rewind or call.tool.name in OWN_UNDOS
+        as_undo = call.ordered_by or call.forced or call.rewind or _is_own(call)
         return "It is sent as an undo, but undoes nothing." if as_undo else None
     if (original := facts.original(action)) is None or original.state != "succeeded" or original.undone:
         return f"It undoes {call.undoes}, whose effect does not stand."
+    if problem := _not_its_own_undo(call, original, governance) or _not_rewound(action, original, facts):
+        return problem
     undos = _undos_of(original, governance)
     if call.plan or (action.review is None and not call.rewind):
         if (task := facts.task(call.task) if call.plan else None) is None:
@@ -290,6 +309,35 @@ def _not_the_undo(action: ActionRecord, facts: Facts, _now: int) -> str | None:
     return problem
 
 
+def _is_own(call: Call) -> bool:
+    return call.tool.name in OWN_UNDOS or call.tool.bare in OWN_UNDOS
+
+
+def _not_its_own_undo(call: Call, original: ActionRecord, governance: Governance) -> str | None:
+    """No rule of the upstream's judges the gateway's own tools, so no other tool may go by their names."""
+    if not _is_own(call):
+        return None
+    latest = governance.names.latest
+    if call.tool.native or latest(call.tool.upstream) != latest(original.call.tool.upstream):
+        return f"{call.tool} is not what undoes {original.call.tool}."
+    if call.tool.name == RESTORE_KEPT and not original.call.undoable:
+        return f"It restores what {original.id} changed, which was not kept."
+    return None
+
+
+def _not_rewound(action: ActionRecord, original: ActionRecord, facts: Facts) -> str | None:
+    """Halts and the bar on a requester go by these fields, and no reviewer of the undo sees them."""
+    call, done = action.call, original.call
+    if action.review or (rewind := facts.proposal(call.rewind)) is None:
+        return None
+    same_caller = (call.agent, call.task, call.place) == (done.agent, done.task, done.place)
+    if not same_caller or done.person not in ("", call.person):
+        return f"It has another agent, person, task or place than {original.id}."
+    if any(index < original.values_at for index, _ in rewind.review.votes):
+        return f"{original.id} came after the votes on {rewind.id}."
+    return None
+
+
 def _undos_of(original: ActionRecord, governance: Governance) -> list[ToolUse]:
     """That of the contract under which it ran. If that had none, one that a policy has given it since."""
     tool, policies = original.call.tool, governance.policies
@@ -299,7 +347,9 @@ def _undos_of(original: ActionRecord, governance: Governance) -> list[ToolUse]:
 
 
 _FIRST_ATTEMPT: list[tuple[Topic, Callable[[ActionRecord, Facts, int], str | None]]] = [
-    ("rulings", _not_as_contracted),
+    ("rulings", _not_a_read),
+    ("rulings", _not_undoable),
+    ("rulings", _not_its_resource),
     ("once", _twin_unseen),
     ("plans", _not_as_planned),
     ("plans", _not_the_undo),

@@ -83,7 +83,8 @@ def rewind_covers(rewind: Proposal | None, call: Call, decision: Decision, gover
     review = replace(rewind.review, requester=call.person)
     return (
         call.undoes in rewind.change.actions
-        and not call.forced
+        and call.ordered_by == rewind.by
+        and not (call.forced or call.plan)
         and covers(review, decision.grades, governance)
         and has_passed(review, governance.people)
         and not governance.halted_since(rewind.rewinds_from, scopes_of(call, governance))

@@ -119,7 +119,7 @@ def proves_absence(look: Look, action: ActionRecord, contract: Contract) -> bool
 
 
 def upstream_deduplicates(action: ActionRecord, contract: Contract, now: int) -> bool:
-    if contract.idempotent or contract.effect == "read":
+    if contract.idempotent or contract.effect == "read" or action.call.read:
         return True
     # The key must outlive the new attempt too.
     lands_by = now + millis(contract.timeout) + millis(contract.settles_within or "0s")

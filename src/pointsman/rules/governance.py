@@ -306,6 +306,8 @@ def objection_to(change: Change, governance: Governance, now: int) -> str | None
             if any(change.key in person.keys for person in governance.people.values()):
                 return "That key is enrolled already. Each person needs a key of their own."
             return _other_roles(governance.invitations[change.name], governance)
+        case Rewind() if not (change.actions and change.grades) or "deny" in change.grades:
+            return "A rewind names its actions, and the grades that their undos need."
         case Erase() if change.settled_before > now:
             return "That time has not come yet. Give an earlier one."
         case EnrolAgent():

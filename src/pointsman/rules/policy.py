@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -35,7 +35,13 @@ ANYONE = "*"
 _UNDECLARED = Contract()
 _OWN_UNDO = Contract(idempotent=True, repeat_window="0s", own_timeout="10m")
 # What a key of the user's takes with it from a pack's contract, beside the key of the same name.
-_REPLACES = {"effect": ("read_when",), "watch": ("keep", "lookup"), "keep_values": ("keep", "undo", "lookup")}
+_REPLACES = {
+    "effect": ("read_when",),
+    "read_when": ("effect",),
+    "watch": ("keep", "undo", "lookup"),
+    "keep": ("watch", "undo"),
+}
+_NEED_VALUES = ("keep", "undo", "lookup")
 _NO_NAMES = Names()
 _TOOLS_KEPT = 4096  # an agent that runs a tool elsewhere may give it any name
 _FIELD = re.compile(r"""\.\??(\w+)\b(?!\s*\()|\[\??\s*["']([^"']+)["']\s*\]|["']([^"']+)["']\s+in\b""")
@@ -98,6 +104,13 @@ class Policy:
     def spec(self) -> SignedPolicy:
         return msgspec.convert(self.document, SignedPolicy)
 
+    def may_change_keys(self, before: "Policy") -> bool:
+        """Whether a tool may have another `once_per` than it had under that policy."""
+        was = {name: each.once_per for name, each in before.spec.tools.items()}
+        packed = (each for pack in self.spec.packs.values() for each in pack.tools.values())
+        changed = any(each.once_per not in (None, was.get(name)) for name, each in self.spec.tools.items())
+        return changed or any(each.once_per is not None for each in packed)
+
     def roles(self, *grades: Ruling) -> list[str]:
         """For each role, the largest number of people that any of the grades needs."""
         by_grade, roles = _ROLES | self.spec.grades, list[str]()
@@ -128,10 +141,8 @@ class Policy:
         spelled = next((name for name in self.names.spellings(tool) if name in self.spec.tools), "")
         contract = self.spec.tools.get(spelled, _UNDECLARED)
         if pack := self.pack_of(tool):
-            own, packed = msgspec.to_builtins(contract), msgspec.to_builtins(pack.tools[tool.bare])
-            given = {*own, *self.spec.restated.get(spelled, ())}
-            gone = {"arguments", *given, *(other for key in given for other in _REPLACES.get(key, ()))}
-            contract = msgspec.convert({k: v for k, v in packed.items() if k not in gone} | own, Contract)
+            given = {*self.document.get("tools", {}).get(spelled, ()), *self.spec.restated.get(spelled, ())}
+            contract = _merged(pack.tools[tool.bare], contract, given)
         return _with_own_undo(contract)
 
     def pack_of(self, tool: ToolName) -> Pack | None:
@@ -148,9 +159,8 @@ class Policy:
         if contract.effect == "read" or contract.read_when is None:
             return contract.effect == "read"
         try:
-            return not expression(contract.read_when).reads_any(unknown) and variables.holds(
-                contract.read_when
-            )
+            is_known = not expression(contract.read_when).reads_any(unknown)
+            return is_known and variables.holds(contract.read_when, strict=True)
         except ExpressionError:
             return False
 
@@ -163,7 +173,10 @@ class Policy:
 
     def _enforce(self, tool: ToolName, variables: Variables, unknown: Unknown) -> Decision:
         about, default = self.about(tool), self.spec.default
-        if decision := self._by_rules(about.rules, tool, variables, unknown):
+        decision = self._by_rules(about.rules, tool, variables, unknown)
+        if tool.name == CALL_SEVERAL:
+            decision = _together([decision, *self._for_each_call(tool, variables, unknown)])
+        if decision:
             return decision
         deadline_ms = millis(self.spec.review_deadline)
         if tool.name in OWN_UNDOS:
@@ -173,6 +186,19 @@ class Policy:
         if decision := self._by_rules(list(enumerate(self.pack_rules(tool), 1)), tool, variables, unknown):
             return decision
         return Decision(default, "No rule matches, so the default applies.", deadline_ms)
+
+    def _for_each_call(
+        self, several: ToolName, variables: Variables, unknown: Unknown
+    ) -> Iterator[Decision | None]:
+        """An undo of several calls passes no rule that one of them would meet alone."""
+        calls = variables.values.get("args", {}).get("calls")
+        for each in calls if isinstance(calls, list) else ():
+            if isinstance(each, dict) and isinstance(each.get("tool"), str):
+                tool = self.names.beside(several, each["tool"])
+                seen = variables.plus(
+                    args=each.get("args", {}), tool={"name": tool.name, "upstream": tool.upstream}
+                )
+                yield self._by_rules(self.about(tool).rules, tool, seen, [*unknown, ("watch", "")])
 
     def _by_rules(
         self, rules: list[tuple[int, Rule]], tool: ToolName, variables: Variables, unknown: Unknown
@@ -207,6 +233,26 @@ class Policy:
                 variables.plus(tool={"name": n.name, "upstream": n.upstream}) for n in self.names.of(tool)
             ]
         return any(each.holds(rule.when, strict=self.version > 1) for each in views)
+
+
+def _together(decisions: list[Decision | None]) -> Decision | None:
+    if not (made := [each for each in decisions if each]):
+        return None
+    worst = max(made, key=lambda each: STRICTNESS[each.ruling])
+    also = {grade for each in made for grade in each.grades} - {"allow", worst.ruling}
+    lesser = tuple(sorted(also, key=STRICTNESS.__getitem__, reverse=True))
+    return worst._replace(deadline_ms=min(each.deadline_ms for each in made), also=lesser)
+
+
+def _merged(packed: Contract, own: Contract, given: set[str]) -> Contract:
+    """`given` holds the keys that the user wrote, even at their defaults."""
+    gone = {"arguments", *given, *(other for key in given for other in _REPLACES.get(key, ()))}
+    gone.update(() if own.keep_values else _NEED_VALUES)
+    left = {key: value for key, value in msgspec.to_builtins(packed).items() if key not in gone}
+    merged = msgspec.convert(left | msgspec.to_builtins(own), Contract)
+    if merged.keep is None and merged.writes is None and packed.keep and packed.keep.files is not None:
+        return replace(merged, writes=packed.keep.files)  # a write to the guard's own files is still held
+    return merged
 
 
 def _with_own_undo(contract: Contract) -> Contract:

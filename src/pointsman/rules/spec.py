@@ -140,7 +140,7 @@ class Contract(Section, frozen=True, kw_only=True):
         Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
     ] = None
     writes: Annotated[
-        Source | None,
+        Source | list[Source] | None,
         about("Local paths that it may write without `keep`. A write to the guard's own is held."),
     ] = None
     plan: Annotated[PlanTerms | None, about("It runs only as a step of a plan, on these terms.")] = None

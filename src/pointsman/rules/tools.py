@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pointsman.rules.errors import BadInput
 
@@ -75,15 +76,31 @@ class Names(Struct, frozen=True):
     first: dict[str, tuple[str, str]] = {}  # likewise: the name and prefix that it began with
     unpinned: dict[str, tuple[str, ...]] = {}  # the tools of upstreams that have no pins to list them
     arguments: dict[str, dict[str, tuple[str, ...]]] = {}  # by upstream and tool, for packs to recognise
+    accepted: dict[str, dict[str, tuple[str, ...]]] = {}  # likewise, of the definitions that are pinned
 
     def fits(self, tool: ToolName, expected: Collection[str]) -> bool:
         """Whether its schema has just these arguments. A tool with no schema on record goes by its name."""
-        if (known := self.arguments.get(self.latest(tool.upstream))) is None:
+        upstream = self.latest(tool.upstream)
+        if not (known := self.arguments.get(upstream, {}) | self.accepted.get(upstream, {})):
             return True
         needed = {name for name in expected if not name.endswith("?")}
-        return tool.bare in known and needed <= set(known[tool.bare]) <= {
-            name.rstrip("?") for name in expected
-        }
+        permitted = {name.rstrip("?") for name in expected}
+        return tool.bare in known and needed <= set(known[tool.bare]) <= permitted
+
+    def accepting(self, tools: Mapping[str, Collection[str]]) -> "Names":
+        """After an `accept` of these tools, by upstream. Until then, a new schema changes no contract."""
+        accepted = dict(self.accepted)
+        for upstream, names in tools.items():
+            if offered := {n: each for n, each in self.arguments.get(upstream, {}).items() if n in names}:
+                accepted[upstream] = accepted.get(upstream, {}) | offered
+        return replace(self, accepted=accepted)
+
+    def beside(self, near: ToolName, spelled: str) -> ToolName:
+        """The tool that a contract of `near` means by this name."""
+        named, _, name = spelled.rpartition("/")
+        upstream = self.latest(named or near.upstream)
+        prefix = self.histories[upstream][0][1] if upstream in self.histories else ""
+        return ToolName.of(upstream, name.removeprefix(prefix), prefix)
 
     def of(self, tool: ToolName) -> list[ToolName]:
         """All its names, the latest first."""
@@ -122,11 +139,13 @@ class Names(Struct, frozen=True):
         first = self.first.get(was or upstream) or history[-1]
         family = [name for name, _ in reversed(history)]
         others = {name: each for name, each in self.histories.items() if name not in family}
+        accepted = arguments | self.accepted.get(self.latest(was or upstream), {})
         return Names(
             others | dict.fromkeys(family, history),
             self.first | dict.fromkeys(family, first),
             self.unpinned | ({upstream: tools} if tools else {}),
             self.arguments | ({upstream: arguments} if arguments else {}),
+            self.accepted | ({upstream: accepted} if accepted else {}),
         )
 
 

@@ -10,9 +10,9 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.admission import objections
 from pointsman.rules.canonical import canonical
 from pointsman.rules.expressions import expression, hides_secret
-from pointsman.rules.governance import Resolve
+from pointsman.rules.governance import Resolve, scopes_of
 from pointsman.rules.policy import Decision, Policy, strictest
-from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Ruling
+from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, STRICTNESS, Contract, Ruling
 from pointsman.rules.text import millis
 from pointsman.rules.tools import Reply, ToolName
 from pointsman.verify.checks import Check
@@ -20,7 +20,7 @@ from pointsman.verify.state import ReplayState
 
 _LONG_INTEGER = re.compile(r"-?\d{16,}")
 _UNDECIDED = {
-    "rulings": "Resources are the operator's word where arguments are withheld, erased or secret.",
+    "rulings": "Resources, reads and `undoable` are the operator's word where values are withheld or secret.",
     "plans": "Some steps or undos cannot be compared with their plan: values are withheld, erased or secret.",
 }
 
@@ -32,11 +32,20 @@ class ToolRules:
         self.contract, numbered, self.budgets = policy.about(tool)
         rules = [(rule, rule.then) for _, rule in numbered if rule.then]
         self.conditions = [rule.when for rule, _ in rules if rule.when is not True]
-        deadlines = [policy.spec.review_deadline, *(rule.deadline for rule, _ in rules if rule.deadline)]
-        self.longest_ms = max(map(millis, deadlines))
+        packed = policy.pack_rules(tool)
+        inner = policy.spec.rules if tool.name == CALL_SEVERAL else []  # its calls may meet any of these
+        deadlines = (rule.deadline for rule in (*(rule for rule, _ in rules), *packed, *inner))
+        self.longest_ms = max(map(millis, [policy.spec.review_deadline, *filter(None, deadlines)]))
         certain = [then for rule, then in rules if rule.when is True]
         self.possible: set[Ruling] = {strictest(certain)} if certain else self._otherwise(policy, tool)
         self.possible |= {strictest([then, *certain]) for _, then in rules}
+        if of_its_calls := {strictest([rule.then, *certain]) for rule in inner if rule.then}:
+            self.possible |= of_its_calls
+            if any("watch" in expression(rule.when).variables for rule in inner):  # which is never known
+                self.possible.add(strictest(["steep", *certain]))
+            self.conditions += ["args", *(rule.when for rule in inner if rule.when is not True)]
+        if not (rules or self.contract.effect == "read" or self.contract.read_when is not None):
+            certain = [rule.then for rule in packed if rule.then and rule.when is True]
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
         self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()
@@ -133,6 +142,24 @@ def check_admission(case: ReplayState, action: ActionRecord, entry: e.Dispatched
             case.doubt(check, _UNDECIDED[topic])
             if topic == "plans":
                 case.doubt(Check.AUTHORITY, _UNDECIDED[topic])
+    if action.call.read:
+        _doubt_what_a_read_passes(case, action)
+
+
+def _doubt_what_a_read_passes(case: ReplayState, action: ActionRecord) -> None:
+    """If it cannot be seen to be a read, it may be a write that halts and budgets would have stopped."""
+    governance, why = (
+        case.governance,
+        "A call that is recorded as a read passed it, and its values are withheld.",
+    )
+    contract, _, budgets = governance.policy.about(action.call.tool)
+    if contract.effect == "read" or case.seen(action).knows(contract.read_when):
+        return
+    scopes = scopes_of(action.call, governance)
+    if governance.halt_over(scopes) or governance.halted_since(action.values_at, scopes):
+        case.doubt(Check.HALTS, why)
+    if budgets:
+        case.doubt(Check.BUDGETS, why)
 
 
 def check_passport(case: ReplayState, action: ActionRecord, entry: e.Dispatched) -> None:

@@ -80,9 +80,7 @@ class Keys:
 
     def activated(self, before: Policy) -> None:
         governance = self._case.governance
-        was = {name: each.once_per for name, each in before.spec.tools.items()}
-        now = governance.policy.spec.tools.items()
-        if governance.version > 1 and any(each.once_per not in (None, was.get(name)) for name, each in now):
+        if governance.version > 1 and governance.policy.may_change_keys(before):
             self._replaced = before
 
     def check_carried_over(self) -> None:

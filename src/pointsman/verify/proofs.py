@@ -10,7 +10,8 @@ from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Excerpt, Line, Trust, read_proof
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import BadInput
-from pointsman.rules.reviews import Vote
+from pointsman.rules.governance import Rewind
+from pointsman.rules.reviews import Review, Vote
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.versions import NewerVersion
 from pointsman.verify.checks import REPLAYED, Check, Findings, Report, checks_named
@@ -27,9 +28,13 @@ class Summary:
     def __init__(self, case: ReplayState, subject_id: str) -> None:
         self._case, self._subject_id = case, subject_id
         self._handoffs: list[dict[str, Any]] = []
+        self._undos: list[str] = []  # those that it is, that undo it, or that it covers
         self._claimed: dict[str, Any] = {}  # by a receipt's entries, which are not replayed
 
     def observe(self, entry: e.Entry, replayed: bool) -> None:
+        call = entry.call if isinstance(entry, e.Requested) and replayed else None
+        if call and call.undoes and self._subject_id in (entry.subject, call.undoes, call.rewind):
+            self._undos.append(entry.subject)
         if entry.subject != self._subject_id:
             return
         case = self._case
@@ -55,7 +60,25 @@ class Summary:
             told |= {"agent": subject.agent, "title": subject.title, "track": subject.track}
             told |= {"verdict": subject.verdict, "checked": subject.checked, "handoffs": self._handoffs}
             review = review or subject.approval
-        return told | {"votes": [_told_of(vote) for _, vote in (review.votes if review else ())]}
+        elif isinstance(subject.change, Rewind):
+            actions = {each: self._case.action(each) for each in subject.change.actions}
+            told["left"] = [each for each, action in actions.items() if not (action and action.undone)]
+        if undos := list(filter(None, map(self._case.action, self._undos))):
+            told["undos"] = list(map(self._told_of_undo, undos))
+        return told | {"votes": _votes_in(review)}
+
+    def _told_of_undo(self, undo: ActionRecord) -> dict[str, Any]:
+        original, rewind = self._case.action(undo.call.undoes), self._case.rewind_over(undo)
+        told = {"id": undo.id, "state": undo.state, "tool": str(undo.call.tool), "original": undo.call.undoes}
+        return told | {
+            "original_tool": str(original.call.tool) if original else "",
+            "rewind": rewind.id if rewind else "",
+            "votes": _votes_in(rewind.review if rewind else undo.review),
+        }
+
+
+def _votes_in(review: Review | None) -> list[dict[str, Any]]:
+    return [_told_of(vote) for _, vote in (review.votes if review else ())]
 
 
 def _told_of(vote: Vote) -> dict[str, Any]:

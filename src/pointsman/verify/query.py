@@ -16,7 +16,7 @@ from pointsman.rules.tools import ToolName
 from pointsman.verify.actions import fields_in, in_clear
 from pointsman.verify.state import ReplayState
 
-COLUMNS = ("id", "time", "tool", "agent", "resource", "state", "approvers", "args", "undecided")
+COLUMNS = ("id", "time", "tool", "agent", "resource", "state", "approvers", "args", "undecided", "undoes")
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -42,7 +42,10 @@ class Query:
         self.ends = entry.time
         if isinstance(entry, e.Dispatched) and entry.attempt == 1 and isinstance(subject, ActionRecord):
             task = self._case.task(subject.call.task) if subject.call.plan else None
-            if review := subject.review or (task and task.approval):
+            if rewind := self._case.rewind_over(subject):
+                approvers = f"{self._approvers(rewind.review)}, for the rewind {rewind.id}"
+                self._case.note("approvers", subject.id, approvers)
+            elif review := subject.review or (task and task.approval):
                 via = "" if subject.review else f", for the plan of {subject.call.task}"
                 self._case.note("approvers", subject.id, self._approvers(review) + via)
 
@@ -79,4 +82,4 @@ class Query:
         args = values.get("args", call.disclosed or None)
         state = "undone" if action.undone else action.state
         cells = (action.id, timestamp(time), call.tool.name, call.agent, call.resource, state, approvers)
-        return dict(zip(COLUMNS, (*cells, args, undecided), strict=True))
+        return dict(zip(COLUMNS, (*cells, args, undecided, call.undoes), strict=True))

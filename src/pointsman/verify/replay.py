@@ -10,7 +10,7 @@ from pointsman.ledger.govern import govern
 from pointsman.ledger.proof import Line
 from pointsman.rules.actions import ActionRecord, step_key
 from pointsman.rules.errors import LedgerFault, PointsmanError
-from pointsman.rules.governance import Activate, Erase, Retain, change_digest
+from pointsman.rules.governance import Activate, Erase, Retain, Rewind, change_digest
 from pointsman.rules.sealed import salted_digest
 from pointsman.rules.tasks import TaskRecord
 from pointsman.verify import actions, tasks
@@ -82,7 +82,9 @@ class Replay:
                 raise LedgerFault(f"it is of version {entry.v}, which is not the ledger's at this point")
             if entry.v < _first_version_of(entry):
                 raise LedgerFault(f"version {entry.v} has no such entry")
-            if entry.subject:
+            if self._is_unrelated_rewind(entry):
+                pass
+            elif entry.subject:
                 after = self._play_subject(entry)
             elif isinstance(entry, e.Enacted):
                 self._people.enacting(None, entry)
@@ -96,6 +98,11 @@ class Replay:
             cause = str(error) if isinstance(error, PointsmanError) else f"it cannot be replayed ({error!r})"
             self._abandon(entry.subject, Check.ORDER, cause)
         return after
+
+    def _is_unrelated_rewind(self, entry: e.Entry) -> bool:
+        """An excerpt may leave out a rewind's review. That rewind then covers no undo."""
+        is_rewind = isinstance(entry, e.Enacted) and isinstance(entry.change, Rewind) and entry.subject != ""
+        return is_rewind and not self.case.whole and self.case.subject(entry.subject) is None
 
     def _abandon(self, subject_id: str, check: Check, cause: str) -> None:
         self.case.fail(check, f"{cause[:1].upper()}{cause[1:].removesuffix('.')}.")
@@ -222,7 +229,7 @@ class Replay:
 
 def _first_version_of(entry: e.Entry) -> int:
     if isinstance(entry, e.Proposed | e.Enacted):
-        return 2 if isinstance(entry.change, Erase | Retain) else 1
+        return 2 if isinstance(entry.change, Erase | Retain | Rewind) else 1
     if isinstance(entry, e.Answered):
         return 2 if entry.outcome == "failed" else 1
     return 2 if isinstance(entry, e.ClockSet | e.Named | e.Retimed | e.Rekeyed | e.Watched) else 1

@@ -130,6 +130,10 @@ class ReplayState:
     def proposal(self, proposal_id: str) -> Proposal | None:
         return subject if isinstance(subject := self.subject(proposal_id), Proposal) else None
 
+    def rewind_over(self, undo: ActionRecord) -> Proposal | None:
+        """The rewind whose review stands in for the undo's own."""
+        return None if undo.review else self.proposal(undo.call.rewind)
+
     def enacted(self, proposal_id: str) -> Change | None:
         proposal = self.subject(proposal_id)
         return proposal.change if isinstance(proposal, Proposal) and proposal.state == "enacted" else None
