@@ -58,14 +58,17 @@ def conda_program(package, name):
     return str(folder / "bin" / name)
 
 
-def python_with(name, *requirements):
+def python_with(name, *requirements, python=sys.executable, overrides=()):
     """The interpreter of an environment of its own, for what must stay out of the project's dependencies."""
 
     def make(folder):
         uv = Path(sys.executable).with_name("uv")
-        subprocess.run([uv, "venv", "-q", "--python", sys.executable, folder], check=True)
+        subprocess.run([uv, "venv", "-q", "--python", python, folder], check=True)
+        (folder / "overrides.txt").write_text("\n".join(overrides))
+        options = ["--override", folder / "overrides.txt"] if overrides else []
         subprocess.run(
-            [uv, "pip", "install", "-q", "--python", folder / "bin/python", *requirements], check=True
+            [uv, "pip", "install", "-q", "--python", folder / "bin/python", *options, *requirements],
+            check=True,
         )
 
     return str(_made_once(f"python-{name}", make) / "bin/python")

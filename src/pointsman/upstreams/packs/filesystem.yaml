@@ -10,7 +10,8 @@ shared:
     # It checks each of these before it changes anything.
     failed_when: >-
       error.matches("^(Access denied - |Parent directory does not exist|Ambiguous Unicode path|ENOENT: )")
-      || error.matches("^(Destination already exists|Could not find exact match for edit|EISDIR: )")
+      || error.matches("^(Destination already exists|Could not find exact match for edit|(EISDIR|ENOTDIR|EEXIST): )")
+      || error.matches("^(EINVAL|EXDEV): .*, rename ")
     settles_within: 1s
     give_up_after: 10s
   - &lookup {tool: "pointsman:state", found: result.as_expected, absent: "!result.changed"}

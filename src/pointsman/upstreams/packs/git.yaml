@@ -8,9 +8,9 @@ shared:
     timeout: 10m  # a commit waits for its hooks
     # It checks each of these before it changes anything.
     failed_when: >-
-      error.matches("^(No changes staged for commit|No files provided to stage|Invalid (path|branch name|base branch))")
-      || error.matches("^(Cannot create branch |HEAD is detached|Path '.*' is outside|Repository path '.*' is outside)")
-      || error.matches("^Ref '.*' did not resolve")
+      error.matches("^(Error executing tool \\w+: )?(No changes staged for commit|Invalid (branch name|base branch): "
+      + "|Cannot create branch |HEAD is detached|(Path|Repository path) '.*' is outside|Ref '.*' did not resolve)")
+      || error.matches("\n  stderr: '(fatal: pathspec .* did not match|error: .* would be overwritten by checkout)")
     settles_within: 1s
     give_up_after: 10s
   - &lookup {tool: "pointsman:state", absent: "!result.changed"}
@@ -52,6 +52,8 @@ tools:
       found: >-
         result.state.commit != watch.state.commit && result.state.parent == watch.state.commit
         && result.message == args.message.trim()
+      # A server that has lost its client may still be waiting for a hook, and commit later.
+      absent: "!result.changed && !result.?hooks.orValue(false)"
       value: '"Changes committed successfully with hash " + result.state.commit'
 
   git_create_branch:
@@ -74,13 +76,23 @@ tools:
     keep: {git: args.repo_path, does: branch}
     lookup:
       <<: *lookup
-      found: result.changed && result.state.head == "refs/heads/" + args.branch_name && result.state.head != watch.state.head
+      found: >-
+        "refs/heads/" + args.branch_name in result.state.branches
+        ? result.state.head == "refs/heads/" + args.branch_name && result.state.head != watch.state.head
+        : result.state.head == "" && (watch.state.head != "" || result.state.commit != watch.state.commit)
       value: >-
-        "Switched to branch '" + args.branch_name + "'"
+        result.state.head == "" ? "HEAD is now detached at " + result.state.commit.substring(0, 7)
+        : "Switched to branch '" + args.branch_name + "'"
 
 rules:
   - {tool: [git_add, git_commit, git_create_branch, git_checkout], then: allow, reason: It loses nothing.}
   - {tool: git_reset, then: gentle, reason: It discards what is staged.}
+  # The server refuses what is no revision, but some patterns are both, and git then overwrites the files.
+  - tool: git_checkout
+    when: args.branch_name.matches(r"^[-./]|[:*?\[\\]")
+    then: gentle
+    reason: It may name files, whose edits a checkout discards.
+  - {tool: [git_diff, git_show], then: gentle, reason: An option can make it write a file.}
 
 tests:
   - {tool: git_status, args: {repo_path: .}}
@@ -89,3 +101,5 @@ tests:
   - {tool: git_add, args: {repo_path: ., files: [a, b]}, expect: allow, summary: "Stage a, b"}
   - {tool: git_commit, args: {repo_path: ., message: "Mend\n\nWhy"}, expect: allow, summary: "Commit what is staged, as: Mend"}
   - {tool: git_reset, args: {repo_path: .}, expect: gentle}
+  - {tool: git_checkout, args: {repo_path: ., branch_name: fix/login}, expect: allow}
+  - {tool: git_checkout, args: {repo_path: ., branch_name: ":/"}, expect: gentle}
