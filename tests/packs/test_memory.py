@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.outside import node_program
+from tests.packs import servers
 
 
 def entity(name, *observations):
@@ -55,10 +55,7 @@ WRITES = {
 async def graph(packed, tmp_path):
     made = Graph(tmp_path / "memory.jsonl")
     made.set(START)
-    await packed.open(
-        "memory",
-        {"command": [node_program("mcp-server-memory")], "env": {"MEMORY_FILE_PATH": str(made.path)}},
-    )
+    await packed.open("memory", servers.memory(made.path))
     return made
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from cel_expr_python import cel
 
 from pointsman.rules.canonical import canonical
-from pointsman.rules.shell import shell_is_read, shell_paths
-from pointsman.rules.sql import sql_is_read, sql_summary
+from pointsman.rules.shell import shell_is_read, shell_join, shell_paths, shell_paths_from
+from pointsman.rules.sql import sql_is_read, sql_new_table, sql_paths, sql_summary
 
 _DIALECTS: dict[str, Literal["sqlite", "postgres"]] = {"sqlite": "sqlite", "postgres": "postgres"}
 
@@ -35,8 +35,11 @@ def declarations() -> list[cel.FunctionDecl]:
         "sorted": [(items, [items], lambda values: sorted(values, key=canonical))],
         "sql_is_read": [(truth, [text, text], lambda sql, name: sql_is_read(sql, _DIALECTS[name]))],
         "sql_summary": [(text, [text, text], lambda sql, name: sql_summary(sql, _DIALECTS[name]))],
+        "sql_paths": [(items, [text, text], lambda sql, name: sql_paths(sql, _DIALECTS[name]))],
+        "sql_new_table": [(text, [text, text], lambda sql, name: sql_new_table(sql, _DIALECTS[name]))],
         "shell_is_read": [(truth, [text], shell_is_read)],
-        "shell_paths": [(items, [text], shell_paths)],
+        "shell_join": [(text, [items], shell_join)],
+        "shell_paths": [(items, [text], shell_paths), (items, [text, text], shell_paths_from)],
     }
     return [
         cel.FunctionDecl(

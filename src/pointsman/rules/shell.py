@@ -6,7 +6,9 @@ not show the machine: the programs on PATH, the shell's aliases and git's config
 
 from __future__ import annotations
 
+import posixpath
 import re
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 20_000
 MAX_DEPTH = 200  # each && or || is a level
+MAX_FOLDERS = 8
 
 # No argument makes one of these write or run anything, so theirs may come from a glob or a variable.
 _HARMLESS = """
@@ -354,6 +357,26 @@ def shell_paths(text: str) -> list[str]:
             if re.fullmatch(r"eval|-[a-z]*c", before) and len(scripts) < 20:
                 scripts.append(word)
     return [word for word in dict.fromkeys(found) if word]
+
+
+def shell_paths_from(text: str, folder: str) -> list[str]:
+    """`shell_paths`, as seen from the folder in which the command starts and from each that it enters."""
+    words, folders = _literal_words(text), [folder]
+    for before, word in zip(["", *words], words, strict=False):
+        if before in ("cd", "pushd", "-C") and len(folders) <= MAX_FOLDERS:
+            folders += [_seen_from(start, word) for start in dict.fromkeys((folder, folders[-1]))]
+    paths = shell_paths(text)
+    return list(dict.fromkeys(_seen_from(start, path) for start in dict.fromkeys(folders) for path in paths))
+
+
+def _seen_from(folder: str, path: str) -> str:
+    path = re.sub(r"^\$(?:HOME|\{HOME\})(?=/|$)", "~", path)
+    return path if path.startswith("~") else posixpath.join(folder, path)
+
+
+def shell_join(words: list[str]) -> str:
+    """The text for a list that is run with no shell, but in which `|`, `<`, `>` and `>>` are operators."""
+    return " ".join(word if word in ("|", "<", ">", ">>") else shlex.quote(word) for word in words if word)
 
 
 def _literal_words(text: str) -> list[str]:

@@ -13,6 +13,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
+from urllib.parse import unquote
+
+from pointsman.rules.shell import shell_paths
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -403,3 +406,47 @@ def _sentence(template: str, match: re.Match[str], tokens: list[_Token]) -> str:
         name = "".join(letter if letter.isprintable() else "?" for letter in name)
         parts["name"] = name if len(name) <= 80 else name[:79] + "…"
     return ("insert or update rows in {name}" if parts.get("upsert") else template).format(**parts)
+
+
+_FILE_WORDS = _set("attach copy lo_export pg_file_rename pg_file_unlink pg_file_write vacuum writefile")
+
+
+def sql_paths(text: str, dialect: Dialect) -> list[str]:
+    """What could be a file's name in statements that write files, such as VACUUM INTO and COPY.
+
+    A name that the statement computes is not seen, unless it only joins strings.
+    """
+    try:
+        statements = _statements(text, dialect)
+    except ValueError:
+        writes = _FILE_WORDS.intersection(re.findall(r"\w+", text.lower()))
+        return re.findall(r"""[^\s'"$;(),]+""", text) if writes else []
+    found: list[str] = []
+    for tokens in statements:
+        words = {token.plain.strip('"') for token in tokens}
+        if not words & _FILE_WORDS:
+            continue
+        strings = [_unquoted(token) for token in tokens if token.kind in ("string", "quoted")]
+        for string in (*strings, "".join(strings)):
+            uri = re.fullmatch(r"file:(?://[^/]*)?([^?#]*).*", string, re.DOTALL)
+            found += shell_paths(string) if "program" in words else [unquote(uri[1]) if uri else string]
+    return [path for path in dict.fromkeys(found) if path]
+
+
+def sql_new_table(text: str, dialect: Dialect) -> str:
+    """The name, without quotes, of the table that the text's one statement creates. Otherwise empty."""
+    try:
+        (tokens,) = _statements(text, dialect)
+    except ValueError:
+        return ""
+    start = re.match(r"create table (?:if not exists )?(?:main \. )?(?=\S+ (?:\(|as) )", _joined(tokens))
+    return _unquoted(tokens[start[0].count(" ")]) if start else ""
+
+
+def _unquoted(token: _Token) -> str:
+    if token.kind not in ("string", "quoted"):
+        return token.written
+    if dollars := re.fullmatch(r"(\$[^$]*\$)(.*)\1", token.written, re.DOTALL):
+        return dollars[2]
+    quote, inside = token.written[-1], token.written.lstrip("bBeEnNxX")[1:-1]
+    return inside.replace(quote * 2, quote)
