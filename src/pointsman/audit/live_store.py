@@ -25,7 +25,7 @@ from pointsman.store.tree import LOWEST_KEPT, Tree
 from pointsman.verify.checks import Check, Report
 from pointsman.verify.proofs import Verifier
 
-_HOUSEKEEPING = ("due", "owed", "attended", "unattended")
+_HOUSEKEEPING = ("due", "owed", "sends_at", "attended", "unattended")
 _SUBJECTS: msgspec.json.Decoder[Subject] = msgspec.json.Decoder(Subject)
 
 

@@ -95,8 +95,11 @@ def obstacle(
 
 
 def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any) -> Authorised | None:
-    """Check again all that a ready action's authority rests on. None once it is recorded why it has none."""
+    """Check again all that a ready action's authority rests on. None if it has none, or must wait."""
     if (action := reconsider(tx, action, watch)).state != "ready":
+        return None
+    if action.sends_at and tx.now < action.sends_at:
+        attend_at(tx, action, action.sends_at)
         return None
     draft = recorded_draft(tx, action)
     decision = decide(tx, draft)

@@ -215,7 +215,8 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):
         return Admission(_deny(tx, action_id, key, draft.call, draft, *refusal))
     action = _request(tx, action_id, key, draft, decision, grade, arrival.listed)
-    if action.state == "held" or arrival.listed is None or base.elsewhere or ctx.draining:
+    waits = action.state == "held" or action.sends_at or ctx.draining
+    if waits or arrival.listed is None or base.elsewhere:
         return Admission(action)
     if lack := obstacle(tx, action, draft, decision, arrival.listed):
         return Admission(move(tx, action, "denied", lack.reason, lack.code))

@@ -15,9 +15,12 @@ from pointsman.rules.lifecycle import State
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
 from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.text import millis
 from pointsman.rules.tools import Reply
 from pointsman.store.kept import put_kept
 from pointsman.store.transaction import Transaction, Values
+
+_BEFORE_DEADLINE_MS = 5000
 
 
 def seal_reply(tx: Transaction, reply: Reply, args: Any, secrets: Collection[str]) -> tuple[str, Values]:
@@ -76,7 +79,7 @@ def undo_of(tx: Transaction, action: ActionRecord) -> ToolUse | None:
 
 
 def record(tx: Transaction, entry: e.ActionEntry, values: Values | None = None) -> ActionRecord:
-    action: ActionRecord = tx.append(entry, values)
+    action = _with_delay(tx, tx.append(entry, values))
     if values and "watch" in values and isinstance(watch := values["watch"].value, Captured):
         put_kept(tx, action.id, watch.contents)
     if action.call.watch and not action.unfinished and action.effect == "none" and not action.attempts:
@@ -91,6 +94,16 @@ def record(tx: Transaction, entry: e.ActionEntry, values: Values | None = None) 
             tx.append(e.Undone(subject=original.id, state="succeeded", by=action.id))
     if (values or not action.erased) and not contract_of(tx, action).keep_values:
         return tx.erase(action, "The contract keeps no values.")
+    return action
+
+
+def _with_delay(tx: Transaction, action: ActionRecord) -> ActionRecord:
+    """Each approval starts the delay anew. A late one shortens it, or the call would expire unsent."""
+    sends_at = None
+    if action.state == "ready" and (delay_ms := millis(contract_of(tx, action).delay or "0s")):
+        sends_at = action.sends_at or min(tx.now + delay_ms, action.deadline - _BEFORE_DEADLINE_MS)
+    if sends_at != action.sends_at:
+        tx.keep(action := replace(action, sends_at=sends_at))
     return action
 
 

@@ -65,10 +65,18 @@ def _why_not_kept(tx: Transaction, original: ActionRecord, draft: Draft) -> str:
     return ""
 
 
+def call_back(tx: Transaction, action: ActionRecord, person: str) -> ActionRecord | None:
+    """Withdraws an action that waits out its `delay`. None for any other."""
+    if action.state != "ready" or not action.sends_at:
+        return None
+    return move(tx, action, "withdrawn", f"{person} called it back. Do not ask again unless they say so.")
+
+
 async def order_undo(ctx: Context, action_id: str, person: str, force: bool = False) -> ActionRecord:
     """Opens the undo's review, in which the person then votes. Asking again gives the same undo.
 
     Unless `force` is given, raises Refused, with the difference, if what the action left has changed.
+    An action that waits out its `delay` needs no undo: it is itself returned, withdrawn.
     """
 
     def gives_way(earlier: ActionRecord) -> bool:
@@ -91,6 +99,8 @@ async def order_undo(ctx: Context, action_id: str, person: str, force: bool = Fa
         except ExpressionError as error:
             raise Refused(f"{original.id} cannot be undone: {error}.") from None
 
+    if called_back := await ctx.store.write(lambda tx: call_back(tx, tx.action(action_id), person)):
+        return called_back
     original, request = await ctx.store.read(check)
     if isinstance(request, ActionRecord):
         return request

@@ -59,6 +59,8 @@ async def until_settled(
         stops.add("ready")
     action_id, seen = action.id, -1
     while action.unfinished and action.state not in stops:
+        if action.state == "ready" and action.sends_at and not through_review:
+            break
         if seen != ctx.store.size:
             try:
                 action, seen = await ctx.store.read(lambda tx: (tx.action(action_id), tx.size))

@@ -8,6 +8,7 @@ INSTALLED = [
     "claims",
     "team",
     "hubspot",
+    "mail",
     "sandbox",
     "signer",
     "kubernetes",

@@ -27,11 +27,14 @@ _ADVICE = {
     "denied": "was denied, and did not run. {reason}",
     "rejected": "was rejected, and did not run. {reason} Do not ask for the same again unless they say so.",
     "expired": "expired, and did not run. {reason} Make the call again to open a new review.",
-    "withdrawn": "was withdrawn, and did not run.",
+    "withdrawn": "was withdrawn, and did not run. {reason}",
     "failed": "failed. {reason}",
     "succeeded": "succeeded, but its result is not available. Do not send it again.",
     "handed_over": "was handed over, to be run elsewhere.",
 }
+_DELAYED = (
+    "is approved. It runs by itself at {time}, unless it is called back. Do not send it again. " + _WAIT
+)
 _TASK_ADVICE = {
     "open": "It waits for a submission to its next stop.",
     "held": "Ask a person to run `pointsman approve {id}`. " + _WAIT,
@@ -75,6 +78,8 @@ def result_of(answer: Answer, fits: Fits | None = None) -> types.CallToolResult:
         words = _ADVICE[action.state].format(
             id=action.id, reason=action.reason, deadline=timestamp(action.deadline), who=_reviewers(action)
         )
+        if action.state == "ready" and action.sends_at:
+            words = _DELAYED.format(id=action.id, time=timestamp(action.sends_at))
         if reply and reply.kind == "unsent":
             words += f" {reply.error}"
         fine = action.state == "succeeded" and fits is None

@@ -170,6 +170,7 @@ class ActionRecord(Frozen, frozen=True, kw_only=True, tag="action"):
     # Housekeeping, which the ledger does not record.
     due: int | None = None  # when some process should next attend to it
     owed: bool = False  # its caller has not heard the outcome
+    sends_at: int | None = None  # the end of its contract's `delay`, while it is ready
     attended: int = 0  # when `due` was last put off
     unattended: int = 0  # milliseconds in doubt for which no process was there to look
 

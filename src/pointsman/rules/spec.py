@@ -107,6 +107,9 @@ class Contract(Section, frozen=True, kw_only=True):
     repeat_window: Annotated[
         Duration, about("How long after a success the same call is a duplicate. `0s` allows repeats.")
     ] = "5m"
+    delay: Annotated[
+        Duration | None, about("How long an approved call waits. Until it is sent, `undo` calls it back.")
+    ] = None
     key_arg: Annotated[
         str | None,
         about("The argument that takes an idempotency key. Pointsman fills it in, and hides it from agents."),

@@ -133,6 +133,8 @@ def check_policy(spec: PolicySpec) -> None:
     for name, contract in spec.tools.items():
         _check_expressions_of(("tools", name), contract)
         _check_contract(("tools", name), contract)
+        if millis(contract.delay or "0s") >= millis(spec.review_deadline):
+            raise Mistake(("tools", name, "delay"), "the call would expire first. Raise `review_deadline`.")
     for number, rule in enumerate(spec.rules):
         check_expressions(("rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
         if rule.then is None and rule.halt_after is None:

@@ -1,0 +1,5 @@
+"""Mail over SMTP as an upstream."""
+
+from pointsman.config.extensions import Extension
+
+EXTENSION = Extension(upstreams={"smtp": "settings:SMTP"})
