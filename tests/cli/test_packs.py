@@ -133,6 +133,7 @@ def test_a_server_can_be_added_beside_a_pack_of_ones_own(cli, tiny, tmp_path):
         ("args.amount <", "arg.amount <", 2, "own.yaml, line 6"),
         ("{tool: note}", "{tool: notes}", 2, "pay calls `notes`"),
         ("arguments: [amount], ", "", 0, "The server's are [amount]"),
+        ("expect: allow", "expect: deny", 1, "FAILED Test 1 of the tiny pack (pay): expected deny"),
         ("look:", "loook:", 0, "Did you mean `look`?"),
     ],
 )

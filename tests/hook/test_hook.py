@@ -86,11 +86,11 @@ def test_every_fault_blocks(host, tmp_path):
     (tmp_path / "msgspec.py").write_text("raise SystemExit(1)")
     fine = event(command="ls")
     for words, (status, told) in {
-        "not a PreToolUse event": host.ask("{"),
-        "PreToolUse only": host.ask(fine.replace("PreToolUse", "Stop")),
+        "not a PreToolUse": host.ask("{"),
+        "'Stop'": host.ask(fine.replace("PreToolUse", "Stop")),
         "pointsman.yaml": host.ask(fine, CLAUDE_PROJECT_DIR=str(tmp_path)),
         "POINTSMAN_TOKEN": host.ask(fine, "--server", "http://localhost"),
-        "the hook failed": host.ask(fine, PYTHONPATH=str(tmp_path)),
+        "The hook failed": host.ask(fine, PYTHONPATH=str(tmp_path)),
     }.items():
         assert status == 2 and words in told, told
 

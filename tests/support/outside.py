@@ -58,6 +58,13 @@ def conda_program(package, name):
     return str(folder / "bin" / name)
 
 
+def npm_folder(name, *packages):
+    """The node_modules of packages that are too large for tests/node, installed on first use."""
+    npm = [program("npm"), "install", "--ignore-scripts", "--no-audit", "--no-fund", *packages]
+    folder = _made_once(f"npm-{name}", lambda folder: subprocess.run([*npm, "--prefix", folder], check=True))
+    return folder / "node_modules"
+
+
 def python_with(name, *requirements, python=sys.executable, overrides=()):
     """The interpreter of an environment of its own, for what must stay out of the project's dependencies."""
 

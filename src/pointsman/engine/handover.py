@@ -14,6 +14,7 @@ from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.records import contract_of, owe, record, seal_reply
 from pointsman.engine.requests import Answer, check_name
+from pointsman.engine.unreported import settle_by_files
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Outcome, Passport
 from pointsman.rules.doubt import outcome_of
@@ -114,7 +115,8 @@ async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answ
         action, state = tx.action(action_id), "succeeded" if reply.kind == "ok" else "failed"
         if action.call.agent != agent or not action.call.elsewhere:
             raise Refused(f"{action.id} was not handed over to this agent.", "denied")
-        if action.state == "handed_over":
+        is_late = reply.kind == "ok" and action.state == "failed" and action.settled_by == "lookup"
+        if action.state == "handed_over" or is_late:
             draft, contract = recorded_draft(tx, action), contract_of(tx, action)
             sealed = seal_reply(tx, reply, draft.variables.values.get("args"), contract.secrets)
             outcome: Outcome = "ok" if reply.kind == "ok" else outcome_of(reply, contract, draft.variables)
@@ -124,4 +126,8 @@ async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answ
             raise Refused(f"{action.id} is {action.state}, so that cannot be reported.", "denied")
         return waiting.told(tx, action)
 
-    return await ctx.store.write(run)
+    answer = await ctx.store.write(run)
+    if answer.action and answer.action.state == "handed_over" and answer.action.call.watch:
+        await settle_by_files(ctx, answer.action)
+        return await ctx.store.read(lambda tx: waiting.told(tx, tx.action(action_id)))
+    return answer

@@ -12,6 +12,7 @@ from pointsman.engine.requests import Request, check_name, place_in
 from pointsman.engine.tasks import check_follower
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.tasks import track_of
+from pointsman.rules.tools import ELSEWHERE
 from pointsman.service.results import Action, Conflict, Task
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import tools_shown
@@ -85,6 +86,25 @@ class AgentService:
         request = self._request(tool, args, key, context, task, trace)
         request.elsewhere, request.place = True, place_in(folder)
         return await handover.redeem(self._ctx, await self._send(request, 0))
+
+    async def is_plain_read(self, tool: str, args: Any, context: Any, folder: str) -> bool:
+        """Whether a call that the agent would run itself is an allowed read, which needs no passport."""
+        check_agent(self.name, self.person or None)
+        request = self._request(tool, args, None, context, "", None)
+        request.elsewhere, request.place = True, place_in(folder)
+        ctx, policy = handover.with_tool(self._ctx, tool), self.runtime.governance.policy
+        contract = policy.contract(ctx.catalog.find(tool, permitted=request.permitted).name)
+        if contract.effect != "read" and contract.read_when is None:
+            return False
+        return intake.passes_through(ctx, await intake.prepare(ctx, request, policy), policy)
+
+    def has_hook_pack(self) -> bool:
+        return ELSEWHERE in self.runtime.governance.policy.spec.packs
+
+    def known_tools(self) -> dict[str, list[str]]:
+        """Each upstream's pinned tools, by the names that agents see. No upstream need be running."""
+        pins, upstreams = self.runtime.governance.pins, self.runtime.config.spec.upstreams
+        return {name: [up.prefix + tool for tool in pins.get(name, ())] for name, up in upstreams.items()}
 
     def _request(self, tool: str, args: Any, key: str | None, context: Any, task: str, trace: Any) -> Request:
         return Request(

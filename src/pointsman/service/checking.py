@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from pointsman.config.files import cut_short, misread_value
 from pointsman.config.load import Config
+from pointsman.config.packs import load_pack
 from pointsman.config.settings import PolicyTest
 from pointsman.engine.requests import snapshot
 from pointsman.keys.keys import Home, is_locked
@@ -17,7 +18,7 @@ from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
 from pointsman.rules.text import difference, suggestion
 from pointsman.rules.tools import ToolName
-from pointsman.service import decisions, survey
+from pointsman.service import decisions, packs, survey
 from pointsman.service.decisions import Explanation, TestResult
 from pointsman.service.lint import (
     LintFinding,
@@ -29,7 +30,7 @@ from pointsman.service.lint import (
     tool_named,
 )
 from pointsman.service.people import PersonApi, PersonService
-from pointsman.service.promises import Promise, promise
+from pointsman.service.promises import Promise, hook_tools, promise
 from pointsman.service.recognising import pick_pack, recognised
 from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime, store_file
@@ -49,6 +50,12 @@ class SuggestedPack(TypedDict):
     overridden: list[str]  # the file's contracts that call a read what the pack knows can write
 
 
+class PackResult(TypedDict):
+    pack: str  # as the file names it
+    tests: int
+    failures: list[str]
+
+
 class FileReport(NamedTuple):
     policy: str  # its digest
     standing: Standing
@@ -58,6 +65,7 @@ class FileReport(NamedTuple):
     replay: ReplayView | None  # where it would replace another policy
     upgrades: dict[str, list[str]]  # by shipped pack: how it differs from the version that was signed
     suggested: list[SuggestedPack]
+    pack_tests: list[PackResult]
 
 
 class CheckedFile:
@@ -66,7 +74,7 @@ class CheckedFile:
     def __init__(self, runtime: Runtime, warnings: list[str]) -> None:
         self.runtime, self._warnings = runtime, warnings
         self._policy = Policy(runtime.config.policy.document, runtime.store.governance.names)
-        self._tools = [listed.name for listed in runtime.ctx.catalog]
+        self._tools = [*(listed.name for listed in runtime.ctx.catalog), *hook_tools(self._policy)]
 
     @classmethod
     @asynccontextmanager
@@ -78,6 +86,7 @@ class CheckedFile:
             async with Runtime.open(config, "inspects", database=stand_in) as runtime:
                 await survey.connect(runtime)
                 tools = {each.name: each.tool.definition.get("inputSchema") for each in runtime.ctx.catalog}
+                tools |= dict.fromkeys(hook_tools(config.policy))
                 _, found = await _lint(PersonService(runtime), config.policy, tools, config)
                 yield cls(runtime, _warnings_or_refusal(config, found, misspelt_too=True))
 
@@ -103,6 +112,7 @@ class CheckedFile:
             await replay(self.runtime.store, policy) if standing not in ("first", "active") else None,
             pack_changes(governance.policy, policy),
             list(self._suggested_packs()),
+            run_pack_tests(config),
         )
 
     def _suggested_packs(self) -> Iterator[SuggestedPack]:
@@ -131,9 +141,17 @@ class CheckedFile:
         call = PolicyTest(tool=spelling, agent=agent, args=args, context=context, watch=watch, expect="allow")
         tools, named = self._tools, {name for _, name in references(self.runtime.config.spec)}
         tool = tool_named(spelling, tools, self._policy.names)
-        if tools and tool not in tools and spelling not in named:
+        if self.runtime.connected and tool not in tools and spelling not in named:
             raise BadInput(f"There is no tool `{spelling}`. {suggestion(spelling, [t.name for t in tools])}")
         return decisions.explain(self._policy, tool, self.runtime.ctx.catalog.own(tool), call)
+
+
+def run_pack_tests(config: Config) -> list[PackResult]:
+    loaded = {name: load_pack(name, config.folder) for name, _ in config.spec.named_packs().values()}
+    return [
+        PackResult(pack=name, tests=len(each.tests), failures=packs.run_tests(each))
+        for name, each in loaded.items()
+    ]
 
 
 def pack_changes(signed: Policy, policy: Policy) -> dict[str, list[str]]:
@@ -151,14 +169,17 @@ class VettedPolicy(NamedTuple):
     policy: Policy
     warnings: list[str]
     tests: list[TestResult]
+    pack_tests: list[PackResult]
 
 
 async def vet_file(service: PersonApi, config: Config) -> VettedPolicy:
     """Lint a file and run its tests. Raises BadInput for a mistake in it."""
     tools, unreached = await _offered_tools(service, config)
+    tools |= dict.fromkeys(hook_tools(config.policy))
     policy, found = await _lint(service, config.policy, tools, config)
     warnings = [*unreached, *_warnings_or_refusal(config, found)]
-    return VettedPolicy(config.policy, warnings, decisions.run_tests(config, policy, list(tools)))
+    tests = decisions.run_tests(config, policy, list(tools))
+    return VettedPolicy(config.policy, warnings, tests, run_pack_tests(config))
 
 
 async def vet_earlier(service: PersonApi, start: str) -> VettedPolicy:
@@ -169,7 +190,7 @@ async def vet_earlier(service: PersonApi, start: str) -> VettedPolicy:
         raise BadInput(f"`{start}` does not name one policy. Oldest first, they are: {digests}.")
     tools, _ = await _offered_tools(service, None)
     _, found = await _lint(service, policy := Policy(documents[named[0]]), tools)
-    return VettedPolicy(policy, [str(each.mistake) for each in found], [])
+    return VettedPolicy(policy, [str(each.mistake) for each in found], [], [])
 
 
 async def _offered_tools(service: PersonApi, config: Config | None) -> tuple[Schemas, list[str]]:

@@ -38,15 +38,16 @@ class Explanation(TypedDict):
     rules: list[TriedRule]
 
 
-def _variables(tool: ToolName, test: PolicyTest) -> Variables:
+def _variables(policy: Policy, tool: ToolName, test: PolicyTest) -> Variables:
     values = {"args": test.args, "context": test.context}
     if test.watch is not None:
         values["watch"] = test.watch
-    return call_variables(Call(agent=test.agent, tool=tool), "", "", values)
+    undoable = policy.contract(tool).undo is not None  # no file is looked at
+    return call_variables(Call(agent=test.agent, tool=tool, undoable=undoable), "", "", values)
 
 
 def _decide(policy: Policy, tool: ToolName, test: PolicyTest) -> Decision:
-    contract, variables = policy.contract(tool), _variables(tool, test)
+    contract, variables = policy.contract(tool), _variables(policy, tool, test)
     decision = policy.decide(tool, variables)
     try:
         variables.value([contract.resource, contract.once_per])
@@ -82,7 +83,7 @@ def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyT
         "reason": decision.reason,
         "observed": decision.observed,
         "roles": [] if decision.ruling in ("allow", "deny") else policy.roles(*decision.grades),
-        "rules": [_tried(number, rule, _variables(tool, test)) for number, rule in rules],
+        "rules": [_tried(number, rule, _variables(policy, tool, test)) for number, rule in rules],
     }
 
 

@@ -48,6 +48,8 @@ def promise(config: Config, policy: Policy, tool: ToolName) -> Promise:
         about["may_read"] = may_read(contract)
         about["after_lost_reply"], about["rests_on"] = after_lost_reply(contract)
         about["after_error"] = _after_error(contract)
+        if tool.upstream == ELSEWHERE:
+            about["after_lost_reply"], about["after_error"], about["rests_on"] = _unreported(contract)
         about["repeats"] = _repeats(contract)
         about["undo"] = _undo(contract) if can_undo(config, policy, tool) else None
         about["budgets"] = [budget.name for budget in budgets]
@@ -67,6 +69,12 @@ def _rulings(policy: Policy, tool: ToolName) -> list[Ruling]:
         if always:
             break
     return [*dict.fromkeys(rulings)]
+
+
+def hook_tools(policy: Policy) -> list[ToolName]:
+    """Those that the hook's pack knows."""
+    pack = policy.spec.packs.get(ELSEWHERE)
+    return [ToolName(name, ELSEWHERE) for name in pack.tools] if pack else []
 
 
 def may_read(contract: Contract) -> bool:
@@ -122,6 +130,14 @@ def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
     else:
         then = "never sends it again, and asks a person (unknown_manual)"
     return looks + then, rests_on
+
+
+def _unreported(contract: Contract) -> tuple[str, str, list[str]]:
+    """For a tool that its agent runs: after no report, after an error, and what that assumes."""
+    assumes = ["the agent running it once, as it was let through"]
+    if _looks_at_kept(contract):
+        return "compares with the state that it kept", "no effect if the file is unchanged", assumes
+    return "stays handed_over", "failed, but may have taken effect", assumes
 
 
 def _after_error(contract: Contract) -> str:

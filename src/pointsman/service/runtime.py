@@ -19,6 +19,7 @@ from pointsman.engine.context import Context, Places, log
 from pointsman.engine.engine import Engine
 from pointsman.engine.intake import NOT_APPLIED
 from pointsman.engine.requests import check_name
+from pointsman.engine.unreported import settle_unreported
 from pointsman.keys.clients import Clients
 from pointsman.keys.liveness import Liveness
 from pointsman.keys.private_files import create_private, home_folder, private_folder
@@ -231,6 +232,7 @@ class Runtime:
         dead = self._liveness.known_dead()
         with suppress(PointsmanError):
             self._liveness.forget(dead - await self.engine.scheduler.catch_up())
+            await settle_unreported(self.ctx)
 
     async def work(self) -> None:
         """Begin to send, recover and drive. Only the first call does anything."""

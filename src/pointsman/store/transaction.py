@@ -316,6 +316,12 @@ class Transaction:
             self._doubts = cast(list[ActionRecord], self.select("state IN ('in_doubt', 'unknown_manual')"))
         return self._doubts
 
+    def handed_over(self, after: int) -> list[ActionRecord]:
+        """Those that begin after that entry and have no outcome, the oldest first."""
+        return cast(
+            list[ActionRecord], self.select("position > ? AND state = 'handed_over' ORDER BY position", after)
+        )
+
     def sent_after(self, agent: str, index: int) -> bool:
         """Whether a write that the agent asked for after that entry has been sent."""
         later = (

@@ -20,8 +20,8 @@ async def apply(session: Session, to: str | None) -> None:
     async with session.service("inspects") as service:
         governance = await service.governance()
         vetting = vet_file(service, load_config(session.config)) if to is None else vet_earlier(service, to)
-        policy, warnings, tests = await vetting
-        if failed := failed_test_lines(tests):
+        policy, warnings, tests, pack_tests = await vetting
+        if failed := failed_test_lines(tests, pack_tests):
             say(failed, err=True)
             raise Refused("The file's own tests fail, so it was not applied.")
         notes = [f"Warning: {each}" for each in warnings]

@@ -12,7 +12,7 @@ from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.text import shorten
-from pointsman.service.checking import CheckedFile, FileReport, SuggestedPack
+from pointsman.service.checking import CheckedFile, FileReport, PackResult, SuggestedPack
 from pointsman.service.decisions import Explanation, TestResult
 from pointsman.service.drill import Drill, prepare_drill
 from pointsman.service.production import Hazard, hazards
@@ -50,7 +50,7 @@ async def check(
 ) -> int:
     """Validate the file, and say what each tool is guaranteed.
 
-    It runs the file's tests, and replays recorded calls under a changed policy. Nothing is applied.
+    It runs its tests and its packs', and replays recorded calls under a changed policy. Nothing is applied.
     """
     if bool(call) + (drill is not None) + production > 1 or (args and not drill):
         raise BadInput("Give one of --call TOOL JSON, --drill TOOL with --args JSON, and --production.")
@@ -74,8 +74,8 @@ async def check(
 
 
 def _report_file(session: Session, config: Config, report: FileReport) -> int:
-    policy, standing, promises, tests, warnings, replayed, upgrades, offers = report
-    failed = failed_test_lines(tests)
+    policy, standing, promises, tests, warnings, replayed, upgrades, offers, pack_tests = report
+    failed, passed = failed_test_lines(tests, pack_tests), sum(each["passed"] for each in tests)
     lines = [
         *_promise_lines(promises),
         *_upgrade_lines(upgrades),
@@ -83,11 +83,16 @@ def _report_file(session: Session, config: Config, report: FileReport) -> int:
         *(line for each in offers for line in _offer_lines(each)),
         *(f"Warning: {each}" for each in warnings),
         *failed,
-        *([f"{len(tests) - len(failed)} of {len(tests)} tests passed."] if tests else ()),
+        *(
+            f"The {each['pack']} pack passed its {each['tests']} tests."
+            for each in pack_tests
+            if each["tests"] and not each["failures"]
+        ),
+        *([f"{passed} of {len(tests)} tests passed."] if tests else ()),
         f"{config.file.path} is valid. {_STANDINGS[standing]}",
     ]
     found = {"tools": promises, "tests": tests, "warnings": warnings, "replay": replayed}
-    packs = {"pack_changes": upgrades, "suggested_packs": offers}
+    packs = {"pack_changes": upgrades, "suggested_packs": offers, "pack_tests": pack_tests}
     session.report({"policy": policy, "active": standing in ("active", "upgraded"), **found, **packs}, lines)
     return REFUSED if failed else 0
 
@@ -130,9 +135,10 @@ def _offer_lines(offer: SuggestedPack) -> Iterator[str]:
         yield f"  And remove `effect: read` from {', '.join(offer['overridden'])}: some calls can write."
 
 
-def failed_test_lines(results: list[TestResult]) -> list[str]:
+def failed_test_lines(results: list[TestResult], of_packs: list[PackResult]) -> list[str]:
     form = "FAILED {name}: expected {expect}, got {got}. {reason}"
-    return [form.format(**each) for each in results if not each["passed"]]
+    own = [form.format(**each) for each in results if not each["passed"]]
+    return own + [f"FAILED {failure}" for each in of_packs for failure in each["failures"]]
 
 
 def _explanation_lines(explained: Explanation) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""hook: Claude Code's PreToolUse hook.
+"""hook: Claude Code's hook, before and after each of its tools' calls.
 
 The host lets a call through when its hook is late or crashes. So the clock starts first, the rest is imported
 inside the guarded block, and every way out but a pass is exit status 2, which blocks.
@@ -10,8 +10,9 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from click import option
 
@@ -20,16 +21,20 @@ from pointsman.cli.session import Session
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import visible
 
+if TYPE_CHECKING:
+    from pointsman.hook.events import OpenCalls, Outcome, PreToolUse
+
+_AGENT = "claude-code"
 _BLOCK = 2
 _LONGEST_WAIT_S = 86_400
 _TO_FINISH_S = 10  # after the wait, for a slow store or server
 
 
-def _block(reason: str) -> NoReturn:
+def _block(reason: str, status: int = _BLOCK) -> NoReturn:
     try:
         os.write(sys.stderr.fileno(), f"Pointsman: {visible(reason)}\n".encode(errors="replace"))
     finally:
-        os._exit(_BLOCK)
+        os._exit(status)
 
 
 @command(ANYWHERE, reports=False)
@@ -43,56 +48,103 @@ def _block(reason: str) -> NoReturn:
     help=f"How long to wait for a review, up to a day. The hook ends at most {_TO_FINISH_S} seconds later.",
 )
 def hook(session: Session, agent: str | None, person: str | None, wait: float) -> None:
-    """Guard Claude Code's own tools, as its PreToolUse hook.
+    """Guard Claude Code's own tools, as its hook.
 
-    It reads one call from standard input. Exit status 2 blocks that call.
+    It reads one event from standard input. Exit status 2 blocks that call.
+    `init --hook claude-code` installs it.
     """
+    outcome, status = "This call was blocked", _BLOCK
+
+    def give_up(why: str) -> NoReturn:
+        _block(f"{outcome}. {why}", status)
+
     try:
         if not 0 <= wait <= _LONGEST_WAIT_S:
             raise BadInput(f"--wait is 0 to {_LONGEST_WAIT_S} seconds.")
         until = time.monotonic() + wait
-        late = threading.Timer(wait + _TO_FINISH_S, _block, ["No ruling came in time. Try the call again."])
+        late = threading.Timer(wait + _TO_FINISH_S, give_up, ["No ruling came in time."])
         late.daemon = True
         late.start()
-        signal.signal(signal.SIGTERM, lambda *_: _block("The hook was stopped. Try the call again."))
-        import asyncio
+        signal.signal(signal.SIGTERM, lambda *_: give_up("The hook was stopped."))
+        from pointsman.hook.events import OpenCalls, PostToolBatch, PreToolUse, read_event
 
-        asyncio.run(_rule(session, agent, person, until))
+        event = read_event(sys.stdin.buffer.read())
+        open_calls = OpenCalls(_private_folder(session))
+        if isinstance(event, PreToolUse):
+            _run(_rule(session, agent, person, event, open_calls, until))
+        else:
+            outcome = "The call is over, but its outcome was not recorded"
+            status = 1 if isinstance(event, PostToolBatch) else status  # there, 2 would end the agent's turn
+            if actions := open_calls.take(event):
+                _run(_report(session, agent, event, actions))
     except PointsmanError as error:
-        _block(f"This call was blocked. {error}")
+        give_up(str(error))
     except BaseException as error:
-        _block(f"This call was blocked, because the hook failed ({type(error).__name__}). Tell a person.")
+        give_up(f"The hook failed ({type(error).__name__}). Tell a person.")
 
 
-async def _register_client(config: Path | None) -> None:
+def _run(work: Coroutine[None, None, None]) -> None:
+    import asyncio
+
+    asyncio.run(work)
+
+
+def _config(session: Session) -> Path:
+    """The agent can change folder, but must not choose its policy that way."""
+    in_project = Path(os.environ.get("CLAUDE_PROJECT_DIR", ""), "pointsman.yaml")
+    return Path(session.config or os.environ.get("POINTSMAN_CONFIG") or in_project).expanduser()
+
+
+def _private_folder(session: Session) -> Path:
+    from pointsman.keys.private_files import home_folder
+
+    return home_folder() if session.server else _config(session).absolute().parent / ".pointsman"
+
+
+def _token(agent: str | None, person: str | None) -> str:
+    if agent or person or not os.environ.get("POINTSMAN_TOKEN"):
+        raise BadInput("With a server, POINTSMAN_TOKEN names the agent. Set it; drop --agent and --for.")
+    return os.environ["POINTSMAN_TOKEN"]
+
+
+async def _report(session: Session, agent: str | None, event: "Outcome", actions: list[str]) -> None:
     from pointsman.config.load import load_config
-    from pointsman.service.runtime import Runtime
+    from pointsman.hook.claude_code import open_local, open_remote, report
 
-    async with Runtime.open(load_config(config), "inspects") as runtime:
-        runtime.register_client()
+    if session.server:
+        opening = open_remote(session.server, _token(agent, None))
+    else:
+        opening = open_local(load_config(_config(session)), agent or _AGENT, None, rules=False)
+    async with opening as backend:
+        for action_id in actions:
+            await report(backend, action_id, event)
 
 
-async def _rule(session: Session, agent: str | None, person: str | None, until: float) -> None:
-    from pointsman.hook.claude_code import open_local, open_remote, read_use, rule
+async def _rule(
+    session: Session,
+    agent: str | None,
+    person: str | None,
+    use: "PreToolUse",
+    open_calls: "OpenCalls",
+    until: float,
+) -> None:
+    from pointsman.config.load import load_config
+    from pointsman.hook.claude_code import open_local, open_remote, passes_freely, project_of, rule
     from pointsman.keys.clients import Clients
 
-    use = read_use(sys.stdin.buffer.read())
     if session.server:
-        if agent or person or not os.environ.get("POINTSMAN_TOKEN"):
-            raise BadInput("With a server, POINTSMAN_TOKEN names the agent. Set it; drop --agent and --for.")
+        opening, project = open_remote(session.server, _token(agent, person)), ""
         Clients().register()
-        opening = open_remote(session.server, os.environ["POINTSMAN_TOKEN"])
     else:
-        config = session.config
-        # The agent can change folder, but must not choose its policy that way.
-        if not config and not os.environ.get("POINTSMAN_CONFIG"):
-            config = Path(os.environ.get("CLAUDE_PROJECT_DIR", ""), "pointsman.yaml")
-        await _register_client(config)
-        opening = open_local(config, agent or "claude-code", person)
+        config = load_config(_config(session))
+        if await passes_freely(config, use, agent or _AGENT, person):
+            return
+        opening, project = open_local(config, agent or _AGENT, person, rules=True), project_of(config)
     async with opening as backend:
-        ruling = await rule(backend, use, lambda: until - time.monotonic())
+        ruling = await rule(backend, use, project, lambda: until - time.monotonic())
     if ruling.refusal:
         _block(ruling.refusal)
+    open_calls.note(use, ruling.action)
     if ruling.edited is not None:  # else it says nothing, and the host's own permissions apply as before
         told = {
             "hookEventName": "PreToolUse",

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from click import argument, confirm, option
+from click import Choice, argument, confirm, option
 from msgspec.structs import asdict
 
 from pointsman.cli.options import ON_STORE, command, file_option, flag
 from pointsman.cli.output import at_terminal, quoted, say
 from pointsman.cli.session import Session
-from pointsman.cli.signing import OWN_KEY, login, personal_key, warn_if_unprotected
+from pointsman.cli.signing import OWN_KEY, login, make_change, personal_key, warn_if_unprotected
 from pointsman.config.load import config_path
 from pointsman.keys.keys import Home
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.service.setup.client_file import ClientFile
+from pointsman.rules.governance import Activate
+from pointsman.rules.policy import Policy
+from pointsman.service.setup.client_file import PROXY_NAME, ClientFile
+from pointsman.service.setup.hook_settings import PACK, HookSettings
 from pointsman.service.setup.project import InitSummary, Wishes, set_up
 from pointsman.service.setup.servers import upstream_name
 
@@ -37,6 +40,7 @@ _FATES = {
 @option("--skip", metavar="NAME", multiple=True, help="With --from: leave this server as it is.")
 @flag("--restore", help="With --from: put the client's file back.")
 @flag("--add", help="Add the servers to a configuration that exists.")
+@option("--hook", type=Choice([PACK]), help="Also guard this agent's own tools, in this folder.")
 @option("--as", "as_name", metavar="NAME", help="Your name. Default: your login.")
 @option("--yes", "-y", is_flag=True, hidden=True)  # scripts give this to every command
 async def init(
@@ -46,6 +50,7 @@ async def init(
     skip: tuple[str, ...],
     restore: bool,
     add: bool,
+    hook: str | None,
     key_file: Path | None,
     protect: bool | None,
 ) -> None:
@@ -62,14 +67,15 @@ async def init(
         session.report({"restored": str(client.path)}, [f"Restored {client.path}. Restart your client."])
         return
     owner = session.as_name or upstream_name(login())
-    wishes = Wishes(config_path(session.config), owner, words, client, skip, add)
-    done = await set_up(wishes, _Terminal(session.yes, key_file, protect))
-    session.report(asdict(done), _summary_lines(done, client, session.aimed("pointsman apply")))
+    settings = HookSettings(Path()) if hook else None
+    wishes = Wishes(config_path(session.config), owner, words, client, skip, add, settings)
+    done = await set_up(wishes, _Terminal(session, key_file, protect))
+    session.report(asdict(done), _summary_lines(done, wishes, session.aimed("pointsman apply")))
 
 
 @dataclass(frozen=True)
 class _Terminal:
-    yes: bool
+    session: Session
     key_file: Path | None
     protect: bool | None
 
@@ -78,7 +84,7 @@ class _Terminal:
 
     def confirm_fresh_start(self, losses: list[str]) -> None:
         self.tell(losses)
-        if not (self.yes or (at_terminal() and confirm("Start afresh?", err=True))):
+        if not (self.session.yes or (at_terminal() and confirm("Start afresh?", err=True))):
             raise Refused("Nothing was changed. A person confirms a fresh start, at a terminal.")
 
     def make_key(self, name: str) -> tuple[str, str]:
@@ -86,8 +92,18 @@ class _Terminal:
         warn_if_unprotected(private := Home().private_key([public]), name)
         return public, str(private or self.key_file)
 
+    async def apply(self, policy: Policy, replaces: str) -> None:
+        if not (self.session.yes or at_terminal()):
+            return
+        try:
+            async with self.session.service("inspects") as service:
+                await make_change(self.session, service, Activate(policy=policy.document, replaces=replaces))
+        except (BadInput, Refused) as error:
+            self.tell([str(error)])
 
-def _summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> Iterator[str]:
+
+def _summary_lines(done: InitSummary, wishes: Wishes, apply: str) -> Iterator[str]:
+    client, hook = wishes.client, wishes.hook
     if done.added:
         yield f"Added {', '.join(done.added)} to {done.config}"
     else:
@@ -100,8 +116,13 @@ def _summary_lines(done: InitSummary, client: ClientFile | None, apply: str) -> 
         yield f"Restart your client. Its file as it was is in {client.backup}, which only you can read."
         yield "That may hold credentials, so do not commit it."
         yield f"To put it back: pointsman init --from {quoted(client.path)} --restore"
-    elif not client and not done.left_alone:
+    elif not client and not done.left_alone and (wishes.words or not hook):
         yield from _snippet(done.client)
+    if hook:
+        yield f"{hook.path} now starts the hook. Restart Claude Code."
+        yield from () if hook.is_shared else ["That file names paths on this machine, so do not commit it."]
+        if PACK in done.packs.values():
+            yield "Edits in this folder go ahead, and can be undone. Edits outside it are held."
     yield from (f"Not guarded: {name}, because {reason}." for name, reason in done.left_alone.items())
     if not done.applied:
         yield f"Look over {done.config}, then run: {apply}"
@@ -130,7 +151,7 @@ def _snippet(wanted: dict[str, Any] | None) -> Iterator[str]:
     if not wanted:
         yield "It names no MCP server. Add one with `pointsman init --add`, or register Python functions."
         return
-    entry = wanted["mcpServers"]["pointsman"]
+    entry = wanted["mcpServers"][PROXY_NAME]
     yield from ("", "Put this in your MCP client's configuration, in place of the server itself:", "")
     yield from ('  {"mcpServers": {"pointsman": {', f'    "command": {json.dumps(entry["command"])},')
     yield from (f'    "args": {json.dumps(entry["args"])}', "  }}}", "")

@@ -18,6 +18,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.text import suggestion
 from pointsman.service.setup.servers import Secrets, literal, upstream_name
 
+PROXY_NAME = "pointsman"  # of the entry that `init` prints
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo")  # their servers start in the project above
 
 
@@ -32,10 +33,18 @@ class _ServerEntry(msgspec.Struct):
     disabled: bool = False
 
 
-def proxy_entry(config: Path, *options: str) -> dict[str, Any]:
-    """Whole paths, because a client starts its servers with a PATH and a folder of its own."""
+def own_command() -> list[str]:
+    """Whole paths, because a client starts its servers and hooks with a PATH and a folder of its own."""
     script = shutil.which("pointsman", path=os.path.dirname(sys.executable))
-    program = [script] if script else [sys.executable, "-m", "pointsman"]
+    return [script] if script else [sys.executable, "-m", "pointsman"]
+
+
+def starts_proxy(command: Any, args: Any) -> bool:
+    return isinstance(args, list) and "proxy" in args and any("pointsman" in str(w) for w in (command, *args))
+
+
+def proxy_entry(config: Path, *options: str) -> dict[str, Any]:
+    program = own_command()
     return {
         "command": program[0],
         "args": [*program[1:], "proxy", "--config", str(config.absolute()), *options],
@@ -92,12 +101,12 @@ class ClientFile:
             env = {"env": secrets.templates[upstream]} if upstream in secrets.templates else {}
             kind = {"type": "stdio"} if "type" in entry else {}
             servers[self._names[upstream]] = kind | proxy_entry(config, "--upstream", upstream) | env | kept
-        self._replace(_dump(document))
+        replace_json(self.path, document)
 
     def restore(self) -> None:
         if not self.backup.exists():
             raise BadInput(f"There is no backup at {self.backup}, so nothing was restored.")
-        self._replace(self._restored() if self.path.exists() else read_bytes(self.backup))
+        _replace(self.path, self._restored() if self.path.exists() else read_bytes(self.backup))
         self.backup.unlink()
 
     def _restored(self) -> bytes:
@@ -108,20 +117,30 @@ class ClientFile:
                 servers[name] = originals[name]
         return read_bytes(self.backup) if document == earlier else _dump(document)
 
-    def _replace(self, data: bytes) -> None:
-        target = self.path.resolve()
-        mode = target.stat().st_mode if target.exists() else 0o600
-        replace_private(target, data)
-        target.chmod(mode)
+
+def _replace(path: Path, data: bytes) -> None:
+    """A link stays a link, and the file keeps its mode."""
+    target = path.resolve()
+    mode = target.stat().st_mode if target.exists() else 0o600
+    replace_private(target, data)
+    target.chmod(mode)
+
+
+def replace_json(path: Path, document: Any) -> None:
+    _replace(path, _dump(document))
+
+
+def load_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return parse_json(text)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}. JSON allows no comments or trailing commas.") from None
 
 
 def _load(path: Path) -> tuple[Any, dict[str, Any]]:
     """The whole file, and its servers."""
-    text = read_text(path)
-    try:
-        document = parse_json(text)
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}. JSON allows no comments or trailing commas.") from None
+    document = load_json(path)
     found = document if isinstance(document, dict) else {}
     if not isinstance(servers := found.get("mcpServers") or found.get("servers"), dict):
         raise BadInput(f"{path} lists no servers under `mcpServers` or `servers`.")
@@ -139,7 +158,7 @@ def _text(value: Any) -> str:
 def _why_not(server: _ServerEntry) -> str:
     words = [server.command, server.cwd, server.url, *map(str, server.args)]
     reasons = {
-        "it is Pointsman already": "proxy" in server.args and any("pointsman" in word for word in words),
+        "it is Pointsman already": starts_proxy(server.command, server.args),
         "it is disabled": server.disabled,
         "it uses the older SSE transport": server.type == "sse",
         "it has neither `command` nor `url`": not server.command and not server.url,

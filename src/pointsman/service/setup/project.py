@@ -16,10 +16,11 @@ from pointsman.keys.private_files import private_folder, replace_private
 from pointsman.rules.errors import BadInput
 from pointsman.rules.policy import Policy
 from pointsman.service import stores, survey
-from pointsman.service.promises import Fate, can_undo, fates, may_read
+from pointsman.service.promises import Fate, can_undo, fates, hook_tools, may_read
 from pointsman.service.runtime import Runtime
 from pointsman.service.setup import starter
-from pointsman.service.setup.client_file import ClientFile, proxy_entry
+from pointsman.service.setup.client_file import PROXY_NAME, ClientFile, proxy_entry
+from pointsman.service.setup.hook_settings import PACK, HookSettings
 from pointsman.service.setup.servers import (
     Offers,
     Secrets,
@@ -38,6 +39,7 @@ class Wishes(NamedTuple):
     client: ClientFile | None = None  # whose servers are taken over
     skip: Sequence[str] = ()  # of the client's servers
     add: bool = False  # to a configuration that exists
+    hook: HookSettings | None = None  # in which the hook is installed
 
 
 class Dialogue(Protocol):
@@ -50,6 +52,9 @@ class Dialogue(Protocol):
 
     def make_key(self, name: str) -> tuple[str, str]:
         """Return the owner's public key, and where the private one is."""
+
+    async def apply(self, policy: Policy, replaces: str) -> None:
+        """Offer to sign the file, which differs from the active policy only by the hook's pack."""
 
 
 class InitSummary(Struct, kw_only=True):
@@ -65,6 +70,7 @@ class InitSummary(Struct, kw_only=True):
     enrolled: bool
     key: str | None
     client: dict[str, Any] | None  # what an MCP client's configuration needs
+    hook: str | None  # the settings that start it
     taken_over: list[str]
     left_alone: dict[str, str]  # each server, and why
 
@@ -79,18 +85,22 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
         await stores.start_afresh(load_store_only(path), dialogue.confirm_fresh_start)
     named = _servers(wishes, secrets)
     offers = await _configure(wishes, named, secrets, dialogue) if wishes.add or not existed else {}
+    if existed and wishes.hook:
+        await _add_hook(path, dialogue)
     if client or offers:
         secrets.save(path.absolute().parent)
     async with Runtime.open(config := load_config(path), "reports") as runtime:
         await _pin(runtime, None if existed else offers)
         key = await _enrol_first(runtime, wishes.owner, dialogue)
-        tools = [listed.name for listed in runtime.ctx.catalog]
+        tools = [*(listed.name for listed in runtime.ctx.catalog), *hook_tools(config.policy)]
     replace_private(config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode())
     declared, governance = config.spec.upstreams, runtime.store.governance
     policy = Policy(config.policy.document, governance.names)
     taken_over = [name for name in named if client and name in declared]
     if client and taken_over:
         client.take_over(taken_over, path, secrets)
+    if wishes.hook:
+        wishes.hook.install(path)
     missing = {name: f"{path} exists. Run this again with --add" for name in named if name not in declared}
     return InitSummary(
         config=str(path),
@@ -104,7 +114,8 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
         person=Home().default_person(governance.origin),
         enrolled=key is not None,
         key=key,
-        client={"mcpServers": {"pointsman": proxy_entry(path)}} if declared else None,
+        client={"mcpServers": {PROXY_NAME: proxy_entry(path)}} if declared else None,
+        hook=str(wishes.hook.path) if wishes.hook else None,
         taken_over=taken_over,
         left_alone=(client.left_alone if client else {}) | missing,
     )
@@ -152,12 +163,29 @@ async def _configure(wishes: Wishes, named: Upstreams, secrets: Secrets, dialogu
     sections = starter.sections(new, tools)
     private_folder(folder / PRIVATE_FOLDER)
     if not old:
-        path.write_text(starter.starter(sections), "utf-8")
+        hook = starter.hook_section(PACK) if wishes.hook else {}
+        path.write_text(starter.starter(sections | hook), "utf-8")
         await stores.start_afresh(load_store_only(path), dialogue.tell)  # an old project may have been here
-    elif new and not starter.extend(path, sections):
+    elif new:
+        _extend(path, sections, dialogue)
+    return offers
+
+
+def _extend(path: Path, sections: dict[str, list[str]], dialogue: Dialogue) -> None:
+    if not starter.extend(path, sections):
         dialogue.tell([line for name, lines in sections.items() if lines for line in (f"{name}:", *lines)])
         raise BadInput(f"{path} is laid out so that these lines do not fit. Add them by hand.")
-    return offers
+
+
+async def _add_hook(path: Path, dialogue: Dialogue) -> None:
+    """Until the file is applied all writes are denied, so that is offered at once, if nothing else is new."""
+    if (old := load_config(path)).spec.hook:
+        return
+    async with Runtime.open(old, "inspects") as runtime:
+        governance = runtime.governance
+    _extend(path, starter.hook_section(PACK), dialogue)
+    if governance.people and governance.policy.own_digest == old.policy.own_digest:
+        await dialogue.apply(load_config(path).policy, governance.policy.digest)
 
 
 async def _pin(runtime: Runtime, offers: Offers | None) -> None:

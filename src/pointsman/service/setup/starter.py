@@ -22,7 +22,7 @@ version: 1
 
 upstreams:
 {upstreams}
-
+{hook}
 # For a write that no rule matches: allow, deny, or a review (gentle, medium or steep).
 default: gentle
 
@@ -95,9 +95,14 @@ def _allowing(names: list[str]) -> list[str]:
     ]
 
 
+def hook_section(pack: str) -> dict[str, list[str]]:
+    return {"hook": [f"  pack: {pack}   # for the coding agent's own tools"]}
+
+
 def starter(lines: dict[str, list[str]]) -> str:
     hinted = {heading: lines[heading] or [hint] for heading, hint in _HINTS.items()}
     hinted["rules"] = [*lines["rules"], _HINTS["rules"]]
+    hinted["hook"] = ["", "hook:", *lines["hook"], ""] if "hook" in lines else []
     return _STARTER.format(**{heading: "\n".join(each) for heading, each in hinted.items()})
 
 

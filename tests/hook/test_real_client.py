@@ -1,0 +1,63 @@
+"""Claude Code itself, with a scripted model and no network."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.hook.test_pack import Claude
+from tests.support.outside import ROOT, missing, npm_folder, program
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture
+def claude(cli, tmp_path):
+    isolated = [program("unshare"), "-rn", "sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "-"]
+    if subprocess.run([*isolated, "true"]).returncode:
+        missing("a network namespace")
+    packages = npm_folder("claude-code", "@anthropic-ai/claude-code@2.1.358")
+    (binary, *_) = packages.glob("@anthropic-ai/claude-code-*/claude")
+    (home := tmp_path / "claude-home").mkdir()
+
+    def run(*calls, permitted="Read,Write,Edit,NotebookEdit,Bash,mcp__tiny"):
+        script = [sys.executable, ROOT / "tests/support/scripted_claude.py", json.dumps(calls), binary]
+        options = ["--permission-mode", "default", "--allowedTools", permitted]
+        env = os.environ | {"HOME": str(home)}
+        return json.loads(subprocess.check_output([*isolated, *script, *options], cwd=cli.folder, env=env))
+
+    return run
+
+
+def test_a_session_is_guarded_and_taken_back(claude, cli, tiny):
+    server = {"command": tiny.command[0], "args": tiny.command[1:]}
+    (cli.folder / ".mcp.json").write_text(json.dumps({"mcpServers": {"tiny": server}}))
+    (file := cli.folder / "a.txt").write_bytes(b"one\r\n")
+    cli.run("init", "--from", ".mcp.json", "--hook", "claude-code")
+    results = claude(
+        ("Read", {"file_path": str(file)}),
+        ("Bash", {"command": "ls"}),
+        ("Edit", {"file_path": "a.txt", "old_string": "one", "new_string": "two"}),
+        ("Write", {"file_path": str(cli.folder / "new/b.txt"), "content": "b"}),
+        ("mcp__tiny__note", {}),
+        ("Bash", {"command": "touch c; false", "description": "Make c"}),
+    )
+    assert [each["error"] for each in results] == [False] * 5 + [True], results
+    assert "pointsman approve" in results[-1]["text"] and not (cli.folder / "c").exists()
+    edit, write, _, command = (each["id"] for each in Claude(cli).actions())
+    cli.run("approve", command, "--yes")
+    claude(("Bash", {"command": "touch c; false", "description": "Try again"}))
+    assert (cli.folder / "c").exists() and cli.json("show", command)["state"] == "failed"
+    assert (file.read_bytes(), len(tiny.calls)) == (b"two\r\n", 1)
+    for each in (write, edit):
+        cli.run("undo", each, "--yes")
+    assert file.read_bytes() == b"one\r\n" and not (cli.folder / "new").exists()
+
+
+def test_its_own_permissions_still_apply_and_what_they_stop_is_recorded_as_not_done(claude, cli):
+    cli.run("init", "--hook", "claude-code")
+    (result,) = claude(("Write", {"file_path": str(cli.folder / "a"), "content": "a"}), permitted="Read")
+    assert result["error"] and not (cli.folder / "a").exists()
+    assert [each["effect"] for each in Claude(cli).actions()] == ["none"]
