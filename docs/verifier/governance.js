@@ -377,7 +377,7 @@ class Governance {
     } else if (entry.type === "clock_set") {
       for (const [name, each] of this.invitations)
         this.invitations.set(name, { ...each, expires: each.expires - entry.by });
-    } else this.#name(entry);
+    } else if (entry.type === "named") this.#name(entry);
   }
 
   #name(entry) {

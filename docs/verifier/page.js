@@ -35,6 +35,10 @@ function words(entry) {
       return `The ledger goes on in version ${entry.v}`;
     case "clock_set":
       return `The clock is set back by ${Math.round(entry.by / 1000)} seconds`;
+    case "booked":
+      return "Business keys are noted from an upstream's books";
+    case "reconciled":
+      return `The books are compared: ${entry.findings ? "they do not agree" : "they agree"}`;
     case "named":
       return entry.was
         ? `The upstream ${entry.was} is now ${entry.upstream}`

@@ -24,10 +24,10 @@ const CLAIMS = {
 };
 const CHECKS = Object.keys(CLAIMS);
 const REPLAYED = CHECKS.slice(CHECKS.indexOf("order")).filter((check) => check !== "values");
-const GOVERNING = ["opened", "upgraded", "clock_set", "named", "enacted", "halted", "offered"];
+const GOVERNING = ["opened", "upgraded", "clock_set", "named", "enacted", "halted", "offered", "booked"];
 const TYPES = [
   ...GOVERNING,
-  ...["proposed", "dropped", "voted", "vote_refused", "retimed"],
+  ...["proposed", "dropped", "voted", "vote_refused", "retimed", "reconciled"],
   ...["requested", "revised", "moved", "joined", "rekeyed", "dispatched", "answered", "looked", "resolved"],
   ...["watched", "undone", "erased", "task_opened", "submitted", "stop_passed", "turned_back", "progressed"],
   ...["reassigned", "audited", "attached", "hypothesised", "claims_checked", "risk_noted", "right_noted"],
@@ -122,7 +122,7 @@ function digestOfValue(entry, name) {
 }
 
 function firstVersionOf({ type, change, outcome }) {
-  const later = ["clock_set", "named", "retimed", "rekeyed", "watched"].includes(type);
+  const later = ["clock_set", "named", "retimed", "rekeyed", "watched", "booked", "reconciled"].includes(type);
   return later || outcome === "failed" || ["erase", "retain", "rewind"].includes(change?.kind) ? 2 : 1;
 }
 
@@ -265,7 +265,7 @@ class Replay {
     demand(v >= firstVersionOf(entry), "order", `Version ${v} has no such entry.`);
     const governs = GOVERNING.includes(entry.type);
     demand(
-      governs || (entry.subject && this.governance.at !== null),
+      governs || ((entry.subject || type === "reconciled") && this.governance.at !== null),
       "order",
       "It is about nothing, or the first entry is left out.",
     );

@@ -98,7 +98,12 @@ class Stripe(StandIn):
         return Answer(200, dict(refund))
 
     def _page(self, query: dict[str, str]) -> Answer:
-        listed = [refund for refund in reversed(self.refunds) if refund["charge"] == query["charge"]]
+        first, last = int(query.get("created[gte]", 0)), int(query.get("created[lte]", 2**40))
+        listed = [
+            refund
+            for refund in reversed(self.refunds)
+            if query.get("charge") in (None, refund["charge"]) and first <= refund["created"] <= last
+        ]
         if after := query.get("starting_after"):
             listed = listed[[refund["id"] for refund in listed].index(after) + 1 :]
         limit = min(int(query.get("limit", 10)), 100)

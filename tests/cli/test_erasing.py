@@ -62,3 +62,28 @@ async def test_an_age_in_the_file_erases_only_once_it_is_signed(office, cli, lat
     await erase_older(store, 3_600_000, "Too old.")
     assert (await cli.data("show", action.id))["erased"]
     await cli("verify")
+
+
+async def test_a_customer_goes_whichever_tool_named_them(office, cli):
+    await office.open(
+        "default: allow\nrules: [{tool: close_ticket, when: args.ticket == 'T9', then: gentle}]\n"
+        "tools: {refund: {resource: args.order_id}}"
+    )
+
+    async def close(ticket, about):
+        return (await office.gateway.call("close_ticket", {"ticket": ticket, "refund_id": about})).id
+
+    hers = [(await office.refund(order="ana@example.com")).id, await close("T1", "Wrote to Ana@example.com.")]
+    waiting = await close("T9", "ana@example.com")
+    others = [await close("T2", "diana@example.com"), await close("T3", "ana@example.com.au")]
+    done = await cli.data("erase", "--resource", "ana@example.com", "--yes")
+    assert (done["erased"], done["left"]) == (hers, [waiting])
+    assert [(await cli.data("show", each))["erased"] for each in others] == [False, False]
+    await cli("verify")
+
+
+async def test_a_number_is_a_resource_only_where_it_is_an_id(office, cli):
+    await office.open("default: allow\ntools: {refund: {resource: args.order_id}}")
+    named = await office.gateway.call("close_ticket", {"ticket": "T1", "refund_id": "42"})
+    await office.refund(amount=42, args={"note": "42 in all"})
+    assert (await cli.data("erase", "--resource", "42", "--yes"))["erased"] == [named.id]

@@ -1,14 +1,18 @@
 """Erasing the values beside the ledger. Their digests stay, so every proof still verifies."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+import re
+from collections.abc import AsyncIterator, Iterable
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import takewhile
 
+from pointsman.audit.mentions import Mentions
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.erasure import Erasable, covers
 from pointsman.rules.errors import Refused
+from pointsman.rules.expressions import expression
 from pointsman.rules.governance import Erase, Retain
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.tasks import TaskRecord
@@ -19,6 +23,7 @@ from pointsman.store.store import Store
 from pointsman.store.transaction import Transaction
 
 _PAGE = 200
+_GLOB = re.compile(r"[*?[]")
 _CURSOR = "pointsman:erasure"
 
 
@@ -93,15 +98,50 @@ def _due_on_page(tx: Transaction, start: int, before: int) -> list[Erasable]:
     return [each for each in subjects if isinstance(each, Erasable) and _is_due(tx, each, before)]
 
 
-async def erasable(store: Store, wanted: Callable[[Erasable], bool], before: int) -> AsyncIterator[list[str]]:
-    """In batches, the IDs of what is wanted, was settled before that time, and can be erased."""
+async def erasable(store: Store, before: int) -> AsyncIterator[list[str]]:
+    """In batches, the IDs of what was settled before that time, and can be erased."""
 
     def page(start: int, tx: Transaction) -> list[str]:
-        return [each.id for each in _due_on_page(tx, start, before) if wanted(each)]
+        return [each.id for each in _due_on_page(tx, start, before)]
 
     for start in range(0, await store.read(lambda tx: tx.size), _PAGE):
         if ids := await store.read(partial(page, start)):
             yield ids
+
+
+async def about_resource(store: Store, glob: str, before: int) -> tuple[list[str], list[str]]:
+    """The IDs of the actions on such a resource, or whose values name one: those due, and those in use."""
+    names, fields = set() if _GLOB.search(glob) else {glob}, set[str]()
+
+    def is_on(action: ActionRecord) -> bool:
+        return action.call.resource != "" and (
+            action.call.resource == glob or fnmatchcase(action.call.resource, glob)
+        )
+
+    def actions(start: int, tx: Transaction) -> list[ActionRecord]:
+        return [s for s in history.subjects_between(tx, start, start + _PAGE) if isinstance(s, ActionRecord)]
+
+    def gather(start: int, tx: Transaction) -> None:
+        for action in filter(is_on, actions(start, tx)):
+            names.add(action.call.resource)
+            source = tx.governance.policies[action.policy].contract(action.call.tool).resource
+            fields.update(field for _, field in expression(source or "''").references if field)
+
+    def choose(start: int, tx: Transaction) -> None:
+        for action in actions(start, tx):
+            if not action.erased and (is_on(action) or mentions.found_in(tx, action)):
+                if _is_due(tx, action, before):
+                    due.append(action.id)
+                elif obstacle(tx, action):
+                    needed.append(action.id)
+
+    starts = range(0, await store.read(lambda tx: tx.size), _PAGE)
+    for start in starts:
+        await store.read(partial(gather, start))
+    mentions, due, needed = Mentions(names, fields), list[str](), list[str]()
+    for start in starts:
+        await store.read(partial(choose, start))
+    return due, needed
 
 
 def _has_passed(tx: Transaction, age_ms: int) -> bool:

@@ -200,7 +200,7 @@ def trusted(governance: Governance) -> Iterator[str]:
 
 
 def announce(reason: str, recovery: Recovery) -> None:
-    advice = "Compare with your upstreams' own records, then run `pointsman resume`."
+    advice = "Compare with your upstreams' records (`pointsman reconcile`), then run `pointsman resume`."
     words = f"{reason}. Writes are halted, since what it has forgotten could run again."
     log.error("%s", " ".join([words, *recovery.lines(), advice]))
 

@@ -39,7 +39,7 @@ def post_for(event: Notification, news: Announcement, agents: Mapping[str, str])
     lines.append(_line(" ".join([*event.get("cites", ()), *event.get("hashes", ())])))
     if about.blocked_at is not None:
         lines.append("React 🙋 or reply `take over` to let it go on.")
-    if kind == "unknown":
+    if kind == "unknown" and event["id"]:
         lines.append(f"Find out what happened, then: pointsman resolve {event['id']}")
     mentions = [*news.people, *(agents[name] for name in news.agents if name in agents)]
     return content_of([*lines, event["url"] or ""], about, mentions)

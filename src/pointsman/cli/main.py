@@ -38,6 +38,7 @@ SECTIONS = {
     "For auditors": {
         **dict.fromkeys(("proof", "trust", "checkpoint"), "proving"),
         **dict.fromkeys(("verify", "query", "attest"), "auditing"),
+        "reconcile": "reconciling",
     },
     "For platform engineers": {
         "serve": "serving",

@@ -71,6 +71,11 @@ class NotifySpec(Section, frozen=True, kw_only=True):
     command: Annotated[Words | None, about("Reads the event as JSON.")] = None
 
 
+class ReconcileSpec(Section, frozen=True, kw_only=True):
+    every: Annotated[Duration, about("How often.")]
+    covers: Annotated[Duration, about("How far back each comparison goes.")] = "30d"
+
+
 class TelemetrySpec(Section, frozen=True, kw_only=True):
     otlp: Annotated[str | None, about("The base URL of a collector that takes OTLP over HTTP.")] = None
     headers: Annotated[dict[str, str], about("Sent with each request to `otlp`.")] = {}
@@ -126,6 +131,7 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     upstreams: Annotated[dict[Name, UpstreamSpec], about("Where calls go, by a name that you choose.")] = {}
     ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
     notify: Annotated[list[NotifySpec], about("Where to send notifications.")] = []
+    reconcile: Annotated[ReconcileSpec | None, about("When `serve` runs `reconcile` by itself.")] = None
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
     telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None
     public_url: Annotated[str | None, about("The address by which people and agents reach `serve`.")] = None

@@ -69,6 +69,8 @@ WORDS = {
         "enacted": "Change made",
         "halted": "Halted",
         "offered": "Tools offered",
+        "booked": "Business keys noted",
+        "reconciled": "Books compared",
         "proposed": "Change proposed",
         "dropped": "Proposal dropped",
         "voted": "Vote",

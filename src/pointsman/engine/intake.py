@@ -209,7 +209,9 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
         draft,
         decision,
         cover,
-        next(iter(twins.values()), draft.masked(arrival.protected)),
+        next(
+            iter(twins.values()), recognition.booked_words(tx, draft.call) or draft.masked(arrival.protected)
+        ),
         arrival.unread,
     )
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):

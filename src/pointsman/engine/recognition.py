@@ -118,6 +118,13 @@ def twins(tx: Transaction, call: Call, itself: str) -> dict[str, str]:
     return twins_of(call, tx.governance.policy, tx.now, tx.in_doubt(), _last_sent(tx, call), similar)
 
 
+def booked_words(tx: Transaction, call: Call) -> str:
+    """Empty unless the upstream's books have this business key, although no action does."""
+    if call.read or (call.similar_key or call.business_key) not in tx.governance.booked:
+        return ""
+    return "The upstream's own books show that this was done already. `pointsman reconcile` has the row."
+
+
 def _last_sent(tx: Transaction, call: Call) -> ActionRecord | None:
     """Retries that were rejected or withdrawn, however many, must not hide it."""
     for most in (_RECENT, 1_000_000):

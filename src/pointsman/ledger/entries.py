@@ -93,6 +93,27 @@ class Offered(Governing, kw_only=True, tag="offered"):
     tools: dict[str, str]  # definitions that differ from the pinned ones
 
 
+class Booked(Governing, kw_only=True, tag="booked"):
+    """Business keys that an upstream's books show as used, although no action holds them."""
+
+    keys: tuple[str, ...]  # keyed digests, of their lower-case forms
+
+
+class Reconciled(Entry, kw_only=True, tag="reconciled"):
+    """What a comparison with the upstreams' books found. It has no subject."""
+
+    since: int
+    tools: tuple[str, ...]
+    agreed: int = 0
+    unrecorded: int = 0
+    missing: int = 0
+    different: int = 0
+    actions: tuple[str, ...] = ()  # the first of those that are missing or differ
+    unread: tuple[str, ...] = ()  # tools whose statements could not be read
+    findings: str = ""  # a keyed digest of them all, if there are any
+    news: bool = False  # whether the comparison before it found something else
+
+
 class Proposed(Entry, kw_only=True, tag="proposed"):
     change: Change
     by: str

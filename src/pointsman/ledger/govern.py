@@ -53,6 +53,8 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
             )
         case e.Offered():
             return replace(after, offered=after.offered | {entry.upstream: entry.tools})
+        case e.Booked():
+            return replace(after, booked=after.booked | set(entry.keys))
         case e.Enacted():
             return _enact(after, entry.change, index)
     raise LedgerFault(f"`{entry.type}` cannot follow here")

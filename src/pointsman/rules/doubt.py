@@ -15,7 +15,7 @@ Step = Literal["look", "resend", "fail", "give_up"]
 
 def outcome_of(reply: Reply, contract: Contract, variables: Variables) -> Outcome:
     if reply.kind == "ok":
-        if _reports_failure(contract, variables, reply.value):
+        if reports_failure(contract, variables, reply.value):
             return "refused"
         if reply.acted == "maybe" and contract.pending_when is None:  # such as HTTP's 202
             return "accepted"
@@ -44,7 +44,7 @@ def finding_of(result: Any, lookup: Lookup, contract: Contract, variables: Varia
         if contract.pending_when is not None:
             raise
         return "found", None  # the effect is certain, although its result is not
-    if _reports_failure(contract, variables, value):
+    if reports_failure(contract, variables, value):
         return "failed", value
     pending = _is_pending(contract, variables, value)
     if pending is None and lookup.value is not None:
@@ -59,7 +59,7 @@ def _holds(condition: Any, variables: Variables) -> bool | None:
         return None
 
 
-def _reports_failure(contract: Contract, variables: Variables, result: Any) -> bool:
+def reports_failure(contract: Contract, variables: Variables, result: Any) -> bool:
     # A condition that was written for errors, such as `true`, must not turn a success into a failure.
     if contract.failed_when is None or "result" not in expression(contract.failed_when).variables:
         return False

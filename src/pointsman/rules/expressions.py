@@ -24,12 +24,14 @@ _FIELDS = {
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _QUOTED = re.compile(r"""["'].*["']|\b\d[\d.]*""", re.DOTALL)
 _REFERENCE = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*)\b(?!\s*\())?")
+_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter|optMap|optFlatMap)\s*\(\s*(\w+)\s*,")
 _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 
 
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
-_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "steps", "files")
+_OF_STATEMENTS = ("row", "since", "until")
+_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "steps", "files", *_OF_STATEMENTS)
 
 
 class ExpressionError(PointsmanError):
@@ -50,10 +52,12 @@ def _environment(strict: bool = False) -> cel.Env:
 class Expression:
     def __init__(self, source: Source) -> None:
         self.text = source if isinstance(source, str) else json.dumps(source)
+        code = _STRING.sub('""', self.text)
+        own = set(_LOOP_VARIABLE.findall(code)) & set(_OF_STATEMENTS)  # as in args.rows.all(row, …)
         self.references: set[tuple[str, str]] = {
             (variable, field)
-            for variable, field in _REFERENCE.findall(_STRING.sub('""', self.text))
-            if variable in _ALL_VARIABLES
+            for variable, field in _REFERENCE.findall(code)
+            if variable in _ALL_VARIABLES and variable not in own
         }
         """Each (variable, field) read; the field is empty where the variable is used whole."""
         self.variables = frozenset(variable for variable, _ in self.references)

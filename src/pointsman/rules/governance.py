@@ -188,6 +188,7 @@ class Governance(Struct, frozen=True, kw_only=True):
     agents: dict[str, EnrolAgent] = {}
     revoked_agents: frozenset[str] = frozenset()  # and not enrolled since
     names: Names = Names()
+    booked: frozenset[str] = frozenset()  # business keys that only an upstream's books know of
     restored: int = -1  # the latest halt for a store that went back in time
     halts: dict[int, Halt] = {}  # in force
     last_halted: dict[str, int] = {}  # by scope, lifted or not

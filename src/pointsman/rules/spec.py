@@ -59,6 +59,15 @@ class Undo(ToolUse, frozen=True, kw_only=True):
     ] = []
 
 
+class Statement(ToolUse, frozen=True, kw_only=True):
+    rows: Annotated[Source, about("The list of rows in `result`.")] = "result"
+    key: Annotated[Source, about("The part of a `row` that holds its action's key.")]
+    agrees: Annotated[Source | None, about("True when a `row` is what its action's `args` asked for.")] = None
+    call_args: Annotated[
+        dict[str, Any], about("Of a `row`, the arguments that `once_per` reads. Default: its own fields.")
+    ] = {}
+
+
 class Keep(Section, frozen=True, kw_only=True):
     files: Annotated[Source | list[Source] | None, about("The paths that the call changes.")] = None
     git: Annotated[Source | None, about("The repository that the call changes.")] = None
@@ -139,6 +148,10 @@ class Contract(Section, frozen=True, kw_only=True):
         about("A read whose value must not change between the request and the write, or before an undo."),
     ] = None
     undo: Annotated[Undo | None, about("The call that reverses this one.")] = None
+    statement: Annotated[
+        Statement | None,
+        about("A read of the upstream's own books, from `since` to `until`, for `reconcile`."),
+    ] = None
     keep: Annotated[
         Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
     ] = None

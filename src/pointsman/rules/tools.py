@@ -1,7 +1,7 @@
 """What the engine needs from a tool, and the identity that a tool keeps through a rename or a new prefix."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, Literal, Protocol
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,6 +60,15 @@ class Tool(Protocol):
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
         """Send once, with no retry. `relay` comes from the caller, for progress and the like."""
+
+
+class OwnStatement(NamedTuple):
+    """What a tool's `statement` attribute holds, if its upstream can list its own books."""
+
+    read: Callable[[int, int], Awaitable[Reply]]  # the rows between two times, in milliseconds
+    key: str  # these are expressions, as in a contract's `statement`
+    agrees: str | None = None
+    call_args: dict[str, Any] | None = None
 
 
 async def read_whole(tool: Tool, args: dict[str, Any]) -> Reply:

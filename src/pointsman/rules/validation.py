@@ -204,6 +204,13 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
         check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
         for number, further in enumerate(contract.undo.also):
             check_expressions((*path, "undo", "also", number, "args"), further.args, _WITH_RESULT)
+    if statement := contract.statement:
+        at, period = (*path, "statement"), ("since", "until")
+        check_expressions((*at, "args"), statement.args, period)
+        check_expressions((*at, "rows"), statement.rows, (*period, "result"))
+        check_expressions((*at, "key"), statement.key, ("row",))
+        check_expressions((*at, "agrees"), statement.agrees, (*_WITH_RESULT, "row"), True)
+        check_expressions((*at, "call_args"), statement.call_args, ("row",))
     if terms := contract.plan:
         check_expressions((*path, "plan", "one_variable"), terms.one_variable, _STEP)
         for name, check, seen in (

@@ -124,6 +124,10 @@ def _detail(entry: e.Entry) -> str:
             return f"{scope_words(entry.scope)}: {entry.reason}".removesuffix(": ")
         case e.Offered():
             return f"{entry.upstream}: {', '.join(entry.tools) or 'as pinned'}"
+        case e.Booked():
+            return f"business keys from an upstream's books: {len(entry.keys):,}"
+        case e.Reconciled():
+            return _books_words(entry)
         case e.Voted():
             how = "signed" if entry.vote.signature else "attested"
             return f"{entry.vote.verdict} as {entry.vote.role}, {how}: {entry.vote.reason}".removesuffix(": ")
@@ -162,6 +166,12 @@ def _detail(entry: e.Entry) -> str:
         case e.Marked():
             return entry.label
     return str(getattr(entry, "reason", ""))
+
+
+def _books_words(entry: e.Reconciled) -> str:
+    counts = {name: getattr(entry, name) for name in ("agreed", "unrecorded", "missing", "different")}
+    unread = [f"{', '.join(entry.unread)} not read"] if entry.unread else []
+    return ", ".join([f"{count:,} {name}" for name, count in counts.items()] + unread)
 
 
 def _erased_words(change: Erase) -> str:
@@ -228,6 +238,10 @@ def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
     if isinstance(entry, e.Halted):
         summary = f"{entry.by} halted {scope_words(entry.scope)}"
         return {"event": "halted", "id": None, "state": "halted", "summary": summary, "reason": entry.reason}
+    if isinstance(entry, e.Reconciled) and entry.news:
+        summary = f"The upstreams' books do not match the ledger: {_books_words(entry)}"
+        advice = "`pointsman reconcile` lists them."
+        return {"event": "unknown", "id": None, "state": "unreconciled", "summary": summary, "reason": advice}
     if not entry.subject or isinstance(entry, e.Dispatched) or getattr(entry, "state", "") == "ready":
         return None
     if isinstance(entry, e.HandedOff):

@@ -43,7 +43,7 @@ def references(spec: PolicySpec) -> Iterator[tuple[KeyPath, str]]:
     """Each place where a policy, or a whole file, names a tool."""
     for name, contract in spec.tools.items():
         yield ("tools", name), name
-        for key in ("lookup", "watch", "undo"):
+        for key in ("lookup", "watch", "undo", "statement"):
             if (use := getattr(contract, key)) and use.tool != READ_KEPT:
                 yield ("tools", name, key, "tool"), use.tool
     for section in ("rules", "budgets", "tests"):
@@ -254,7 +254,8 @@ def _open_below(policy: Policy, tool: ToolName, schema: Any) -> Iterator[LintFin
 
 def _of_contracts(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
     for name, contract in policy.spec.tools.items():
-        for key, use in (("lookup", contract.lookup), ("watch", contract.watch)):
+        for key in ("lookup", "watch", "statement"):
+            use = getattr(contract, key)
             if (
                 use
                 and use.tool != READ_KEPT
@@ -263,6 +264,10 @@ def _of_contracts(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
                 yield LintFinding(
                     (), f"The {key} of {name} calls {use.tool} unreviewed, which is not `effect: read`."
                 )
+        if contract.statement and not contract.filled:
+            yield LintFinding(
+                (), f"No row of the statement of {name} can hold an action's key. Add `key_arg`."
+            )
         if contract.settles_within and not contract.lookup:
             yield LintFinding((), f"`settles_within` of {name} does nothing without a `lookup`.")
 

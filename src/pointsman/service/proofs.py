@@ -4,7 +4,6 @@ Checking a proof needs no store, and is in `verifying`.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ from pointsman.audit import erasure, export, live_store
 from pointsman.audit.keyring import LogKeys, outside_signer
 from pointsman.ledger.note import Checkpoint, VerifierKey
 from pointsman.ledger.proof import Trust
-from pointsman.rules.actions import ActionRecord
-from pointsman.rules.erasure import Erasable
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Erase, Retain, RotateKey
 from pointsman.rules.text import millis
@@ -90,27 +87,26 @@ async def verify_store(
 class Erasure(NamedTuple):
     change: Erase  # to be proposed
     subjects: list[str]  # the IDs of all that it erases
+    left: list[str]  # and of actions about its resource, whose values are still needed
 
 
 async def prepare_erasure(
     runtime: Runtime, ids: Sequence[str] = (), resource: str | None = None, before: int | None = None
 ) -> Erasure:
-    """Work out the erasure of these subjects, or else of all that was settled on a resource before a time.
+    """Work out the erasure of these subjects, or else of what names a resource and was settled by a time.
 
     Nothing is erased until its change is approved. Raises Refused if some of the values are still needed.
     """
-
-    def wanted(subject: Erasable) -> bool:
-        own = subject.call.resource if isinstance(subject, ActionRecord) else ""
-        return not resource or (bool(own) and (own == resource or fnmatchcase(own, resource)))
-
     store, until = runtime.store, _END_OF_TIME if before is None else before
-    now = await store.read(lambda tx: tx.now)
-    named = list(ids) or [each async for batch in erasure.erasable(store, wanted, until) for each in batch]
+    now, left = await store.read(lambda tx: tx.now), list[str]()
+    if resource:
+        named, left = await erasure.about_resource(store, resource, until)
+    else:
+        named = list(ids) or [each async for batch in erasure.erasable(store, until) for each in batch]
     chosen = await store.read(lambda tx: _with_copies(tx, named)) if ids or resource else named
     # Every proof holds every change, so a long list of IDs is left out where a time says the same.
     by_time = until <= now and not resource
-    return Erasure(Erase(settled_before=until) if by_time else Erase(subjects=tuple(chosen)), chosen)
+    return Erasure(Erase(settled_before=until) if by_time else Erase(subjects=tuple(chosen)), chosen, left)
 
 
 def _with_copies(tx: Transaction, ids: Iterable[str]) -> list[str]:

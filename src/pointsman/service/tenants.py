@@ -13,6 +13,7 @@ from pointsman.config.settings import OidcSpec, check_url
 from pointsman.engine.context import log
 from pointsman.rules.errors import Mistake, NotFound, PointsmanError
 from pointsman.rules.governance import Governance
+from pointsman.service.reconciling import reconcile_on_schedule
 from pointsman.service.runtime import Runtime
 from pointsman.store.schema import tenants_of
 from pointsman.store.store import DEFAULT_TENANT
@@ -95,6 +96,8 @@ class Tenants:
             if self.works:
                 await runtime.connect()
             await runtime.work()
+            if self.works:
+                runtime.spawn(reconcile_on_schedule(runtime))
             self._stack.push_async_exit(stack.pop_all())
         runtime.on_call = lambda state, seconds: self.on_call(state, seconds)
         self.runtimes[tenant] = runtime

@@ -9,7 +9,7 @@ import httpx2
 from pointsman.config.sections import KEY_ARG
 from pointsman.engine.catalog import Schema
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.tools import Reply, ToolName
+from pointsman.rules.tools import OwnStatement, Reply, ToolName
 from pointsman.upstreams.wire import Failure, Response, Wire, unsent
 
 MOST_PAGES = 100
@@ -81,6 +81,7 @@ class Operation(NamedTuple):
     definition: dict[str, Any]  # in the shape of an MCP tool
     run: Run  # raises Failure
     run_whole: Run | None = None  # where `run` may give only a part of the answer
+    statement: OwnStatement | None = None
 
 
 class Api(Protocol):
@@ -131,24 +132,26 @@ class ApiTool:
     def __init__(self, name: ToolName, operation: Operation, wire: Wire) -> None:
         self.name, self._wire = name, wire
         self.definition, self._operation = operation.definition, operation
+        self.statement = operation.statement
 
     async def reachable(self) -> bool:
         return await self._wire.pace.ready()
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
-        return await self._reply(self._operation.run, args)
+        return await reply_of(self._operation.run(args))
 
     async def read_whole(self, args: dict[str, Any]) -> Reply:
         """For a lookup or a watched value: the final answer with all its pages, or an error."""
-        reply = await self._reply(self._operation.run_whole or self._operation.run, args)
+        reply = await reply_of((self._operation.run_whole or self._operation.run)(args))
         if reply.kind == "ok" and reply.acted == "maybe":
             return Reply("error", error="The answer is not final, or is only a part.")
         return reply
 
-    async def _reply(self, run: Run, args: dict[str, Any]) -> Reply:
-        try:
-            return Reply("ok", await run(args))
-        except Failure as failure:
-            return failure.reply
-        except Exception as error:
-            return Reply("lost", error=f"The reply could not be read ({type(error).__name__}).")
+
+async def reply_of(running: Awaitable[Any]) -> Reply:
+    try:
+        return Reply("ok", await running)
+    except Failure as failure:
+        return failure.reply
+    except Exception as error:
+        return Reply("lost", error=f"The reply could not be read ({type(error).__name__}).")

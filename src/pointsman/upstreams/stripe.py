@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from pointsman.config.upstreams import StripeSpec
 from pointsman.rules.errors import BadInput
-from pointsman.upstreams.api import Operation, action_key, operation
+from pointsman.rules.tools import OwnStatement
+from pointsman.upstreams.api import Operation, action_key, operation, reply_of
 from pointsman.upstreams.wire import Failure, Wire, base_url, header_value
 
 MARKER = "pointsman_key"
+_AGREES = "row.amount == args.amount && row.charge == args.charge"
 
 # Agents see these fields and no others: not card details, addresses or a payment's client secret.
 _COMMON = ("id", "amount", "currency", "status", "created", "metadata")
@@ -87,7 +89,7 @@ class StripeApi:
             "Refund part or all of a charge. A refund cannot be undone.",
             _CHARGE_ID | {"amount": _AMOUNT},
             _REFUND_OPTIONS,
-        )
+        )._replace(statement=OwnStatement(lambda *period: reply_of(self._books(*period)), "row.key", _AGREES))
         yield operation(self.list_refunds, "Every refund of a charge, the newest first.", _CHARGE_ID)
         yield operation(self.get_refund, "One refund.", {"refund": _id("re|pyr", "A refund's ID.")})
         yield operation(self.get_charge, "One charge, and how much of it is refunded.", _CHARGE_ID)
@@ -110,6 +112,12 @@ class StripeApi:
         """Refunds have no search, and a page that fails must fail the whole: a part proves no absence."""
         page = await self._v1.refunds.list_async({"charge": args["charge"], "limit": 100})
         return {"refunds": [_refund(refund) async for refund in page.auto_paging_iter()]}
+
+    async def _books(self, since: int, until: int) -> Any:
+        """Every refund of the account. It is no tool, so that agents see only the charges that they name."""
+        period: Any = {"gte": since // 1000, "lte": until // 1000}
+        page = await self._v1.refunds.list_async({"created": period, "limit": 100})
+        return [_refund(refund) async for refund in page.auto_paging_iter()]
 
     async def get_refund(self, args: dict[str, Any]) -> Any:
         return _refund(await self._v1.refunds.retrieve_async(args["refund"]))

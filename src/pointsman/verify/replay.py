@@ -88,7 +88,7 @@ class Replay:
                 after = self._play_subject(entry)
             elif isinstance(entry, e.Enacted):
                 self._people.enacting(None, entry)
-            elif not isinstance(entry, e.Governing):
+            elif not isinstance(entry, e.Governing | e.Reconciled):
                 raise LedgerFault(f"`{entry.type}` is about nothing")
             if isinstance(entry, e.Governing):
                 self._govern(entry)
@@ -232,7 +232,8 @@ def _first_version_of(entry: e.Entry) -> int:
         return 2 if isinstance(entry.change, Erase | Retain | Rewind) else 1
     if isinstance(entry, e.Answered):
         return 2 if entry.outcome == "failed" else 1
-    return 2 if isinstance(entry, e.ClockSet | e.Named | e.Retimed | e.Rekeyed | e.Watched) else 1
+    later = e.ClockSet | e.Named | e.Retimed | e.Rekeyed | e.Watched | e.Booked | e.Reconciled
+    return 2 if isinstance(entry, later) else 1
 
 
 def _check_broken_by(before: Subject | None, entry: e.Entry) -> Check:

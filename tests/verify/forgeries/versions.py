@@ -54,6 +54,8 @@ def an_entry_that_came_with_version_2(entry, version):
 
 for entry in (
     e.Named(upstream="shop"),
+    e.Booked(keys=("k2",)),
+    e.Reconciled(since=0, tools=("shop/refund",), agreed=1),
     e.Enacted(change=Retain(age=DAY)),
     e.Rekeyed(subject="a2-abcd", state="succeeded", business_key="k", similar_key="similar"),
     e.Watched(subject="a2-abcd", state="succeeded", watch="0" * 64),

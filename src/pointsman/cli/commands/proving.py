@@ -106,7 +106,7 @@ async def checkpoint(session: Session) -> None:
 
 @command(SIGNS, ON_STORE)
 @argument("ids", metavar="[ID]...", nargs=-1)
-@option("--resource", metavar="GLOB", help="All that was settled on these resources.")
+@option("--resource", metavar="GLOB", help="All that was settled on these resources, or names one.")
 @option("--before", type=moment, metavar="TIME", help="All that was settled before then, such as 90d.")
 @flag("--by-age", help="Let gateways erase by the file's `ledger.erase_after` from now on.")
 async def erase(
@@ -124,14 +124,15 @@ async def erase(
             view = await make_change(session, service, retention.change)
             report_change(session, view, f"Gateways now erase values after {retention.age}.")
             return
-        change, chosen = await proofs.prepare_erasure(service.runtime, ids, resource, before)
+        change, chosen, left = await proofs.prepare_erasure(service.runtime, ids, resource, before)
+        kept = [f"Left, because they are not settled or a plan needs them: {', '.join(left)}."] * bool(left)
         if not chosen:
-            session.report({"erased": []}, ["There is nothing to erase."])
+            session.report({"erased": [], "left": left}, ["There is nothing to erase.", *kept])
             return
         notes = [f"  That is {len(chosen):,} in all. An action cannot be undone once its values are erased."]
         view = await make_change(session, service, change, notes)
     erased = chosen if view["state"] == "enacted" else []
-    report_change(session, view, f"Erased: {len(erased):,}.", erased=erased)
+    report_change(session, view, f"Erased: {len(erased):,}.", *kept, erased=erased, left=left)
 
 
 @command(SIGNS, ON_STORE)

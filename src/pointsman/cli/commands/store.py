@@ -53,7 +53,7 @@ async def restore(session: Session, path: Path) -> int:
         "Restored",
         *lines,
         "Every tenant is halted: a write that ran after the backup could now run again.",
-        "Check who is trusted, compare with your upstreams' records, then run `pointsman resume`.",
+        "Check who is trusted, compare the books with `pointsman reconcile`, then run `pointsman resume`.",
     )
 
 

@@ -1,0 +1,271 @@
+"""Comparing the ledger with the upstreams' own books."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from pointsman.engine.context import Context
+from pointsman.engine.drafts import recorded_draft
+from pointsman.engine.reading import ReadFailed, use
+from pointsman.engine.records import stored_reply
+from pointsman.ledger import entries as e
+from pointsman.rules.actions import ActionRecord, Call, call_variables
+from pointsman.rules.canonical import canonical
+from pointsman.rules.doubt import reports_failure
+from pointsman.rules.duplicates import business_keys
+from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.sealed import credentials_in, scrub
+from pointsman.rules.spec import Contract, Statement
+from pointsman.rules.text import timestamp
+from pointsman.rules.tools import OwnStatement, ToolName
+from pointsman.store import cursors, history
+from pointsman.store.transaction import Transaction
+
+CURSOR = "pointsman:reconcile"  # at the latest `reconciled` entry, and due when `serve` next compares
+_PAGE = 2000
+_MOST_NAMED = 100  # in the ledger's entry
+_SKEW_MS = 3_600_000  # by which an upstream's clock may differ from ours
+_OWN_STATEMENT_S = 600
+
+
+class Source(NamedTuple):
+    tool: ToolName
+    contract: Contract
+    statement: Statement | OwnStatement
+
+
+class Row(NamedTuple):
+    source: Source
+    value: Any
+    key: str  # empty if it carries none
+
+    def shown(self) -> Any:
+        return scrub(self.value, self.value, [*self.source.contract.secrets, *credentials_in(self.value)])
+
+
+class Difference(NamedTuple):
+    action: ActionRecord
+    reason: str
+    rows: list[Row]
+
+
+class Comparison:
+    def __init__(self, since: int, until: int, sources: list[Source]) -> None:
+        self.since, self.until, self.sources = since, until, sources
+        self.agreed = 0
+        self.unrecorded: list[Row] = []
+        self.missing: list[ActionRecord] = []
+        self.different: list[Difference] = []
+        self.unchecked: list[str] = []  # actions that have a row, and whose values are erased
+        self.unread: dict[ToolName, str] = {}
+        self.booked: set[str] = set()  # business keys that an upstream has used, and no action holds
+
+
+def sources_of(ctx: Context) -> list[Source]:
+    policy, found = ctx.store.governance.policy, []
+    for listed in ctx.catalog:
+        contract = policy.contract(listed.name)
+        if statement := contract.statement or getattr(listed.tool, "statement", None):
+            found.append(Source(listed.name, contract, statement))
+    return found
+
+
+async def compare(ctx: Context, since: int | None) -> Comparison:
+    """From `since`, or else from the ledger's beginning, until now. The result is recorded."""
+    opened, now = await ctx.store.read(lambda tx: (tx.entry(0)[0].time, tx.now))
+    found = Comparison(opened if since is None else since, now, sources_of(ctx))
+    by_tool: dict[ToolName, dict[str, list[Row]]] = {}
+    for source in found.sources:
+        try:
+            by_tool[source.tool] = await _read(ctx, source, found.since, now)
+        except ExpressionError as error:
+            found.unread[source.tool] = str(error)
+    known = set()
+    async for actions in _actions(ctx):  # only now, so that each row's action is in the ledger
+        await ctx.store.read(partial(_compare_page, found, by_tool, actions))
+        known |= {each.key for each in actions if any(each.key in rows for rows in by_tool.values())}
+    _note_unrecorded(found, by_tool, known)
+    await _look_further(ctx, found)
+    await ctx.store.write(partial(_record, found))
+    return found
+
+
+async def _read(ctx: Context, source: Source, since: int, until: int) -> dict[str, list[Row]]:
+    """By key. The period is widened to whole seconds, as upstreams keep time. Raises ExpressionError."""
+    since, until, statement = since // 1000 * 1000, until // 1000 * 1000 + 1000, source.statement
+    if isinstance(statement, Statement):
+        period = Variables({"since": timestamp(since), "until": timestamp(until)})
+        result = await use(ctx, statement, period, source.tool)
+        values = period.plus(result=result).value(statement.rows)
+    else:
+        values = await _read_own(statement, since, until)
+    if not isinstance(values, list):
+        raise ExpressionError("its `rows` did not give a list")
+    rows = defaultdict(list)
+    for value in values:
+        key = ""
+        with suppress(ExpressionError):
+            key = Variables({"row": value}).value(statement.key)
+        row = Row(source, value, key if isinstance(key, str) else "")
+        rows[row.key].append(row)
+    return dict(rows)
+
+
+async def _read_own(statement: OwnStatement, since: int, until: int) -> Any:
+    try:
+        reply = await asyncio.wait_for(statement.read(since, until), _OWN_STATEMENT_S)
+    except TimeoutError:
+        raise ReadFailed(f"no reply came in {_OWN_STATEMENT_S} s") from None
+    if reply.kind != "ok":
+        raise ReadFailed(reply.error.rstrip("."))
+    return reply.value
+
+
+async def _actions(ctx: Context) -> AsyncIterator[list[ActionRecord]]:
+    for start in range(0, await ctx.store.read(lambda tx: tx.size), _PAGE):
+        page = await ctx.store.read(partial(history.subjects_between, start=start, end=start + _PAGE))
+        yield [each for each in page if isinstance(each, ActionRecord)]
+
+
+def _source_of(found: Comparison, tx: Transaction, action: ActionRecord) -> Source | None:
+    same = tx.governance.names.same
+    return next((each for each in found.sources if same(each.tool, action.call.tool)), None)
+
+
+def _compare_page(
+    found: Comparison,
+    by_tool: dict[ToolName, dict[str, list[Row]]],
+    actions: list[ActionRecord],
+    tx: Transaction,
+) -> None:
+    for action in actions:
+        if (source := _source_of(found, tx, action)) is None or source.tool not in by_tool:
+            continue
+        if rows := by_tool[source.tool].get(action.key):
+            _compare_one(found, tx, action, rows)
+        elif action.state == "succeeded" and action.attempts and not (action.undone or action.call.elsewhere):
+            in_period = found.since <= action.attempts[0].started and (action.settled or 0) <= found.until
+            found.missing += [action] * (in_period and not action.call.read)
+
+
+def _compare_one(found: Comparison, tx: Transaction, action: ActionRecord, rows: list[Row]) -> None:
+    variables = recorded_draft(tx, action).variables
+    standing = [row for row in rows if not reports_failure(row.source.contract, variables, row.value)]
+    reason = ""
+    if len(standing) > 1:
+        reason = f"The upstream has it {len(standing)} times."
+    elif action.state in ("running", "in_doubt") or action.undone:
+        return  # its outcome is being found out, or its row is allowed to be in any state
+    elif action.state != "succeeded":
+        reason = _not_succeeded(action) if standing else ""
+        if standing and action.business_key and action.state != "unknown_manual":  # that holds its key
+            found.booked.add(action.caseless_key)
+    elif not standing:
+        reason = "It succeeded, and the upstream now shows it as failed."
+    elif action.erased:
+        found.unchecked.append(action.id)
+        return
+    elif (agrees := standing[0].source.statement.agrees) is not None:
+        reply = stored_reply(tx, action)
+        try:
+            if not variables.plus(row=standing[0].value, result=reply and reply.value).holds(agrees):
+                reason = f"`{agrees}` does not hold."
+        except ExpressionError as error:
+            reason = f"{error}."
+    if reason:
+        found.different.append(Difference(action, reason, rows))
+    else:
+        found.agreed += 1
+
+
+def _not_succeeded(action: ActionRecord) -> str:
+    if action.attempts:
+        advice = f" Record that with `pointsman resolve {action.id} --happened`."
+    else:
+        advice = f" Run `pointsman reject {action.id}`, or it will be sent again." * action.unfinished
+    return f"The upstream has it, and the ledger says {action.state}.{advice}"
+
+
+def _note_unrecorded(
+    found: Comparison, by_tool: dict[ToolName, dict[str, list[Row]]], known: set[str]
+) -> None:
+    """Tools may share their books, and then a row is told of once."""
+    told: set[tuple[str, bytes]] = set()
+    for tool, by_key in by_tool.items():
+        strays = [row for key, rows in by_key.items() if key not in known for row in rows]
+        found.unrecorded += [row for row in strays if (tool.upstream, canonical(row.value)) not in told]
+        told |= {(tool.upstream, canonical(row.value)) for row in strays}
+
+
+async def _look_further(ctx: Context, found: Comparison) -> None:
+    """A row may lie just outside the period, by the upstream's clock."""
+    lacking, found.missing = found.missing, []
+    for source in found.sources:
+        same = ctx.store.governance.names.same
+        if not (actions := [each for each in lacking if same(source.tool, each.call.tool)]):
+            continue
+        try:
+            rows = await _read(ctx, source, max(found.since - _SKEW_MS, 0), found.until + _SKEW_MS)
+        except ExpressionError:
+            rows = {}  # the first answer stands
+        await ctx.store.read(partial(_compare_page, found, {source.tool: rows}, actions))
+
+
+def _business_key(tx: Transaction, row: Row) -> str | None:
+    """In lower case. A row stands in for its call's arguments, unless the statement says how to get them."""
+    source = row.source
+    once_per, seen = source.contract.once_per, Variables({"row": row.value})
+    with suppress(ExpressionError):
+        args = seen.value(source.statement.call_args or "row")
+        variables = call_variables(Call(agent="", tool=source.tool), "", "", {"args": args})
+        if once_per is not None and not reports_failure(source.contract, variables, row.value):
+            key, caseless = business_keys(tx.keyed, once_per, variables, source.tool, tx.governance.names)
+            return caseless or key
+    return None
+
+
+def unkeyed(found: Comparison, tx: Transaction) -> list[ToolName]:
+    """The tools with an unrecorded row whose business key cannot be worked out."""
+    rows = [row for row in found.unrecorded if row.source.contract.once_per is not None]
+    stand = [row for row in rows if not reports_failure(row.source.contract, Variables({}), row.value)]
+    return list(dict.fromkeys(row.source.tool for row in stand if _business_key(tx, row) is None))
+
+
+def _record(found: Comparison, tx: Transaction) -> None:
+    found.booked |= set(filter(None, (_business_key(tx, row) for row in found.unrecorded)))
+    if fresh := found.booked - tx.governance.booked:
+        tx.append(e.Booked(keys=tuple(sorted(fresh))))
+    missing, different = [each.id for each in found.missing], [each.action.id for each in found.different]
+    strays = sorted(canonical(row.value).decode() for row in found.unrecorded)
+    findings = [strays, missing, different, sorted(map(str, found.unread))]
+    cursors.add_cursor(tx, CURSOR)
+    position, due = cursors.cursor(tx, CURSOR)
+    earlier = tx.entry(position)[0] if position < tx.size else None
+    digest = tx.keyed("findings", findings) if any(findings) else ""
+    cursors.move_cursor(tx, CURSOR, cursors.Cursor(tx.size, due))
+    entry = e.Reconciled(
+        since=max(found.since, 0),
+        tools=tuple(str(source.tool) for source in found.sources),
+        agreed=found.agreed,
+        unrecorded=len(strays),
+        missing=len(missing),
+        different=len(different),
+        actions=tuple((missing + different)[:_MOST_NAMED]),
+        unread=tuple(findings[-1]),
+        findings=digest,
+        news=bool(digest) and digest != getattr(earlier, "findings", ""),
+    )
+    tx.append(entry)
+
+
+def claim_turn(every_ms: int, tx: Transaction) -> bool:
+    """Of the processes that share a store, one compares in each period."""
+    cursors.add_cursor(tx, CURSOR)
+    position, due = cursors.cursor(tx, CURSOR)
+    if tx.now < due <= tx.now + every_ms:
+        return False
+    cursors.move_cursor(tx, CURSOR, cursors.Cursor(position, tx.now + every_ms))
+    return True
