@@ -134,6 +134,15 @@ def test_an_edit_that_is_never_reported_is_settled_by_its_file(claude, cli):
     cli.run("verify")
 
 
+def test_what_a_person_typed_while_claude_code_was_asking_is_not_undone(claude, cli):
+    (file := cli.folder / "a.txt").write_text("one")
+    assert claude.ask("Edit", file_path=str(file), old_string="one", new_string="two") == ""
+    file.write_text("two, and mine")
+    assert claude.send("PostToolUse", **claude.use, tool_response={"originalFile": "one, and mine"}) == ""
+    cli.run("undo", claude.actions()[0]["id"], "--yes", status=1)
+    assert file.read_text() == "two, and mine" and claude.states() == ["succeeded"]
+
+
 def test_a_tool_behind_our_proxy_is_left_to_it(cli, tiny, tmp_path):
     other = Tiny(tmp_path, "other")
     servers = {

@@ -14,7 +14,7 @@ from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.reading import read_watch
 from pointsman.engine.records import contract_of, owe, record, seal_reply
 from pointsman.engine.requests import Answer, check_name
-from pointsman.engine.unreported import settle_by_files
+from pointsman.engine.unreported import changed_before_it_ran, settle_by_files
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Outcome, Passport
 from pointsman.rules.doubt import outcome_of
@@ -101,15 +101,21 @@ def reported(succeeded: bool, result: Any, error: str, no_effect: bool) -> Reply
     )
 
 
-async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answer:
-    """The word of whoever ran it. A failure with no effect frees its business key and its budget."""
+async def report(ctx: Context, action_id: str, agent: str, reply: Reply, found: str = "") -> Answer:
+    """The word of whoever ran it. A failure with no effect frees its business key and its budget.
+
+    `found` is the text that its file had when it ran, if that is known.
+    """
 
     def load(tx: Transaction) -> tuple[ActionRecord, Draft]:
         return (action := tx.action(action_id)), recorded_draft(tx, action)
 
     seen, its_draft = await ctx.store.read(load)
     is_due = reply.kind == "ok" and seen.state == "handed_over" and seen.call.agent == agent
-    left = await what_it_left(ctx, seen, its_draft) if is_due else None
+    # Restoring the kept state would then destroy that change, so the undo must be forced.
+    is_stale = is_due and bool(found) and await changed_before_it_ran(ctx, seen, found)
+    left = await what_it_left(ctx, seen, its_draft) if is_due and not is_stale else None
+    reason = "Its agent reported this." + " Its file had changed after its state was kept." * is_stale
 
     def run(tx: Transaction) -> Answer:
         action, state = tx.action(action_id), "succeeded" if reply.kind == "ok" else "failed"
@@ -120,7 +126,7 @@ async def report(ctx: Context, action_id: str, agent: str, reply: Reply) -> Answ
             draft, contract = recorded_draft(tx, action), contract_of(tx, action)
             sealed = seal_reply(tx, reply, draft.variables.values.get("args"), contract.secrets)
             outcome: Outcome = "ok" if reply.kind == "ok" else outcome_of(reply, contract, draft.variables)
-            action = record_answer(tx, action, 1, outcome, True, sealed, "Its agent reported this.")
+            action = record_answer(tx, action, 1, outcome, True, sealed, reason)
             action = record_left(tx, action, left)
         if action.state != state and not (action.state == "handed_over" and reply.kind != "ok"):
             raise Refused(f"{action.id} is {action.state}, so that cannot be reported.", "denied")

@@ -4,12 +4,14 @@ A file that is as the write would leave it settles the action at any time. One t
 only once the write can no longer come: its agent may still be asking its own user.
 """
 
+from codecs import BOM_UTF16_LE
 from typing import NamedTuple
 
 from pointsman.engine import kept
 from pointsman.engine.comparing import Trace, record_left, state_now, trace_of, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import record_answer
+from pointsman.engine.foreseeing import old_content
 from pointsman.engine.records import contract_of, record
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Finding, Look
@@ -42,6 +44,17 @@ async def has_changed_nothing(ctx: Context, action: ActionRecord) -> bool:
     """So far, which is all that a rewind needs to know."""
     case = await ctx.store.read(lambda tx: _case(ctx, tx, action))
     return case is not None and await _finding(ctx, case) == "absent"
+
+
+async def changed_before_it_ran(ctx: Context, action: ActionRecord, found: str) -> bool:
+    """Whether the text that a write found is not what was kept, as when a person typed in between."""
+    if (case := await ctx.store.read(lambda tx: _case(ctx, tx, action))) is None:
+        return False
+    old = old_content(case.trace.before, case.trace.contents) or b""
+    texts = (old.decode("utf-16" if old.startswith(BOM_UTF16_LE) else "utf-8", "replace"), found)
+    same = len({text.removeprefix("\ufeff").replace("\r\n", "\n") for text in texts}) == 1
+    # Tools read text in their own ways, so a result that is just what was foreseen counts for more.
+    return not same and await _finding(ctx, case) != "found"
 
 
 async def settle_by_files(ctx: Context, action: ActionRecord) -> None:

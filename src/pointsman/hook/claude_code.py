@@ -25,6 +25,7 @@ class Backend(NamedTuple):
     passport: Callable[..., Awaitable[Action]]
     wait: Callable[..., Awaitable[Action]]
     report: Callable[..., Awaitable[Action]]
+    report_edit: Callable[[str, Any, str], Awaitable[object]] | None = None  # where files are kept
     remote: bool = False
     packed: bool = False  # the policy has a pack for the host's tools
 
@@ -82,14 +83,15 @@ async def open_local(config: "Config", agent: str, person: str | None, rules: bo
     from pointsman.service.runtime import Runtime
 
     async with Runtime.open(config) as runtime:  # it starts no upstream
-        gateway = Gateway(runtime)
+        gateway, service = Gateway(runtime), AgentService(runtime, agent)
         if rules:
             await runtime.catch_up()
         yield Backend(
             partial(gateway.passport, agent=agent, person=person),
             partial(gateway.wait, agent=agent),
             partial(gateway.report, agent=agent),
-            packed=AgentService(runtime, agent).has_hook_pack(),
+            service.report_edit,
+            packed=service.has_hook_pack(),
         )
 
 
@@ -99,8 +101,8 @@ async def open_remote(url: str, token: str) -> AsyncIterator[Backend]:
 
     with Client(url, token) as client:
         in_thread: Callable[..., Awaitable[Action]] = asyncio.to_thread
-        calls = (partial(in_thread, each) for each in (client.passport, client.wait, client.report))
-        yield Backend(next(calls), next(calls), next(calls), remote=True)
+        passport, wait, tell = (partial(in_thread, f) for f in (client.passport, client.wait, client.report))
+        yield Backend(passport, wait, tell, remote=True)
 
 
 async def rule(backend: Backend, use: PreToolUse, project: str, seconds_left: Callable[[], float]) -> Ruling:
@@ -138,7 +140,11 @@ async def report(backend: Backend, action_id: str, event: Outcome) -> None:
         error = event.error if isinstance(event, PostToolUseFailure) else _DID_NOT_END
         await backend.report(action_id, succeeded=False, error="It failed." if backend.remote else error)
         return
-    result = event.tool_response
+    result, found = event.tool_response, None
     if isinstance(result, dict) and not event.tool_name.startswith("mcp__"):
+        found = result.get("originalFile") or result.get("original_file")
         result = {name: result[name] for name in _RECORDED if name in result}
-    await backend.report(action_id, succeeded=True, result=None if backend.remote else result)
+    if isinstance(found, str) and backend.report_edit:
+        await backend.report_edit(action_id, result, found)
+    else:
+        await backend.report(action_id, succeeded=True, result=None if backend.remote else result)

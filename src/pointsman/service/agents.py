@@ -12,7 +12,7 @@ from pointsman.engine.requests import Request, check_name, place_in
 from pointsman.engine.tasks import check_follower
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.tasks import track_of
-from pointsman.rules.tools import ELSEWHERE
+from pointsman.rules.tools import ELSEWHERE, Reply
 from pointsman.service.results import Action, Conflict, Task
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import tools_shown
@@ -167,6 +167,10 @@ class AgentService:
         """Say how an action ended that was handed over to this agent."""
         reply = handover.reported(succeeded, result, error, no_effect)
         return await handover.report(self._ctx, action_id, self.name, reply)
+
+    async def report_edit(self, action_id: str, result: Any, found: str) -> Answer:
+        """Say that it succeeded, and which text it found in its file. That text is only compared."""
+        return await handover.report(self._ctx, action_id, self.name, Reply("ok", result), found)
 
     async def plan(
         self, document: Any, *, task: str = "", key: str | None = None, wait_s: float | None = None
