@@ -23,7 +23,9 @@ def api_url(url: str) -> str:
     try:
         check_url((), url := url.strip())
     except Mistake:
-        raise BadInput("A server's URL begins with https:// or http://.") from None
+        raise BadInput(
+            "A server's URL begins with https:// or http://, as in http://localhost:8700."
+        ) from None
     return url.rstrip("/").removesuffix("/v1") + "/v1"
 
 

@@ -73,6 +73,8 @@ def test_what_is_no_sound_backup_is_not_restored(project, books):
     books.pay(1)
     project.run("store", "backup", "saved")
     assert "exists already" in project.run("store", "backup", "saved", status=2).stderr
+    assert "There is no folder gone" in project.run("store", "backup", "gone/saved", status=2).stderr
+    assert "under `store:`" in project.run("store", "restore", "saved", status=1).stderr
     with closing(sqlite3.connect(project.folder / "saved")) as db, db:
         db.execute("DELETE FROM subject_keys")
     (project.folder / "empty").touch()

@@ -114,6 +114,8 @@ def test_an_expression_tells_what_it_may_read(source, unknown, reads):
         ("1 + 1", "must be true or false"),
         ("arg.x", "`arg` is not known. Did you mean `args`"),
         ("args.x >", "not a valid expression: Syntax error"),
+        ("args.x = 'A1'", "To compare, write =="),
+        ("args.x == 'a=b' &&", r"Syntax error(?!.*To compare)"),
     ],
 )
 def test_a_mistake_in_a_condition_is_found_at_load(source, problem):

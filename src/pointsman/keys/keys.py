@@ -68,6 +68,8 @@ class Key:
         except (ValueError, UnsupportedAlgorithm):
             if password:
                 raise Refused(f"That is not the passphrase of {path}. Try again.") from None
+            if b"ssh-ed25519 " in data:
+                raise BadInput(f"{path} is a public key. Name the private one, which has no .pub.") from None
             raise BadInput(f"{path} {_WRONG_KIND}") from None
         if not isinstance(private, Ed25519PrivateKey):
             raise BadInput(f"{path} {_WRONG_KIND}")

@@ -101,11 +101,12 @@ def encode_line(line: Header | Line) -> bytes:
 def read_proof(file: IO[bytes]) -> tuple[Header, Iterator[Line]]:
     """Reads as it goes. Raises BadInput, naming the line, for what is not a proof."""
     first = file.readline(_LONGEST_HEADER).removeprefix(_BYTE_ORDER_MARK)
+    if not first:
+        raise _damaged(1, "the file is empty, so the command that wrote it may have failed")
     try:
         header = msgspec.json.decode(first, type=Header)
     except _UNREADABLE as error:
-        cause = error if first else "the file is empty"
-        raise _damaged(1, f"it is not the header of a pointsman.proof/1 file in UTF-8 ({cause})") from None
+        raise _damaged(1, f"it is not the header of a pointsman.proof/1 file in UTF-8 ({error})") from None
     return header, _lines(file)
 
 
@@ -154,5 +155,8 @@ def read_trust(text: str) -> Trust:
             raise BadInput("its `quorum` is more than its `witnesses`")
     except (*_UNREADABLE, BadInput) as error:
         cause = shorten(str(error), 300)
-        raise BadInput(f"The trust file cannot be read: {cause}. `pointsman trust` writes one.") from None
+        remedy = "Mend it, or have the operator write a new one with `pointsman trust`."
+        if "'pointsman.proof/1'" in cause:
+            cause, remedy = "it is a proof", "After --trust, name the file that `pointsman trust` wrote."
+        raise BadInput(f"The trust file cannot be read: {cause}. {remedy}") from None
     return trust

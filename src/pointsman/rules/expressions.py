@@ -64,7 +64,8 @@ class Expression:
         try:
             self.program = _environment().compile(self.text)
         except RuntimeError as error:
-            raise BadInput(f"`{self.text}` is not a valid expression: {_compile_error(str(error))}") from None
+            cause = _compile_error(str(error), self.text)
+            raise BadInput(f"`{self.text}` is not a valid expression: {cause}") from None
 
     @property
     def is_condition(self) -> bool:
@@ -102,10 +103,11 @@ class Expression:
             raise BadInput(f"`{self.text}` must be true or false; compare it with something.")
 
 
-def _compile_error(message: str) -> str:
+def _compile_error(message: str, text: str) -> str:
     if unknown := re.search(r"undeclared reference to '(\w+)", message):
         return f"`{unknown[1]}` is not known. {suggestion(unknown[1], _ALL_VARIABLES)} Text needs quotes."
-    return re.sub(r"^.*?<input>:-?\d+:-?\d+: ", "", message.splitlines()[0]) + "."
+    hint = " To compare, write ==." if re.search(r"(?<![=!<>])=(?!=)", _QUOTED.sub("", text)) else ""
+    return re.sub(r"^.*?<input>:-?\d+:-?\d+: ", "", message.splitlines()[0]) + "." + hint
 
 
 @lru_cache(maxsize=16384, typed=True)

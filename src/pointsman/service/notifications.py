@@ -108,9 +108,12 @@ class Target:
     async def _run(self, command: list[str], body: bytes) -> None:
         program = find_program(command[0], self._folder, os.environ.get("PATH", ""))
         # Its output is dropped, because in a proxy standard output is the MCP connection.
-        process = await asyncio.create_subprocess_exec(
-            program, *command[1:], cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-        )
+        try:
+            process = await asyncio.create_subprocess_exec(
+                program, *command[1:], cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            )
+        except OSError as error:
+            raise Undelivered(f"its command cannot be started: {error.strerror}") from None
         try:
             await process.communicate(body + b"\n")
         finally:

@@ -55,8 +55,10 @@ async def migrate(config: Config) -> Migration:
 
 async def back_up(config: Config, path: Path) -> StoreReport:
     """Write the store to a new file, and verify that file. Raises BadInput if there is nothing to write."""
-    if path.exists() or not path.absolute().parent.is_dir():
-        raise BadInput(f"{path} exists already, or its folder does not. Name a new file.")
+    if path.exists():
+        raise BadInput(f"{path} exists already. Name a new file.")
+    if not path.absolute().parent.is_dir():
+        raise BadInput(f"There is no folder {path.parent}. Make it, or name a file elsewhere.")
     file = await _existing_file(config)
     async with closing(open_database(config)) as database:
         if not await schema.tenants_of(database):

@@ -106,7 +106,10 @@ async def back_up(source: Database | Path, path: Path) -> None:
 
 def _load(db: sqlite3.Connection, connection: Connection) -> None:
     if connection.rows("SELECT 1 FROM tenants LIMIT 1"):
-        raise Refused("The store to be filled is not empty, and was left as it is. Name a new one.")
+        raise Refused(
+            "The store to be filled is not empty, and was left as it is. "
+            "Name an empty one: under `store:` to restore, or as the URL to copy."
+        )
     if db.execute("SELECT max(version) FROM pointsman_format").fetchone()[0] != len(MIGRATIONS):
         raise Refused("That store has another release's format. Use that release for this.")
     for table in _tables(db):

@@ -48,7 +48,7 @@ async def proof(
     It is JSON Lines, which `pointsman verify` checks with no store.
     """
     if (subject is None) != everything:
-        raise BadInput("Give an ID, or --all for the whole ledger, but not both.")
+        raise BadInput("Give an ID, or else --all for the whole ledger.")
     if receipt and (everything or disclose or outside):
         raise BadInput("--receipt takes an action's ID and no other choice.")
     if session.server and outside:
