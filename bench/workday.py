@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -26,7 +26,7 @@ from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from tests.packs import servers
 from tests.packs.site import web_site
-from tests.support.outside import postgres_server
+from tests.support.outside import ROOT, postgres_server
 from tests.support.project import POINTSMAN, Project, text
 
 PERSON = "olga"
@@ -156,8 +156,22 @@ async def one_day(url, packs):
         return figures, [name for name in tools if not tools[name]], end_state(top, work, url, posts)
 
 
+@contextmanager
+def errors_to(log):
+    """The servers write a good deal there."""
+    print(f"The servers' logs go to {log}.", file=sys.stderr)
+    log.parent.mkdir(exist_ok=True)
+    terminal = os.dup(2)
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+
+
 def main():
-    with postgres_server() as postgres:
+    with postgres_server() as postgres, errors_to(ROOT / ".cache/workday.log"):
         without, _, end_without = asyncio.run(one_day(postgres.new_database(), packs=False))
         packed, uncovered, end = asyncio.run(one_day(postgres.new_database(), packs=True))
     steps = list(day("", ""))

@@ -10,9 +10,12 @@ shared:
     resource: args.?filename.orValue("")
     repeat_window: 0s
     timeout: 2m
-    idempotent: true  # sent again only if the file is unchanged: new contents could be a person's
+    idempotent: true
     failed_when: 'error.matches(r"^### Error\nError: (File access denied: |Ref \w+ not found in the current page)")'
     keep: {files: args.filename, does: write}
+    # It is sent again if the file is unchanged. New contents prove nothing: they could be a person's.
+    lookup: {tool: "pointsman:state", found: false, absent: "!result.changed"}
+    give_up_after: 10s
   - &shows  # changes only what the agent's own browser shows
     repeat_window: 0s
     timeout: 2m
