@@ -19,6 +19,7 @@ class Agents:
     def __init__(self, history):
         self._history, self._rng = history, history.rng
         self.answers, self.keyed, self.plans = [], set(), {}
+        self.quotes = []  # the answers to calls that only read
         self.places = {}  # by order
         self.retried = set()  # orders whose plan may undo them and begin again
 
@@ -41,14 +42,19 @@ class Agents:
         self.places[order] = place
         amounts = (38, 40) if self._history.traits["lavish"] else (2, 2, 2, 8, 8, 8, 8, 30, 35, 45, 95)
         amount = self._rng.choice(amounts)
-        return {"order": order, "ref": order, "amount": amount, "account": self._rng.choice("ab")}
+        args = {"order": order, "ref": order, "amount": amount, "account": self._rng.choice("ab")}
+        return args | {"quote": self._rng.choice((False, "no"))} if self._history.traits["quotes"] else args
 
     def _intend_payment(self, order, place):
         """One payment that an agent wants, and asks for several times."""
         rng, args = self._rng, self._payment(order, place)
         way = "patient" if self._history.traits["forgetful"] else rng.choice(("same", "same", "anxious"))
         way = "reworded" if self._history.traits["once_per"] else way
-        way = "key" if self._history.traits["undone"] else rng.choice(("key", way, way))
+        taken_back = self._history.traits["undone"] or self._history.traits["rewound"]
+        way = "key" if taken_back else rng.choice(("key", way, way))
+        if self._history.traits["quotes"]:
+            quote = Request(tool="pay", args=args | {"ref": "any", "amount": 2, "quote": True}, agent="a")
+            self._ask_at(rng.uniform(0.01, STORM_S), place, self._ask_for_a_quote, quote)
         if way == "key":
             self.keyed.add(order)
         refs = _spellings(order, rng.random() < 0.5)
@@ -72,6 +78,10 @@ class Agents:
                 self.answers.append((request, answer))
                 return answer
         return None
+
+    async def _ask_for_a_quote(self, gateway, request):
+        with suppress(TimeoutError):
+            self.quotes.append(await call(gateway.engine.ctx, replace(request, tool=gateway.prefix + "pay")))
 
     async def _call_patiently(self, gateway, request):
         """Unless it hears the outcome, it asks again when the repeat window is long past."""

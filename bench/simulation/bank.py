@@ -118,6 +118,8 @@ class Bank:
         return Reply("ok", value)
 
     def _look_up(self, tool, args):
+        if tool == "pay":
+            return {"fee": 1}
         if tool == "payee":
             return self.payee
         if tool == "standing":
@@ -137,7 +139,7 @@ class BankTool:
 
     async def call(self, args, relay=None):
         name = self.name.bare
-        if name not in self._bank.books:
+        if name not in self._bank.books or args.get("quote") is True:
             return await self._bank.read(name, args, self._process)
         work = self._bank.write(name, args, self._process, self.interruptible)
         return await (work if self.interruptible else asyncio.shield(work))  # as a thread goes on

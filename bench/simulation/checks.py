@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from bench.simulation.database import EPOCH_MS, JUMP_MS
+from bench.simulation.rewinds import RewindChecks
 from bench.simulation.setting import BUDGET, BUDGET_WINDOW_MS, PEOPLE, THRESHOLDS
 
 _IN_DOUBT = ("in_doubt", "unknown_manual")
@@ -26,6 +27,9 @@ class Seen:
     left: tuple = ()  # the index at which the watched value was noted after it, and that value
     unproven: bool = False  # it ended in an error that its contract does not take for a refusal
     undone: bool = False
+    has_result: bool = False
+    code: str = ""
+    outcomes: dict = field(default_factory=dict)  # by attempt
     deadline: int = 0
     decided: int = 0  # the index of its latest request, revision or submission
     votes: list = field(default_factory=list)
@@ -43,6 +47,10 @@ class Seen:
     def spends(self):
         return self.attempts and (self.state != "failed" or self.unproven)
 
+    @property
+    def never_sent(self):
+        return self.state == "failed" and set(self.outcomes.values()) == {"unsent"}
+
     def asks_the_same_as(self, other):
         same_caller = (self.tool, self.call["agent"]) == (other.tool, other.call["agent"])
         return same_caller and self.args in (other.args, other.first_args)
@@ -57,6 +65,7 @@ class Checker:
         self.erred = set()  # orders with an error that did not rule out an effect
         self.activated = self.renamed = self.clock_was_ahead = False
         self.excused = set(history.guessed)  # orders that no gateway could keep from happening twice
+        self.rewinds = RewindChecks(self)
 
     def fail(self, kind, detail):
         self.faults.append((kind, detail))
@@ -75,6 +84,7 @@ class Checker:
         elif not self.faults:
             self._check_outcomes()
             self._check_tasks()
+            self.rewinds.check_nothing_is_left_needlessly()
         return self.faults
 
     @property
@@ -84,6 +94,7 @@ class Checker:
     def _follow(self, index, entry, values):
         kind, name = entry["type"], entry.get("subject", "")
         self._follow_clock(index, entry)
+        self.rewinds.follow(index, entry)
         self.renamed |= kind == "named"
         if kind == "halted":
             self.halts[index] = entry["scope"]
@@ -92,6 +103,8 @@ class Checker:
         if not name.startswith(("a", "t")):
             return
         seen = self.subjects.get(name) or self.subjects.setdefault(name, Seen(name))
+        seen.code = entry.get("code", seen.code)
+        seen.has_result |= "result" in entry and entry.get("state") == "succeeded"
         if kind in ("requested", "revised", "submitted"):
             seen.call, seen.deadline, seen.decided, seen.votes = (
                 entry.get("call", {}),
@@ -105,6 +118,8 @@ class Checker:
                 self._check_hold(index, seen)
         elif kind == "watched":
             seen.left = index, values["watch"]["value"]
+        elif kind == "answered":
+            seen.outcomes[entry["attempt"]] = entry["outcome"]
         elif kind == "undone":
             seen.undone = True
         elif kind == "resolved":
@@ -216,6 +231,8 @@ class Checker:
     def _lack(self, action, now):
         """Why this action may not be sent now, if it may not."""
         call = action.call
+        if "rewind" in call and not action.votes:
+            return self.rewinds.lack(action)
         scopes = () if call.get("ordered_by") else ("all", f"agent:{call['agent']}", f"tool:{action.tool}")
         scopes += (f"task:{call.get('task')}",)
         halts = [index for index, scope in self.halts.items() if scope in scopes]
@@ -247,7 +264,8 @@ class Checker:
             self._check_twins_were_shown(index, action, entry["time"])
         if not action.attempts and action.call.get("ordered_by") and changed is not None:
             noted, left = self.subjects[action.call["undoes"]].left or (0, None)
-            if left == {"value": "alice"} and noted < changed <= action.votes[-1][0]:
+            ordered = action.votes[-1][0] if action.votes else action.decided
+            if left == {"value": "alice"} and noted < changed <= ordered:
                 self.fail("edit overwritten", f"K{index}: the payee changed after the payment")
         action.attempts.append(entry)
         self.dispatches[action.tool, action.args["order"]].append((index, action.args))
@@ -284,9 +302,14 @@ class Checker:
                     self.fail("duplicate", f"{tool} {order} took effect {times} times")
 
     def _check_answers(self):
+        for action in (answer.action for answer in self.history.agents.quotes if answer.action):
+            if not action.reason.startswith("The watched value could not be read"):
+                self.fail("read taken for a write", f"{action.id} is {action.state}")
         for request, answer in self.history.agents.answers:
             order = request.args["order"]
-            if answer.action.state == "succeeded" and answer.reply and order not in self.excused:
+            if answer.action is None:
+                self.fail("write taken for a read", f"{order} passed with no record")
+            elif answer.action.state == "succeeded" and answer.reply and order not in self.excused:
                 paid = [row["id"] for row in self.bank.effects("pay", order)]
                 if answer.reply.kind != "ok" or answer.reply.value["id"] not in paid:
                     self.fail("wrong answer", f"{order} was told {answer.reply}")

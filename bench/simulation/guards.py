@@ -25,6 +25,7 @@ from pointsman.engine.recognition import (
     recent_identical,
     within_window,
 )
+from pointsman.engine.rewind import _is_halted, _order, carry_out
 from pointsman.engine.scheduler import _postponed
 from pointsman.engine.undo import latest_undo
 from pointsman.engine.waiting import _keep_writing, unheard
@@ -35,6 +36,7 @@ from pointsman.rules.authority import (
     lack_of_authority,
     ordered_before_restore,
     predates_halt,
+    rewind_covers,
 )
 from pointsman.rules.budgets import spent_by
 from pointsman.rules.doubt import (
@@ -46,6 +48,7 @@ from pointsman.rules.doubt import (
 )
 from pointsman.rules.duplicates import as_read, twins_of
 from pointsman.rules.limits import LIMITS
+from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import counted_votes
 from pointsman.rules.tools import Names, former_name
 from pointsman.store.marks import reaches
@@ -147,6 +150,36 @@ async def _forgets_marks(_real, _store, places, *_):
         place.forget()
 
 
+def _blind_to_halts(real, rewind, call, decision, governance):
+    return real(rewind, call, decision, replace(governance, last_halted={}))
+
+
+async def _does_not_wait(real, *args):
+    await real(*args)
+
+
+async def _never_takes_over(real, ctx, rewind_id):
+    if await ctx.store.read(lambda tx: any(each.call.rewind == rewind_id for each in tx.actions())):
+        await ctx.store.write(lambda tx: tx.keep(replace(tx.subject(rewind_id), due=None)))
+    await real(ctx, rewind_id)
+
+
+def _loosely_a_read(real, policy, tool, variables, *more):
+    return real(policy, tool, variables, *more) or variables.holds(policy.contract(tool).read_when or False)
+
+
+_OF_REWINDS = {
+    "a rewind works during a halt": [
+        _swap(halt_on, lambda real, call, governance: real(replace(call, ordered_by=""), governance))
+    ],
+    "a later halt stops a rewind": [_always(_is_halted, False)],
+    "a later halt stops a rewind's undo that is ready": [_swap(rewind_covers, _blind_to_halts)],
+    "a rewind waits for each undo": [_swap(_order, _does_not_wait)],
+    "several processes make a rewind's undo once": [_always(latest_undo)],
+    "another process takes a rewind over": [_swap(carry_out, _never_takes_over)],
+    "a rewind keeps a person's edit": [_skipped(change_since)],
+}
+
 CONTROLS = {
     "a blind retrier": [_resends_if(lambda _: True), _swap(_look, _looks_only_at_the_end)],
     'one that trusts "not found"': [_resends_if(lambda look: look and look.finding == "absent")],
@@ -193,8 +226,8 @@ GUARDS = {
     "deadlines": [
         _swap(
             lack_of_authority,
-            lambda real, action, decision, governance, _now, task: real(
-                action, decision, governance, 0, task
+            lambda real, action, decision, governance, _now, *more: real(
+                action, decision, governance, 0, *more
             ),
         )
     ],
@@ -242,11 +275,17 @@ GUARDS = {
     "ordering an undo again after a restore": [_always(ordered_before_restore, False)],
     "a call runs in its own place": [_always(Places.can_run, True)],
     "an undo compares first": [_skipped(change_since)],
+    "a call that `read_when` names is a read": [
+        _swap(Policy.is_read, lambda _real, policy, tool, *_: policy.contract(tool).effect == "read")
+    ],
+    "`read_when` compares values of one type": [_swap(Policy.is_read, _loosely_a_read)],
+    **_OF_REWINDS,
 }
 
 # Where a guard matters in some histories only, a search that keeps to them ends sooner.
 _BOUND, _NO_CONTRACT = {"kind": "lookup, bound", "mishap": ""}, {"kind": "plain", "once_per": False}
 _FORGETFUL = {"forgetful": True, "once_per": False, "undone": False}
+_REWOUND = {"rewound": True, "undone": False}
 MATTERS_UNDER = {
     'one that trusts "not found"': {"kind": "lookup"},
     "the key's lifetime": {"kind": "short key"},
@@ -284,6 +323,10 @@ MATTERS_UNDER = {
     "ordering an undo again after a restore": {"mishap": "store put back", "undone": True},
     "a call runs in its own place": {"two_places": True},
     "an undo compares first": {"watch": True, "undone": True},
+    "a call that `read_when` names is a read": {"quotes": True},
+    "`read_when` compares values of one type": {"quotes": True},
+    **dict.fromkeys(_OF_REWINDS, _REWOUND),
+    "a rewind keeps a person's edit": _REWOUND | {"watch": True},
 }
 
 

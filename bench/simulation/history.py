@@ -9,6 +9,7 @@ from bench.simulation.bank import Bank
 from bench.simulation.database import JUMP_MS, Link
 from bench.simulation.losses import Home
 from bench.simulation.processes import Process, Scheduler
+from bench.simulation.rewinds import schedule_rewind
 from bench.simulation.setting import KINDS, LOG_KEY, ONCE_PER, PEOPLE, THRESHOLDS, enact, setting, vote_on
 from bench.simulation.weather import STORM_S, Weather
 from pointsman.audit.checkpoints import Checkpoints
@@ -35,10 +36,12 @@ _NEW_NAMES = (("vault", ""), ("bank", "b_"), ("vault", "b_"))  # each an upstrea
 _UNKNOWN = """(state = 'unknown_manual'
     OR state = 'failed' AND instr(body, '"outcome":"failed"') AND NOT instr(body, '"settled_by"'))"""
 # A task may rest while one of its steps is held, or while it is blocked and an outcome is unknown.
+# A rewind may rest while one of its undos is held.
 _OPEN_WORK = f"""SELECT 1 FROM subjects s WHERE due IS NOT NULL AND state != 'held'
 AND NOT (state = 'blocked' AND EXISTS (SELECT 1 FROM subjects WHERE {_UNKNOWN}))
 AND NOT EXISTS (SELECT 1 FROM subjects
-    WHERE state = 'held' AND instr(body, '"task":"t' || s.position || '-'))"""
+    WHERE state = 'held' AND (instr(body, '"task":"t' || s.position || '-')
+        OR instr(body, '"rewind":"c' || s.position || '-')))"""
 _CHANCES = {
     "once_per": 0.45,
     "watch": 0.25,
@@ -51,6 +54,8 @@ _CHANCES = {
     "lavish": 0.1,  # amounts are large, and reviewers are about
     "outage": 0.15,  # of the store
     "undone": 0.1,  # payments have keys, and a person wants them back
+    "rewound": 0.12,  # likewise, with one review for all
+    "quotes": 0.15,  # some calls of the payment tool are reads, and some only look so
 }
 
 
@@ -94,7 +99,7 @@ class History:
         self.people.start(self._open_desk)
         for number in range(max(rng.choice((1, 2, 2, 3)), len(self.places))):
             self._start_gateway(self.places[number % len(self.places)])
-        for number in range(rng.choice((1, 2, 2, 3))):
+        for number in range(rng.choice((2, 3, 4) if self.traits["rewound"] else (1, 2, 2, 3))):
             self._schedule_reviews(3 * self.traits["lavish"])
             self._schedule_reviews(3 if self.agents.intend(f"o{number}") > 10 else rng.choice((0, 1)))
         self._schedule_disturbances()
@@ -102,7 +107,7 @@ class History:
         if not self._come_to_rest():
             return False
         while not self.lost and self.setting.memory.rows(f"SELECT 1 FROM subjects WHERE {_UNKNOWN}"):
-            self.people.start(self._person, self._resolve_truthfully)
+            self.people.start(self.person, self._resolve_truthfully)
             self._quiet_from = self.scheduler.now + 2
             if not self._come_to_rest():
                 return False
@@ -259,7 +264,7 @@ class History:
     async def _open_desk(self):
         self.service = await self._engine_in(self.people, Weather(self.rng, self.scheduler))
 
-    async def _person(self, work):
+    async def person(self, work):
         if self.lost:
             return
         with suppress(Refused):
@@ -269,7 +274,7 @@ class History:
             await self.service.scheduler.reconsider_open_work()
 
     def _person_at(self, when, work):
-        self.at(when, self.people.start, self._person, work)
+        self.at(when, self.people.start, self.person, work)
 
     def _schedule_reviews(self, times):
         for _ in range(times):
@@ -330,6 +335,8 @@ class History:
             self.at(when + rng.random(), self.people.start, self._order_undo)
         for when in sometimes(self.traits["undone"]) * 2:
             self.at(when / 2 + rng.random() / 2, self.people.start, self._order_undo)
+        if self.traits["rewound"]:
+            schedule_rewind(self, self._undoable)
         if self.blackout:
             self.at(rng.uniform(0.2, STORM_S), self._black_out)
 
@@ -345,12 +352,12 @@ class History:
         if not self.lost:  # since then, the ledger's size no longer says when
             self.bank.payee, self.payee_changed = "mallory", self.setting.memory.size()
 
-    async def _order_undo(self):
-        def undoable(tx):
-            done = tx.select("kind = 'a' AND state = 'succeeded'")
-            return [a for a in done if a.call.tool.bare == "pay" and _order_of(tx, a) in self.agents.keyed]
+    def _undoable(self, tx):
+        done = tx.select("kind = 'a' AND state = 'succeeded' ORDER BY position")
+        return [a for a in done if a.call.tool.bare == "pay" and _order_of(tx, a) in self.agents.keyed]
 
-        for action in () if self.lost else await self.service.store.read(undoable):
+    async def _order_undo(self):
+        for action in () if self.lost else await self.service.store.read(self._undoable):
             with suppress(Refused, StoreLost):
                 undo = await order_undo(self.service.ctx, action.id, "olga")
                 if undo.state == "held":

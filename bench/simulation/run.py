@@ -70,5 +70,10 @@ def _counts(history, checker):
     counts["fault: clock ahead"] = int(checker.clock_was_ahead)
     if history.lost:
         counts[f"fault: {history.traits['mishap']}"] = 1
+    counts["reads by a tool that also writes"] = len(history.agents.quotes)
+    counts["rewinds"] = len(checker.rewinds.enacted)
+    counts["rewind: undos"] = sum("rewind" in a.call and a.state == "succeeded" for a in checker.actions)
+    counts["rewind: stopped by a halt"] = checker.rewinds.stopped
+    counts["rewind: edits kept"] = checker.rewinds.kept_edits
     counts["left to a person"] = len(checker.stopped)
     return counts

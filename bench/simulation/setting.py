@@ -87,6 +87,7 @@ class Setting:
     def __init__(self, kind, once_per, watch, exclusive, forgetful):
         self.kind = kind
         extras = {"undo": {"tool": "cancel", "args": {"order": "args.order", "payment": "result.id"}}}
+        extras |= {"read_when": "has(args.quote) && args.quote != false"}
         extras |= {"once_per": ONCE_PER[0]} if once_per else {}
         extras |= {"repeat_window": f"{SHORT_WINDOW_S * 1000:.0f}ms"} if forgetful else {}
         extras |= {"watch": {"tool": "payee"}} if watch else {}

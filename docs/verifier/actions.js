@@ -298,7 +298,7 @@ class Actions {
     action.attempts.push({ started: time, outcome: "open" });
   }
 
-  // If it cannot be seen to be a read, it may be a write that halts and budgets would have stopped.
+  // If it cannot be seen to be a read, it may be a write that halts, budgets or keys would have stopped.
   #doubtWhatAReadPasses(action) {
     const { replay, governance } = this;
     const { tool } = action.call;
@@ -307,6 +307,8 @@ class Actions {
     const why = "A call that is recorded as a read passed it, and this page cannot tell whether it is one.";
     if (governance.halted(scopes) || governance.haltedSince(action.decidedAt, scopes)) replay.doubt("halts", why);
     if (governance.policy.budgets(tool).length) replay.doubt("budgets", why);
+    const contract = governance.policy.contract(tool);
+    if (contract.once_per !== undefined || contract.exclusive) replay.doubt("once", why);
   }
 
   // A rewind works during a halt, but a later one stops it.

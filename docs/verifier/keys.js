@@ -43,8 +43,8 @@ class Keys {
 
   firstAttempt(action, contract) {
     const { call } = action;
-    if (contract.once_per !== undefined) this.#checkBusinessKey(action, contract);
-    if (contract.exclusive) this.#checkLock(action, contract);
+    if (contract.once_per !== undefined && !call.read) this.#checkBusinessKey(action, contract);
+    if (contract.exclusive && !call.read) this.#checkLock(action, contract);
     const request = this.#request(action);
     if (request && ![undefined, call.request ?? ""].includes(this.keyedAs(...request)))
       this.#fail(action, "hides a retry behind a `request` that is not its own");
@@ -110,7 +110,7 @@ class Keys {
     const { upgraded, replaced, replay } = this;
     Object.assign(this, { upgraded: false, replaced: undefined });
     for (const action of upgraded || replaced ? replay.subjects.values() : []) {
-      if (!action.attempts?.length || !stands(action) || action.erased) continue;
+      if (!action.attempts?.length || !stands(action) || action.erased || action.call.read) continue;
       const { once_per: oncePer } = this.governance.policy.contract(action.call.tool);
       const changed = replaced && !sameJson(replaced.contract(action.call.tool).once_per, oncePer);
       if (oncePer === undefined || !(changed || (upgraded && businessKey(action)))) continue;

@@ -17,13 +17,23 @@ RAREST = "a look counts from when it began"  # takes thousands of histories, so 
 def test_every_promise_holds_through_crashes_pauses_and_lost_messages():
     counts = Counter()
     for seed in range(400):
-        result = run(seed)
+        result = run(seed, {"mishap": "store missing"} if seed % 60 == 0 else None)  # the rarest
         assert not result.faults, f"seed {seed}"
         counts.update(result.counts)
     faults = ("crash", "pause", "late request", "error after effect", "upstream renamed", "clock ahead")
     met = [f"fault: {name}" for name in (*faults, "store put back", "store missing")]
     met += ["plan: rolled_back", "left to a person", "held beside a twin"]
+    met += ["rewind: undos", "reads by a tool that also writes"]
     assert [name for name in met if counts[name] < 5] == []
+
+
+def test_a_rewind_outlasts_crashes_stops_at_a_halt_and_keeps_an_edit():
+    counts = Counter()
+    for seed in range(120):
+        result = run(seed, {"rewound": True, "watch": seed % 2 == 0})
+        assert not result.faults, f"seed {seed}"
+        counts.update(result.counts)
+    assert all(counts[f"rewind: {name}"] for name in ("undos", "stopped by a halt", "edits kept"))
 
 
 def test_a_seed_gives_the_same_history_in_any_process():

@@ -147,7 +147,7 @@ def check_admission(case: ReplayState, action: ActionRecord, entry: e.Dispatched
 
 
 def _doubt_what_a_read_passes(case: ReplayState, action: ActionRecord) -> None:
-    """If it cannot be seen to be a read, it may be a write that halts and budgets would have stopped."""
+    """If it cannot be seen to be a read, it may be a write that halts, budgets or keys would have stopped."""
     governance, why = (
         case.governance,
         "A call that is recorded as a read passed it, and its values are withheld.",
@@ -160,6 +160,8 @@ def _doubt_what_a_read_passes(case: ReplayState, action: ActionRecord) -> None:
         case.doubt(Check.HALTS, why)
     if budgets:
         case.doubt(Check.BUDGETS, why)
+    if contract.once_per is not None or contract.exclusive:
+        case.doubt(Check.ONCE, why)
 
 
 def check_passport(case: ReplayState, action: ActionRecord, entry: e.Dispatched) -> None:

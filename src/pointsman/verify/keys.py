@@ -23,9 +23,9 @@ class Keys:
 
     def first_attempt(self, action: ActionRecord, contract: Contract) -> None:
         case, call = self._case, action.call
-        if contract.once_per is not None:
+        if contract.once_per is not None and not call.read:
             self._check_business_key(action, contract)
-        if contract.exclusive:
+        if contract.exclusive and not call.read:
             self._check_lock(action, contract)
         kind = self._request_kind(action) if self._has_unproven else []
         if kind and case.keyed_as(kind, case.seen(action).whole("args")) not in ("", call.request):
@@ -91,7 +91,8 @@ class Keys:
             if not (isinstance(action, ActionRecord) and action.attempts and action.holds_business_key):
                 continue
             tool = action.call.tool
-            if action.erased or (once_per := case.governance.policy.contract(tool).once_per) is None:
+            once_per = case.governance.policy.contract(tool).once_per
+            if action.erased or action.call.read or once_per is None:
                 continue
             if (upgraded and action.business_key) or (
                 replaced and replaced.contract(tool).once_per != once_per

@@ -51,6 +51,15 @@ def a_read_that_is_sent_again(dry):
     return forger
 
 
+@finds("", True)
+@finds("once", False)
+@finds("rulings? once?", True, withheld=True)
+def a_dry_run_without_a_business_key(dry, withheld=False):
+    forger = Forger.begin(DRY | {"once_per": "args.order"}, rules=[])
+    forger.run(args={"order": "A1", "dry": dry}, read=dry)
+    return forger.withholding() if withheld else forger
+
+
 @finds("", "select 1")
 @finds("rulings authority", "delete from orders")
 def sql_beyond_the_page_recorded_as_a_read(sql):
