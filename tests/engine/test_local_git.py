@@ -269,13 +269,18 @@ def test_unstaged_contents_come_back_after_git_has_pruned_them(repo):
     assert repo("show", ":a") == "only in the index"
 
 
+def staged_files(repo):
+    now = git.capture(str(repo.path), LIMIT, contents=False)
+    return git.staged_files(now.state, now.blobs.__getitem__, LIMIT)
+
+
 def test_the_state_stays_small_when_much_is_staged(repo):
     for number in range(git.MOST_LISTED + 1):
         repo.write(f"many/{number}")
     action = repo.agent("add", ["."])
     assert len(msgspec.json.encode(action.after)) < 1000
     assert "Cut short" in action.lines()[-1]
-    assert "Cut short" in git.preview(action.repo)[-1]
+    assert len(staged_files(repo)) == git.MOST_LISTED + 1
     stage(repo, "theirs")
     assert (action.conflicts(), action.undo()) == ([], [])
     assert repo("diff", "--cached", "--name-only") == "theirs"
@@ -287,7 +292,7 @@ def test_what_cannot_be_kept_says_why(repo):
     assert git.capture(str(repo.path), LIMIT, contents=False).unkept == ""
     repo.write("folder/file")
     assert "cannot be read" in git.capture(str(repo.path / "folder"), LIMIT).unkept
-    assert "cannot be shown" in git.preview(str(repo.path / "folder"))[0]
+    assert staged_files(repo)["large"] == (("", b""), ("100644", None))
 
 
 def test_no_program_of_the_repositorys_is_run(repo, tmp_path):
@@ -300,10 +305,10 @@ def test_no_program_of_the_repositorys_is_run(repo, tmp_path):
     for key in ("core.fsmonitor", "core.pager", "filter.a=b.clean", "diff.spy.textconv", "diff.external"):
         repo("config", key, str(spy))
     actions.pop().undo()
-    assert "+edited" in git.preview(str(repo.path))
+    assert staged_files(repo)["same"][1].content == b"edited\n"
     for action in reversed(actions):
         action.undo()
-    assert git.preview(str(repo.path)) == ["Nothing is staged."]
+    assert staged_files(repo) == {}
     assert not (tmp_path / "ran").exists()
     repo("status")
     assert (tmp_path / "ran").exists()

@@ -50,7 +50,9 @@ ANYWHERE = (
         help="Work through this server. Default: POINTSMAN_SERVER.",
     ),
 )
-AS_PERSON = (option("--as", "as_name", metavar="NAME", help="Who you are. Default: whom init enrolled."),)
+AS_PERSON = (
+    option("--as", "as_name", metavar="NAME", help="Who you are. Default: the person who ran init."),
+)
 SIGNS = (
     *AS_PERSON,
     option("--reason", metavar="TEXT", default="", help="Recorded with your signature."),

@@ -6,13 +6,15 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import click
 
@@ -20,6 +22,14 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.text import DURATION, millis, spreadsheet_cell, visible, visible_json
 
 REFUSED, BAD_INPUT, WAITING = 1, 2, 3  # exit statuses
+_LABEL_COLUMNS = 13
+_STYLES: dict[str, dict[str, Any]] = {
+    "heading": {"bold": True},
+    "faint": {"dim": True},
+    "added": {"fg": "green"},
+    "removed": {"fg": "red"},
+    "warning": {"fg": "yellow"},
+}
 
 
 View = dict[str, Any]
@@ -32,10 +42,53 @@ def at_terminal() -> bool:
     return sys.platform != "win32" or not isinstance(getattr(sys.stdin.buffer, "raw", None), io.FileIO)
 
 
+class Row(str):
+    """A line of a review. On a screen it has a colour, and is wrapped here, behind its margin.
+
+    Left to the terminal, a long text would go on at the left edge, where it could pass for a line of ours.
+    """
+
+    label: str
+    margin: str
+    tone: str
+
+    def __new__(cls, label: str, margin: str, text: str, tone: str = "plain") -> Self:
+        row = super().__new__(cls, label + margin + text)
+        row.label, row.margin, row.tone = label, margin, tone
+        return row
+
+    def drawn(self) -> str:
+        text = visible(self[len(self.label + self.margin) :])
+        margin, indent = self.margin, " " * min(_columns(self.label), _LABEL_COLUMNS)
+        further = margin.removesuffix("│ ") + "┆ " if margin.endswith("│ ") else margin + "  "
+        width = shutil.get_terminal_size().columns
+        style = {} if os.environ.get("NO_COLOR") else _STYLES.get(self.tone, {})
+        rows, start = list[str](), (visible(self.label), margin)
+        while text or not rows:
+            piece = _fitting(text, max(width - _columns("".join(start)), 8))
+            rows.append(start[0] + (click.style(start[1] + piece, **style) if style else start[1] + piece))
+            text, start = text[len(piece) :], (indent, further)
+        return "\n".join(rows)
+
+
+def _columns(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(each) in ("W", "F")) for each in text)
+
+
+def _fitting(text: str, columns: int) -> str:
+    """As much of its start as fits, ending after a space where one is near."""
+    piece = text[:columns]
+    while _columns(piece) > columns:
+        piece = piece[:-1]
+    space = piece.rfind(" ") + 1
+    return piece[:space] if piece != text and space > len(piece) // 2 else piece
+
+
 def say(lines: Iterable[str], err: bool = False) -> None:
     """Every line is escaped here, so that no agent's text can act on the terminal or forge a line."""
     for line in lines:
-        click.echo(visible(line), err=err)
+        on_screen = (sys.stderr if err else sys.stdout).isatty()
+        click.echo(line.drawn() if on_screen and isinstance(line, Row) else visible(line), err=err)
 
 
 def warn(text: str) -> None:

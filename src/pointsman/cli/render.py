@@ -1,18 +1,22 @@
 """Views as lines for a terminal."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
-from pointsman.cli.output import compact, field
+from pointsman.cli.output import Row, compact, field
 from pointsman.cli.session import Session
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import scope_words
+from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.text import difference, shorten, span
+from pointsman.service.effect_text import Line, counts, cut, quoted_lines, value_lines
+from pointsman.service.effect_text import change_lines as changed
 from pointsman.service.view_types import (
     ActionView,
     CallValues,
     ChangeView,
+    EffectView,
     HaltView,
     Json,
     PendingView,
@@ -21,10 +25,14 @@ from pointsman.service.view_types import (
     StepView,
     SubjectView,
     TaskView,
+    UndoPreview,
 )
 
 CONTRADICTED = "Late evidence contradicts what had been decided."
 _MARKS: Final = ("recovered", "undone", "contradicted", "erased")
+_UNKNOWN = {"unknown_manual": "outcome unknown", "in_doubt": "outcome not known yet"}
+_DESCRIPTION_CHARACTERS = 400
+_RESULT_LINES, _RESULT_CHARACTERS = 40, 2000
 _OUTCOMES = {
     "open": "no word yet",
     "ok": "succeeded",
@@ -38,15 +46,53 @@ _OUTCOMES = {
 }
 
 
-def pretty(value: Any) -> list[str]:
-    """Whole, however long: a reviewer signs for all of it."""
-    short = compact(value)
-    return [short] if len(short) <= 80 else json.dumps(value, ensure_ascii=False, indent=2).split("\n")
+def section(name: str, lines: str | Iterable[str | Line] | None) -> Iterator[Row]:
+    """Like `field`, for a review: no text in it can reach the left edge of a screen."""
+    for number, each in enumerate(filter(None, [lines] if isinstance(lines, str) else lines or ())):
+        line = Line(each) if isinstance(each, str) else each
+        yield Row(f"  {name if number == 0 else '':<11}", line.margin, line.text, line.tone)
+
+
+def _heading(view: PendingView, words: str, marks: Sequence[str] = ()) -> Row:
+    marks = [*filter(None, [_UNKNOWN.get(view["state"])]), *marks]
+    state = view["state"] + (f" ({', '.join(marks)})" if marks else "")
+    return Row(f"{view['id']}  {state}  ", "", words, "heading")
+
+
+def _cut_short(subject_id: str) -> Line:
+    return Line(f"Cut short. To see it all: pointsman show {subject_id} --full", "warning")
+
+
+def _change(subject_id: str, effect: EffectView, full: bool) -> Iterator[Line]:
+    shown = effect if full else cut(effect)
+    yield from changed(shown)
+    if shown["cut_short"]:
+        too_long = Line("Cut short: it is too long to show. The arguments are whole.", "warning")
+        yield too_long if full else _cut_short(subject_id)
+
+
+def _undoing(effect: EffectView) -> Line:
+    return Line(effect["undo"]["words"], "plain" if effect["undo"]["possible"] else "warning")
+
+
+def _arguments(subject_id: str, args: Any, effect: EffectView, full: bool) -> Iterator[Line]:
+    """Whole, however long, unless the change has shown them: a reviewer signs for all of it."""
+    folded = [] if full or compact(args) == shorten(compact(args), 80) else effect["covers"]
+    yield from value_lines(args, folded)
+    if folded:
+        yield Line(f"To see them exactly: pointsman show {subject_id} --full", "faint")
+
+
+def _description(subject_id: str, effect: EffectView, full: bool) -> Iterator[Line]:
+    if whole := effect["description"]:
+        shown = whole if full else "\n".join(shorten(whole, _DESCRIPTION_CHARACTERS).split("\n")[:6])
+        yield Line("In its server's own words, which nobody has checked:", "faint")
+        yield from (line._replace(tone="faint") for line in quoted_lines(shown))
+        yield from [_cut_short(subject_id)._replace(tone="faint")] * (shown != whole)
 
 
 def review_lines(view: SubjectView) -> Iterator[str]:
     if review := view["review"]:
-        waits = f"; waits for {awaited(review)}; {time_left(review)} left"
         votes = [
             f"{vote['person']} ({vote['role']}): {vote['verdict'].replace('_', ' ')}"
             + ("" if vote["signed"] else ", attested only")
@@ -54,14 +100,31 @@ def review_lines(view: SubjectView) -> Iterator[str]:
             + (f". {vote['reason']}" if vote["reason"] else "")
             for vote in review["votes"]
         ]
-        heading = review["grade"] + (waits if view["state"] == "held" else "")
-        yield from field("Review", [heading, *votes, *shortage(view)])
+        heading = _standing(review) if view["state"] == "held" else review["grade"]
+        yield from section("Review", [heading, *votes, *shortage(view)])
     if view["kind"] != "change" and (halt := view["halted"]):
-        yield from field("Halted", halt_words(halt))
+        yield from section("Halted", halt_words(halt))
 
 
 def awaited(review: ReviewView) -> str:
-    return ", ".join("any one person" if role == "*" else role for role in review["waiting_for"])
+    """Such as "one owner's approval"."""
+    people = [_people(role, count) for role, count in Counter(review["waiting_for"]).items()]
+    if len(review["waiting_for"]) == 1:
+        return f"{people[0]}'s approval"
+    return "the approval of " + " and ".join(filter(None, [", ".join(people[:-1]), *people[-1:]]))
+
+
+def _people(role: str, count: int) -> str:
+    if role.startswith("@"):
+        return role[1:]
+    noun = {"*": "reviewer", "public": "public representative"}.get(role, role)
+    if role not in ("*", "owner", "professional", "public"):
+        noun = f"{role} reviewer"
+    return f"one {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _standing(review: ReviewView) -> str:
+    return f"{review['grade']}: needs {awaited(review)}, {time_left(review)} left"
 
 
 def time_left(review: ReviewView) -> str:
@@ -78,45 +141,62 @@ def halt_words(halt: HaltView) -> str:
     return f"{scope_words(halt['scope'])}, by {halt['by']}: {halt['reason']}".removesuffix(": ")
 
 
-def action_lines(view: ActionView) -> Iterator[str]:
+def action_lines(view: ActionView, full: bool = False) -> Iterator[str]:
     marks: list[str] = [name for name in _MARKS if view[name]]
     if view["state"] == "failed" and view["effect"] == "not_ruled_out":
         marks.append("effect not ruled out")
-    yield f"{view['id']}  {view['state']}" + (f" ({', '.join(marks)})" if marks else "")
-    yield from field("Tool", f"{view['tool']} ({view['upstream']})")
-    yield from field("Agent", view["agent"] + (f", for {view['person']}" if view["person"] else ""))
-    for name in ("resource", "task", "step", "repeats", "undoes"):
-        yield from field(name.capitalize(), view[name])
+    name, effect = view["id"], view["preview"]
+    yield _heading(view, effect["summary"], marks)
+    yield from section("Change", _change(name, effect, full))
+    if view["effect"] != "none" or view["state"] in ("held", "ready"):
+        yield from section("Undo", [_undoing(effect)] * (not view["undone"] and not view["undoes"]))
+    about = _description(name, effect, full) if full or view["state"] == "held" else ()
+    yield from section("Tool", [f"{view['tool']} ({view['upstream']})", *about])
+    arguments = "not kept" if view["args"] is None else _arguments(name, view["args"], effect, full)
+    yield from section("Arguments", arguments)
+    yield from section("Agent", view["agent"] + (f", for {view['person']}" if view["person"] else ""))
+    for label in ("resource", "task", "step", "repeats", "undoes"):
+        yield from section(label.capitalize(), view[label])
     if place := view["place"]:
         others = [root for root in place["roots"] if root != place["folder"]]
-        yield from field("Folder", [place["folder"], *(f"root: {root}" for root in others)])
-    yield from field("Arguments", "not kept" if view["args"] is None else pretty(view["args"]))
-    yield from field("Context", pretty(view["context"]) if "context" in view else None)
-    yield from field("Watched", pretty(view["watch"]) if "watch" in view else None)
+        yield from section("Folder", [place["folder"], *(f"root: {root}" for root in others)])
+    yield from section("Context", value_lines(view["context"]) if "context" in view else None)
+    yield from section("Watched", value_lines(view["watch"]) if "watch" in view else None)
     if view["masked"] and view["state"] == "held":
-        yield from field(
+        yield from section(
             "Masked", f"{', '.join(view['masked'])}; `pointsman show {view['id']} --reveal` shows them"
         )
-    yield from field("Changed", view["difference"])
+    yield from section("Changed", view["difference"])
     if view["forced"]:
-        yield from field("Forced", "It overwrites whatever has changed since.")
+        yield from section("Forced", "It overwrites whatever has changed since.")
     for twin in view["twins"]:
         heading = f"{twin['id']}  {twin['state']}  {twin['tool']}, by {twin['agent']}, {twin['requested']}"
-        yield from field("Twin", [heading, *(pretty(twin["args"]) if twin["args"] is not None else ())])
+        yield from section(
+            "Twin", [heading, *(value_lines(twin["args"]) if twin["args"] is not None else ())]
+        )
     if before := view["before"]:
         now = {name: value for name, value in view.items() if name in CallValues.__annotations__}
-        yield from field("Changed", difference(before, now))
-    yield from field("Edited by", view["edited_by"])
-    yield from field("Why", view["reason"])
+        yield from section("Changed", difference(before, now))
+    yield from section("Edited by", view["edited_by"])
+    yield from section("Why", view["reason"])
     if view["observed"]:
-        yield from field("Observed", f"an enforcing policy would have ruled {view['observed']}")
-    if view["state"] == "held":
-        undo = f"with {view['undo']}" if view["undo"] else "none: it cannot be undone from here"
-        yield from field("Undo", undo)
+        yield from section("Observed", f"an enforcing policy would have ruled {view['observed']}")
     yield from review_lines(view)
     if view["state"] == "ready":
-        yield from field("Waiting", f"It {once_ready(view)}")
-    yield from _attempts(view)
+        yield from section("Waiting", f"It {once_ready(view)}")
+    yield from _attempts(view, full)
+
+
+def undo_lines(original: ActionView, undo: UndoPreview, force: bool) -> Iterator[str]:
+    """What an undo that is not ordered yet would do."""
+    effect = undo["preview"]
+    yield Row("", "", effect["summary"], "heading")
+    yield from section("Change", _change(original["id"], effect, False))
+    if not effect["files"]:
+        yield from section("It ran", [original["tool"], *value_lines(original["args"])])
+        yield from section("Undo", [undo["tool"], *value_lines(undo["args"])])
+    yield from section("Agent", f"{original['agent']}, {original['requested']}")
+    yield from section("Forced", [Line("It overwrites whatever has changed since.", "warning")] * force)
 
 
 def once_ready(view: ActionView) -> str:
@@ -127,62 +207,63 @@ def once_ready(view: ActionView) -> str:
     return f"runs, once, as soon as a proxy or server with {view['tool']} is up{where}{limit}."
 
 
-def _attempts(view: ActionView) -> Iterator[str]:
-    yield from field("Attempts", [f"{a['started']}  {_OUTCOMES[a['outcome']]}" for a in view["attempts"]])
+def _attempts(view: ActionView, full: bool) -> Iterator[str]:
+    yield from section("Attempts", [f"{a['started']}  {_OUTCOMES[a['outcome']]}" for a in view["attempts"]])
     if view["state"] in ("in_doubt", "unknown_manual"):
-        yield from field("Key", view["key"])
-    yield from field("Lookup", f"{look['began']}  {look['finding']}" if (look := view["look"]) else None)
-    if view["error"]:
-        yield from field("Error", shorten(view["error"], 2000))
-    elif view["result"] is not None:
-        yield from field("Result", [shorten(line, 2000) for line in pretty(view["result"])[:40]])
+        yield from section("Key", view["key"])
+    yield from section("Lookup", f"{look['began']}  {look['finding']}" if (look := view["look"]) else None)
+    if view["error"] or view["result"] is not None:
+        whole = [Line(view["error"])] if view["error"] else list(value_lines(view["result"]))
+        short = [line._replace(text=shorten(line.text, _RESULT_CHARACTERS)) for line in whole[:_RESULT_LINES]]
+        lines = whole if full or short == whole else [*short, _cut_short(view["id"])]
+        yield from section("Error" if view["error"] else "Result", lines)
     if view["contradicted"]:
-        yield from field("Warning", f"{CONTRADICTED} Check for a double effect.")
+        yield from section("Warning", f"{CONTRADICTED} Check for a double effect.")
 
 
 def change_lines(change: ChangeView) -> Iterator[str]:
     if change["kind"] == "activate":
-        yield from field("Changes", difference(change.get("before", {}), change["policy"]))
+        yield from section("Changes", difference(change.get("before", {}), change["policy"]))
     for each in change.get("definitions", ()):
         name = each["tool"] + (" (new)" if each["before"] is None else "")
-        yield from field("Tool", [name, *difference(each["before"] or {}, each["after"])])
-    yield from field("Trusted", change.get("trusted"))
-    yield from field("Keys", change.get("keys"))
+        yield from section("Tool", [name, *difference(each["before"] or {}, each["after"])])
+    yield from section("Trusted", change.get("trusted"))
+    yield from section("Keys", change.get("keys"))
     if change.get("result"):
-        yield from field("Result", pretty(change["result"]))
+        yield from section("Result", value_lines(change["result"]))
     if about := change.get("about"):
         yield from action_lines(about)
     if change["kind"] == "take_over":
-        yield from field("Agent", change.get("agent"))
+        yield from section("Agent", change.get("agent"))
 
 
 def proposal_lines(view: ProposalView) -> Iterator[str]:
-    yield f"{view['id']}  {view['state']}  {view['title']}"
-    yield from field("By", view["by"])
-    yield from field("Why", view["reason"])
+    yield _heading(view, view["title"])
+    yield from section("By", view["by"])
+    yield from section("Why", view["reason"])
     yield from change_lines(view["change"])
-    yield from field("Warnings", view.get("warnings"))
+    yield from section("Warnings", view.get("warnings"))
     yield from review_lines(view)
 
 
-def task_lines(view: TaskView, why: Sequence[str] = ()) -> Iterator[str]:
+def task_lines(view: TaskView, why: Sequence[str] = (), full: bool = False) -> Iterator[str]:
     """`why` stands in for its recorded reason."""
-    yield f"{view['id']}  {view['state']}  {view['title']}"
-    yield from field("Track", view["track"])
-    yield from field("Grade", f"{view['grade']}; revision {view['revision']}; attempt {view['attempt']}")
-    yield from field("Owner", view["owner"])
-    yield from field("Agent", view["agent"])
+    yield _heading(view, view["title"])
+    yield from section("Track", view["track"])
+    yield from section("Grade", f"{view['grade']}; revision {view['revision']}; attempt {view['attempt']}")
+    yield from section("Owner", view["owner"])
+    yield from section("Agent", view["agent"])
     stops = [
         s["name"] + (" (here)" if s["name"] == view["stage"] else " (passed)" * s["passed"])
         for s in view["stops"]
     ]
-    yield from field("Stops", ", ".join(stops))
-    yield from field("Files", [f"{digest}  {name}" for name, digest in view["files"].items()])
+    yield from section("Stops", ", ".join(stops))
+    yield from section("Files", [f"{digest}  {name}" for name, digest in view["files"].items()])
     yield from _case(view)
     if view["plan"]:
-        yield from _plan(view, view["plan"]["plan"])
-    yield from field("Why", why or view["reason"])
-    yield from field("Markers", [f"{marker['marker']}  {marker['label']}" for marker in view["markers"]])
+        yield from _plan(view, view["plan"]["plan"], full)
+    yield from section("Why", why or view["reason"])
+    yield from section("Markers", [f"{marker['marker']}  {marker['label']}" for marker in view["markers"]])
     yield from review_lines(view)
 
 
@@ -191,62 +272,75 @@ def _case(view: TaskView) -> Iterator[str]:
         f"{e['marker']}  {e['name']}, {e['size']} bytes, {e['sha256']:.16}, by {e['by']}"
         for e in view["evidence"]
     )
-    yield from field("Evidence", evidence)
+    yield from section("Evidence", evidence)
     hypotheses = (
         f"{h['marker']}  {h['text']} (cites {', '.join(h['cites'])}), by {h['by']}"
         for h in view["hypotheses"]
     )
-    yield from field("Hypothesis", hypotheses)
+    yield from section("Hypothesis", hypotheses)
     risks = (
         f"{r['marker']}  {r['title']}: score {r['score']}, "
         f"{r['responsible']} answers for it. {r['mitigation']}"
         for r in view["risks"]
     )
-    yield from field("Risks", risks)
+    yield from section("Risks", risks)
     rights = (
         f"{r['marker']}  {r['asset']}: {r['licence']}, from {r['origin']}, owned by {r['owner']}"
         for r in view["rights"]
     )
-    yield from field("Rights", rights)
-    yield from field("Lessons", (f"{each['marker']}  {each['text']}" for each in view["lessons"]))
+    yield from section("Rights", rights)
+    yield from section("Lessons", (f"{each['marker']}  {each['text']}" for each in view["lessons"]))
     if (state := view["shared_state"])["version"]:
         value = shorten(compact(state["value"]), 400)
-        yield from field("State", f"{state['marker']}  version {state['version']}: {value}")
+        yield from section("State", f"{state['marker']}  version {state['version']}: {value}")
 
 
-def _plan(view: TaskView, plan: Json) -> Iterator[str]:
-    yield from field("Driven by", plan.get("drive", "gateway"))
+def _plan(view: TaskView, plan: Json, full: bool) -> Iterator[str]:
+    yield from section("Driven by", plan.get("drive", "gateway"))
     for number, step in enumerate(view["steps"], 1):
-        yield from field(f"Step {number}", _step(step))
-    for section, label in (("expect", "Expect"), ("expect_undone", "If undone")):
-        yield from field(label, [_expectation(each) for each in plan.get(section, ())])
+        yield from section(f"Step {number}", _step(view["id"], step, full))
+    for part, label in (("expect", "Expect"), ("expect_undone", "If undone")):
+        yield from section(label, [_expectation(each) for each in plan.get(part, ())])
     if not plan.get("expect") and not any(step["after"] for step in view["steps"]):
-        yield from field("Expect", "nothing: the outcome will not be checked")
+        yield from section("Expect", "nothing: the outcome will not be checked")
     told = ("title", "drive", "steps", "expect", "expect_undone")
-    yield from field("Terms", [f"{name}: {compact(plan[name])}" for name in plan if name not in told])
+    yield from section("Terms", [f"{name}: {compact(plan[name])}" for name in plan if name not in told])
     readings = [compact(each["seen"]) if each["seen"] else each["error"] for each in view["readings"]]
     checks = zip(view["checks"], readings, strict=False)
-    yield from field("Audit", [f"{'holds' if held else 'FAILS'}  {seen}" for held, seen in checks])
+    yield from section("Audit", [f"{'holds' if held else 'FAILS'}  {seen}" for held, seen in checks])
     if view["before"] and view["state"] == "held":
-        yield from field("Changed", difference(view["before"], plan))
+        yield from section("Changed", difference(view["before"], plan))
 
 
-def _step(step: StepView) -> Iterator[str]:
-    state = f"  [{step['state']}, {step['action']}]" if step["action"] else ""
-    yield f"{step['id']}: {step['tool']} {compact(step['args'])}{state}"
-    yield from (f"  {binding}" for binding in _bindings(step["bind"]))
+def _step(task_id: str, step: StepView, full: bool) -> Iterator[Line]:
+    effect, state = step["preview"], f"  [{step['state']}, {step['action']}]" if step["action"] else ""
+    yield Line(f"{step['id']}: {effect['summary']}{state}", "heading")
+    for line in _step_details(task_id, step, full):
+        line = Line(line) if isinstance(line, str) else line
+        yield line._replace(margin=f"  {line.margin}")
+
+
+def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Line]:
+    effect = step["preview"]
+    yield from _change(task_id, effect, full)
+    if not step["reads"] and step["state"] != "undone":
+        yield _undoing(effect)
+    if (undo := step["undo"]) and undo["tool"] != RESTORE_KEPT:
+        bound = ", ".join(_bindings(undo.get("args", {})))
+        yield f"undo: {undo['tool']}" + (f" with {bound}" if bound else "")
+    arguments = list(_arguments(task_id, step["args"], effect, full))
+    if len(arguments) == 1 and arguments[0].text.startswith("{"):
+        yield f"{step['tool']} {arguments[0].text}"
+    else:
+        yield step["tool"]
+        yield from (line._replace(margin=f"  {line.margin}") for line in arguments)
+    yield from _bindings(step["bind"])
+    yield from _description(task_id, effect, full) if full else ()
     for when, expected in (("before", step["before"]), ("after", step["after"])):
         if expected:
-            yield f"  {when}: {_expectation(expected)}"
+            yield f"{when}: {_expectation(expected)}"
     if "watch" in step:
-        yield f"  watched: {compact(step['watch'])}"
-    if step["reads"]:
-        return
-    if undo := step["undo"]:
-        bound = ", ".join(_bindings(undo.get("args", {})))
-        yield f"  undo: {undo['tool']}" + (f" with {bound}" if bound else "")
-    else:
-        yield "  CANNOT BE UNDONE"
+        yield f"watched: {compact(step['watch'])}"
 
 
 def _bindings(sources: Json) -> list[str]:
@@ -260,10 +354,10 @@ def _expectation(each: Json) -> str:
     return f"{each['tool']} {compact(each.get('args', {}))}{bound}: {each['that']}{timing}"
 
 
-def render(view: SubjectView) -> Iterator[str]:
+def render(view: SubjectView, full: bool = False) -> Iterator[str]:
     if view["kind"] == "action":
-        return action_lines(view)
-    return task_lines(view) if view["kind"] == "task" else proposal_lines(view)
+        return action_lines(view, full)
+    return task_lines(view, full=full) if view["kind"] == "task" else proposal_lines(view)
 
 
 def as_task(view: SubjectView) -> TaskView:
@@ -273,8 +367,8 @@ def as_task(view: SubjectView) -> TaskView:
     return view
 
 
-def with_next(session: Session, view: SubjectView) -> list[str]:
-    return [*render(view), *field("Next", session.next_commands(view))]
+def with_next(session: Session, view: SubjectView, full: bool = False) -> list[str]:
+    return [*render(view, full), *field("Next", session.next_commands(view))]
 
 
 def state_words(view: SubjectView) -> str:
@@ -282,10 +376,13 @@ def state_words(view: SubjectView) -> str:
     return f"{view['id']} {verb} {view['state'].replace('_', ' ')}."
 
 
-def after_vote(session: Session, view: SubjectView) -> list[str]:
+def after_vote(session: Session, view: SubjectView, voted_in: str = "") -> list[str]:
+    """`voted_in` is the ID of the review in which the vote was cast."""
     state, commands = view["state"], session.next_commands(view)
+    if state == "held" and view["review"] and voted_in not in ("", view["review"]["id"]):
+        return [f"{view['id']} has not run, and needs a new review. {view['reason']}", f"Next: {commands[0]}"]
     if state == "held" and view["review"]:
-        return [f"Your vote is counted. {view['id']} waits for {awaited(view['review'])}."]
+        return [f"Your vote is counted. {view['id']} still needs {awaited(view['review'])}."]
     if view["kind"] == "action" and state == "ready":
         return [f"Approved. {view['id']} {once_ready(view)}"]
     if view["kind"] == "task" and state == "running":
@@ -304,16 +401,17 @@ def pending_lines(session: Session, views: list[PendingView]) -> Iterator[str]:
     for number, view in enumerate(views):
         if number:
             yield ""
-        yield f"{view['id']}  {view['state']}  {_headline(view)}"
+        yield _heading(view, _headline(view))
         if view["kind"] != "halt" and view["kind"] != "tool":
-            yield from (f"  {line}" for line in _why_pending(view))
+            yield from (Row("  ", "", line) for line in _why_pending(view))
         commands = session.next_commands(view)
         yield from (f"  > {command}" for command in commands[: 1 if view["state"] == "held" else 3])
 
 
 def _why_pending(view: SubjectView) -> Iterator[str]:
     if view["state"] == "held" and (review := view["review"]):
-        yield f"{review['grade']}: waits for {awaited(review)}, {time_left(review)} left"
+        yield from _glance(view["preview"]) if view["kind"] == "action" else ()
+        yield _standing(review)
         yield from shortage(view)
     if view["kind"] != "change" and view["reason"]:
         yield shorten(view["reason"], 300)
@@ -323,9 +421,16 @@ def _why_pending(view: SubjectView) -> Iterator[str]:
         yield CONTRADICTED
 
 
+def _glance(effect: EffectView) -> Iterator[str]:
+    sizes = [counts(each) for each in effect["files"] if counts(each)]
+    size = f"{sizes[0]} lines. " if len(sizes) == 1 else f"{len(sizes)} files change. " if sizes else ""
+    yield size + effect["undo"]["words"]
+
+
 def _headline(view: PendingView) -> str:
     if view["kind"] == "action":
-        return f"{view['agent']}: {view['tool']} {shorten(compact(view['args']), 160)}"
+        effect, call = view["preview"], f"{view['tool']} {shorten(compact(view['args']), 160)}"
+        return f"{view['agent']}: {effect['summary'] if effect['has_summary'] else call}"
     if view["kind"] == "halt":
         return halt_words(view)
     if view["kind"] == "tool":

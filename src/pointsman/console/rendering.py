@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from pointsman.console import values, words
 from pointsman.rules.canonical import sha256
 from pointsman.rules.text import timestamp, visible
+from pointsman.service.effect_text import GLANCE_LINES
 from pointsman.service.view_types import Json
 
 LANES = {"mainline": 34, "siding": 78, "depot": 122}
@@ -104,6 +105,13 @@ def _recorded(language: str, reason: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
 
 
+def _sentences(language: str, text: str) -> str:
+    """Of an effect. They may quote a file's name, in which backticks mean nothing."""
+    if using := re.fullmatch(r"It can be undone, with (.+)\.", text):
+        return translate(language, "It can be undone, with {tool}.").format(tool=using[1])
+    return " ".join(translate(language, each) for each in re.split(r"(?<=\.) ", text))
+
+
 def _word(language: str, value: str, kind: str) -> str:
     """A name that a user made up, such as a role's, stays as it is."""
     return translate(language, english) if (english := words.WORDS[kind].get(value)) else value
@@ -141,12 +149,17 @@ def _environment(language: str) -> Environment:
         "asset": _asset,
         "differences": values.differences,
         "fields_of": values.fields,
+        "glance_lines": GLANCE_LINES,
         "route": route,
         "lanes": LANES,
     }
     environment.filters |= {
         "word": partial(_word, language),
         "recorded": partial(_recorded, language),
+        "sentences": partial(_sentences, language),
+        "diff_rows": values.diff_rows,
+        "field_diff": values.field_diff,
+        "as_text": values.text,
         "tone": words.tone,
         "named": _named,
         "moment": _moment,

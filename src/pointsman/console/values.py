@@ -7,12 +7,17 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
+from pointsman.rules.diffs import unified
 from pointsman.rules.sealed import MASK
 from pointsman.rules.text import shorten, visible, visible_json
+from pointsman.service.effect_text import value_lines
+from pointsman.service.view_types import FieldChange
 
 _LAID_OUT_CHARACTERS = 4000
 _MOST_FIELDS = 100
 _RESULT_CHARACTERS = 20_000
+_ROWS = {"+": "added", "-": "removed", " ": "same"}
+_REST = "\n(Cut short. `pointsman show ID --full` has it all.)"
 _Path = tuple[str | int, ...]
 
 
@@ -56,10 +61,29 @@ def _laid_out(value: Any) -> Markup:
     return Markup('<span class="literal">{}</span>').format(json.dumps(value))
 
 
+def diff_rows(lines: list[str]) -> Markup:
+    """The sign is drawn beside each line and is no part of its text, so a file cannot forge one."""
+    row = Markup('<div class="{}"><bdi>{}</bdi></div>')
+    return Markup().join(
+        row.format(kind, Markup("\t").join(map(text, line[1:].split("\t"))))
+        if (kind := _ROWS.get(line[0]))
+        else row.format("hunk", visible(line))
+        for line in lines
+    )
+
+
+def field_diff(field: FieldChange) -> list[str]:
+    before, after = field.get("before"), field.get("after")
+    if isinstance(before, str) and isinstance(after, str) and "\n" in before + after:
+        return list(unified(before, after))
+    sides = [("-", before)] * ("before" in field) + [("+", after)] * ("after" in field)
+    return [sign + line.margin + line.text for sign, value in sides for line in value_lines(value)]
+
+
 def excerpt(value: Any) -> Any:
     """Of a result, for which nobody signs."""
     written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return value if len(written) <= _RESULT_CHARACTERS else shorten(written, _RESULT_CHARACTERS)
+    return value if len(written) <= _RESULT_CHARACTERS else shorten(written, _RESULT_CHARACTERS) + _REST
 
 
 def assignments(expressions: dict[str, Any]) -> list[str]:

@@ -22,7 +22,7 @@ from pointsman.rules.governance import EnrolAgent, Governance, Invite
 from pointsman.rules.reviews import VIEWER, Person, Verdict, Vote, objection
 from pointsman.rules.tasks import TaskRecord, track_of
 from pointsman.rules.text import shorten
-from pointsman.service import views
+from pointsman.service import effects, views
 from pointsman.service.sessions import SignIn
 from pointsman.service.view_types import Json, SubjectView
 from pointsman.store import listings
@@ -62,6 +62,7 @@ class SubjectRow(TypedDict, total=False):
     person: str
     contradicted: bool
     undone: bool
+    summary: str  # its contract's sentence, which stands in for `glance`
     glance: list[tuple[str, str]]  # the first few arguments
     # Of a task:
     title: str
@@ -99,6 +100,8 @@ def _row_with_glance(tx: Transaction, subject: Subject) -> SubjectRow:
     if isinstance(subject, ActionRecord) and (
         values := listings.small_values(tx, subject.values_at, _GLANCED_BYTES)
     ):
+        if sentence := effects.summary(tx, subject, values):
+            return {**row, "summary": sentence}
         others = [(name, value) for name, value in values["args"].shown().items() if value != row["resource"]]
         row["glance"] = [
             (shorten(name, 24), shorten(json.dumps(value, ensure_ascii=False), 44))

@@ -1,4 +1,4 @@
-"""The ledger as rows that people read and filter, and as events worth telling. No event holds a value."""
+"""The ledger as rows that people read and filter, and as events worth telling. No event holds a sealed value."""
 
 from fnmatch import fnmatchcase
 
@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from pointsman.engine.context import log
 from pointsman.ledger import entries as e
-from pointsman.ledger.fold import Subject
+from pointsman.ledger.fold import Subject, position_of
 from pointsman.rules.actions import ActionRecord
-from pointsman.rules.errors import LedgerFault
+from pointsman.rules.errors import LedgerFault, NotFound
 from pointsman.rules.governance import (
     Accept,
     Activate,
@@ -32,6 +32,7 @@ from pointsman.rules.lifecycle import UNFINISHED
 from pointsman.rules.policy import Policy, matches
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten, span, timestamp
+from pointsman.service import effects
 from pointsman.service.view_types import EventFacts, EventView, LogRow
 from pointsman.store.transaction import Transaction
 
@@ -49,6 +50,18 @@ class Filter(Struct, frozen=True, kw_only=True):
     state: str | None = None
     since: int | None = None
     until: int | None = None
+
+
+def subject_named(tx: Transaction, typed: str) -> Subject:
+    """For a person, who may have left off the ID's end. An agent is never told another's ID."""
+    try:
+        return tx.subject(typed)
+    except NotFound as error:
+        position = position_of(typed)
+        meant = tx.entry(position)[0].subject if position is not None and position < tx.size else ""
+        if not meant or position_of(meant) != position:
+            raise
+        raise NotFound(f"{str(error).partition('`. ')[0]}`. Did you mean `{meant}`?") from None
 
 
 def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[LogRow], int]:
@@ -257,7 +270,7 @@ def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
         )
         return {"event": event, "id": subject.id, "state": state, "reason": reason, "summary": summary}
     call = subject.call
-    return {
+    told: EventFacts = {
         "event": event,
         "id": subject.id,
         "state": state,
@@ -268,6 +281,7 @@ def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
         "summary": f"{call.agent}: {call.tool.name} {call.resource}".strip(),
         "contradicted": subject.contradicted,
     }
+    return {**told, "preview": effects.brief(tx, subject)} if event == "held" else told
 
 
 def _handoff(tx: Transaction, entry: e.HandedOff) -> EventFacts:

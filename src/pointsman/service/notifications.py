@@ -65,8 +65,10 @@ def _signed_headers(secret: str, event: Notification, body: bytes) -> dict[str, 
 
 def _slack_message(event: Notification) -> dict[str, Any]:
     """With & < > escaped and markup off, an agent's text can mention and link nothing."""
+    what, preview = event["summary"], event.get("preview")
     lines = [
-        f"{HEADLINES[event['event']]}: {event['summary']} ({event['id'] or 'halt'}, {event['state']})",
+        f"{HEADLINES[event['event']]}: {what} ({event['id'] or 'halt'}, {event['state']})",
+        *((f"Effect: {preview['summary']}", preview["undo"]["words"]) if preview else ()),
         event["reason"],
     ]
     text = "\n".join(html.escape(visible(shorten(line, 1000)), quote=False) for line in lines if line)

@@ -26,7 +26,7 @@ from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
-from pointsman.service import journal, views
+from pointsman.service import effects, journal, views
 from pointsman.service.halt_names import halt_doubts
 from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime
@@ -141,7 +141,9 @@ class PersonService(PersonApi):
         return await self._view(subject_id, reveal)
 
     async def _view(self, subject_id: str, reveal: bool = False) -> SubjectView:
-        return await self._store.read(lambda tx: views.view(tx, tx.subject(subject_id), reveal))
+        return await self._store.read(
+            lambda tx: views.view(tx, journal.subject_named(tx, subject_id), reveal)
+        )
 
     async def _action(self, action_id: str) -> ActionView:
         return await self._store.read(lambda tx: views.action_view(tx, tx.action(action_id)))
@@ -200,6 +202,7 @@ class PersonService(PersonApi):
             return {
                 **views.action_view(tx, action),
                 **views.call_values(draft.values),
+                "preview": effects.of_action(tx, action, edit=draft),
                 "review": views.review_view(tx, entry.review, digest) if entry.review else None,
                 "before": views.call_values(tx.values(action.values_at)),
                 "reason": entry.reason,

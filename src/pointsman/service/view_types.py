@@ -88,11 +88,64 @@ class LookView(TypedDict):
     began: str
 
 
+class FileChange(TypedDict):
+    """Of a file, a folder or a repository."""
+
+    path: str
+    moved_to: str | None
+    notes: list[str]
+    added: int
+    removed: int
+    lines: list[str]  # of a unified diff: each starts with one of `@`, `+`, `-`, a space or a backslash
+
+
+class FieldChange(TypedDict):
+    """A side is missing where there was, or will be, no such field."""
+
+    name: str
+    before: NotRequired[Any]
+    after: NotRequired[Any]
+
+
+class Undoing(TypedDict):
+    possible: bool
+    words: str  # how, or why not
+
+
+class EffectBrief(TypedDict):
+    """Without the change, which may quote a file."""
+
+    summary: str
+    undo: Undoing
+
+
+class EffectView(EffectBrief):
+    """What a call does. Its texts are masked, but whoever draws them must escape them."""
+
+    has_summary: bool  # False where the sentence only names the tool
+    notes: list[str]
+    files: list[FileChange]
+    fields: list[FieldChange]
+    cut_short: bool
+    covers: list[str]  # the arguments for which `files` can stand in
+    masked: list[str]  # credentials in the files
+    description: str | None  # of the tool, in its server's own words
+
+
+class UndoPreview(TypedDict):
+    """The call that would reverse an action."""
+
+    tool: str
+    args: Json
+    preview: EffectView
+
+
 class ActionView(TypedDict):
     id: str
     kind: Literal["action"]
     state: str
     effect: str | None
+    preview: EffectView
     tool: str
     upstream: str
     agent: str
@@ -121,6 +174,7 @@ class ActionView(TypedDict):
     review: ReviewView | None
     halted: HaltView | None
     undo: str | None
+    undo_preview: UndoPreview | None
     can_look: bool
     key: str | None
     attempts: list[AttemptView]
@@ -266,6 +320,7 @@ class StepView(TypedDict):
     tool: str
     args: Json
     bind: Json
+    preview: EffectView
     grade: str
     reads: bool
     undo: Json | None
@@ -388,6 +443,7 @@ class EventFacts(TypedDict):
     tool: NotRequired[str]
     resource: NotRequired[str | None]
     contradicted: NotRequired[bool]
+    preview: NotRequired[EffectBrief]  # while it is held
     # Of a handoff:
     kind: NotRequired[str]
     to: NotRequired[str]

@@ -34,6 +34,8 @@ from pointsman.rules.reviews import Review, can_fill, counted_votes, open_roles
 from pointsman.rules.sealed import credentials_in
 from pointsman.rules.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
 from pointsman.rules.text import timestamp
+from pointsman.service import effects
+from pointsman.service.effect_text import cut
 from pointsman.service.journal import change_words
 from pointsman.service.lint import stored_warnings
 from pointsman.service.view_types import (
@@ -42,6 +44,7 @@ from pointsman.service.view_types import (
     CaseFileView,
     ChangedToolView,
     ChangeView,
+    EffectView,
     GovernanceView,
     HaltView,
     Json,
@@ -95,7 +98,12 @@ def shown(values: Values, reveal: bool = False) -> Json:
 
 
 def call_values(values: Values, reveal: bool = False) -> CallValues:
-    return cast(CallValues, shown(values, reveal))
+    return cast(CallValues, _without_kept(shown(values, reveal)))
+
+
+def _without_kept(told: Json) -> Json:
+    """The kept state of files is shown only as a change."""
+    return {name: each for name, each in told.items() if name != "watch" or not effects.is_kept(each)}
 
 
 def place_view(place: Place | None) -> PlaceView | None:
@@ -128,11 +136,14 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
     reply = stored_reply(tx, action, masked=True)
     secrets = values["args"].secrets if values else ()
     halt = halt_on(call, tx.governance) if action.unfinished else None
+    preview = effects.of_action(tx, action, reveal)
+    credentials = {name for each in values.values() for name in credentials_in(each.value)} - {*secrets}
     return {
         "id": action.id,
         "kind": "action",
         "state": action.state,
         "effect": action.effect,
+        "preview": preview,
         "tool": call.tool.name,
         "upstream": call.tool.upstream,
         "agent": call.agent,
@@ -142,9 +153,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "step": call.step or None,
         "args": None,
         **call_values(values, reveal),
-        "masked": sorted(
-            {name for each in values.values() for name in credentials_in(each.value)} - {*secrets}
-        ),
+        "masked": sorted({*credentials, *preview["masked"]}),
         "before": _earlier_revision(tx, action),
         "edited_by": action.edited_by or None,
         "repeats": call.repeats or None,
@@ -164,6 +173,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         else None,
         "halted": halt_view(halt) if halt else None,
         "undo": contract.undo.tool if contract.undo else None,
+        "undo_preview": effects.undo_preview(tx, action, reveal),
         "can_look": contract.lookup is not None,
         "key": action.key if action.attempts else None,
         "attempts": [
@@ -202,7 +212,9 @@ def _earlier_revision(tx: Transaction, action: ActionRecord) -> CallValues | Non
     call = action.call
     for index, entry in tx.history(action):
         if isinstance(entry, e.Decided) and (entry.call.args, entry.call.watch) != (call.args, call.watch):
-            return call_values(tx.values(index))
+            earlier = tx.values(index)
+            only_files = entry.call.args == call.args and "watch" in earlier
+            return None if only_files and effects.is_kept(earlier["watch"].value) else call_values(earlier)
     return None
 
 
@@ -285,6 +297,7 @@ def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> TaskVi
     history = list(tx.history(task))
     halt = governance.halt_over(task.scopes(governance)) if task.phase != "closed" else None
     plan, before = _plans(tx, task, history, reveal)
+    steps = _steps(tx, task, plan, reveal) if plan else []
     audits = [(index, entry) for index, entry in history if isinstance(entry, e.Audited) and entry.reason]
     return {
         **task_summary(task, governance),
@@ -295,9 +308,9 @@ def task_view(tx: Transaction, task: TaskRecord, reveal: bool = False) -> TaskVi
         "files": submission.files if submission else {},
         "plan": plan,
         "place": place_view(task.plan.place if task.plan else None),
-        "masked": list(credentials_in(plan)),
+        "masked": sorted({*credentials_in(plan), *(n for step in steps for n in step["preview"]["masked"])}),
         "before": before,
-        "steps": _steps(tx, task, plan) if plan else [],
+        "steps": steps,
         "checks": list(audits[0][1].checks) if audits else [],
         "readings": shown(tx.values(audits[0][0])).get("readings", []) if audits else [],
         "markers": [
@@ -360,27 +373,33 @@ def _plans(
     if sealed and sealed.digest() != submitted.digest:
         raise LedgerFault(f"The plan stored for {task.id} is not its own. Run `pointsman verify`.")
     frozen = sealed.shown(reveal) if sealed else None
+    if frozen:
+        frozen = frozen | {"steps": {name: _without_kept(step) for name, step in frozen["steps"].items()}}
     for index, entry in history:
         if isinstance(entry, e.Submitted) and entry.submission.plan not in (None, task.plan):
             return frozen, shown(tx.values(index), reveal).get("plan", {}).get("plan")
     return frozen, None
 
 
-def _steps(tx: Transaction, task: TaskRecord, frozen: Json) -> list[StepView]:
+def _steps(tx: Transaction, task: TaskRecord, frozen: Json, reveal: bool) -> list[StepView]:
     # An earlier round's actions are not those of a plan that has yet to be approved.
     actions = step_actions(tx, task) if task.phase != "open" or task.approved_at else {}
+    foreseen = effects.of_steps(tx, task, actions, reveal)
     return [
-        _step(tx, step, frozen["steps"][step["id"]], actions.get(step["id"]))
+        _step(tx, step, frozen["steps"][step["id"]], actions.get(step["id"]), foreseen[step["id"]])
         for step in frozen["plan"]["steps"]
     ]
 
 
-def _step(tx: Transaction, written: Json, frozen: Json, action: ActionRecord | None) -> StepView:
+def _step(
+    tx: Transaction, written: Json, frozen: Json, action: ActionRecord | None, preview: EffectView
+) -> StepView:
     undo = latest_undo(tx, action) if action else None
     step: StepView = {
         "args": {},
         "bind": {},
         **cast(StepView, written),
+        "preview": preview,
         "grade": frozen["grade"],
         "reads": frozen.get("reads", False),
         "undo": frozen.get("undo"),
@@ -429,9 +448,17 @@ def view(tx: Transaction, subject: Subject, reveal: bool = False) -> SubjectView
     return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
 
 
+def _glanced(told: SubjectView) -> SubjectView:
+    if told["kind"] == "action":
+        told["preview"] = cut(told["preview"])
+    for step in told["steps"] if told["kind"] == "task" else ():
+        step["preview"] = cut(step["preview"])
+    return told
+
+
 def _unless_damaged(tx: Transaction, subject: Subject) -> SubjectView | None:
     try:
-        return view(tx, subject)
+        return _glanced(view(tx, subject))
     except LedgerFault as fault:
         log.error("%s cannot be shown. %s", subject.id, fault)
         return None

@@ -8,12 +8,13 @@ from click import option
 from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, command, flag
 from pointsman.cli.output import REFUSED, WAITING, json_value
-from pointsman.cli.render import after_vote, pending_lines, render, state_words, with_next
+from pointsman.cli.render import after_vote, pending_lines, state_words, undo_lines, with_next
 from pointsman.cli.session import Session
 from pointsman.cli.signing import Signatory, confirmed_vote, make_change, report_change
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import Resolve
 from pointsman.rules.lifecycle import UNFINISHED
+from pointsman.service.view_types import ActionView, UndoPreview
 
 GLANCE_S = 2.0  # how long a command waits to show what a live gateway made of its work
 
@@ -29,11 +30,12 @@ async def pending(session: Session) -> None:
 @command(ANYWHERE)
 @SUBJECT
 @flag("--reveal", help="Show credentials such as `password`. Declared secrets stay masked.")
-async def show(session: Session, subject: str, reveal: bool) -> None:
+@flag("--full", help="Cut nothing short, and show the exact arguments.")
+async def show(session: Session, subject: str, reveal: bool, full: bool) -> None:
     """Show an action, a task or a change."""
     async with session.service() as service:
         view = await service.show(subject, reveal)
-    session.report(view, with_next(session, view))
+    session.report(view, with_next(session, view, full))
 
 
 @command(SIGNS, ANYWHERE)
@@ -46,10 +48,11 @@ async def approve(session: Session, subject: str, settings: tuple[str, ...], rol
     async with session.service() as service:
         editor = (await Signatory.at(session, service)).name
         view = await (service.preview_edit(subject, edit, editor) if edit else service.show(subject))
-        view = await service.vote(await confirmed_vote(session, service, view, "pass", role), edit)
+        vote = await confirmed_vote(session, service, view, "pass", role)
+        view = await service.vote(vote, edit)
         if view["state"] == "auditing" or (view["state"] in ("ready", "running") and not session.as_json):
             view = await service.follow(subject, GLANCE_S)
-    session.report(view, after_vote(session, view))
+    session.report(view, after_vote(session, view, vote.review if view["kind"] == "action" else ""))
 
 
 def _edit(settings: Iterable[str]) -> dict[str, Any]:
@@ -67,7 +70,7 @@ def _edit(settings: Iterable[str]) -> dict[str, Any]:
 @flag("--depot", help="Also halt its task, or else its agent.")
 @ROLE
 async def reject(session: Session, subject: str, depot: bool, role: str | None) -> None:
-    """Show what is held, and sign your rejection, which ends its review."""
+    """Reject a held call. One rejection ends its review."""
     async with session.service() as service:
         view = await service.show(subject)
         view = await service.vote(
@@ -117,7 +120,7 @@ async def resolve(
 
 @command(SIGNS, ANYWHERE)
 @SUBJECT
-@flag("--force", help="Undo it although what it left has changed since.")
+@flag("--force", help="Undo it even if that overwrites a later change.")
 @ROLE
 async def undo(session: Session, subject: str, force: bool, role: str | None) -> int:
     """Reverse an action with its contract's undo, during a halt too."""
@@ -131,11 +134,15 @@ async def undo(session: Session, subject: str, force: bool, role: str | None) ->
                 [f"{subject} is undone already; nothing was sent."],
             )
             return 0
-        if not session.yes:  # an order that is not then signed should leave nothing behind
-            session.confirm(render(original), "Prepare its undo?")
+        shown = None
+        # Asked first, because an order that is not then signed should leave nothing behind.
+        if not session.yes and original["kind"] == "action" and (shown := original["undo_preview"]):
+            session.confirm(undo_lines(original, shown, force), f"Undo this as {signatory.name}?")
         await reach_tools(service, original)
         ordered = await service.undo(subject, signatory.name, force)
-        if ordered["state"] == "held":
+        if ordered["state"] == "held" and ordered["review"] and _is_as_shown(ordered, shown, force):
+            await service.vote(signatory.vote(ordered["review"], "pass", session.reason, role))
+        elif ordered["state"] == "held":
             await service.vote(await confirmed_vote(session, service, ordered, "pass", role))
         view = await service.follow(ordered["id"], float("inf"))
     if view["state"] == "succeeded":
@@ -145,3 +152,10 @@ async def undo(session: Session, subject: str, force: bool, role: str | None) ->
     if view["state"] == "held":  # a counted vote is done
         return 0
     return WAITING if view["state"] in UNFINISHED else REFUSED
+
+
+def _is_as_shown(ordered: ActionView, shown: UndoPreview | None, force: bool) -> bool:
+    """If it is not, the person is shown the undo that was ordered, and asked again."""
+    if shown is None or ordered["twins"] or ordered["forced"] != force:
+        return False
+    return ordered["tool"].endswith(shown["tool"]) and ordered["args"] == shown["args"]

@@ -14,10 +14,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import NamedTuple
 
 from pointsman.engine.local.files import (
-    MOST_COLUMNS,
     MOST_LINES,
     Blob,
     Capture,
@@ -309,27 +308,34 @@ def message(repo: str) -> str:
     return ""
 
 
-def preview(repo: str, most_lines: int = MOST_LINES) -> list[str]:
-    """The staged diff, which a commit or a reset would take, in lines that are safe to print."""
-    git = _opened(repo)
-    try:
-        git.folder  # noqa: B018 - outside a repository, `git diff` would compare files
-        options = ("--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short", "--stat-count=20")
-        with git.started("diff", "--cached", "--stat", "--patch", *options, "--") as process:
-            lines = bounded(_lines(process.stdout), most_lines)
-            if not lines and process.wait():
-                raise GitFailed("git diff failed.")
-            process.terminate()
-    except GitFailed as error:
-        return bounded([f"What is staged cannot be shown. {error}"])
-    return lines or ["Nothing is staged."]
+class Version(NamedTuple):
+    mode: str  # empty where there is no such file
+    content: bytes | None  # None for a submodule, a conflict, or what is past the limit
 
 
-def _lines(stream: IO[bytes] | None) -> Iterator[str]:
-    while stream and (line := stream.readline(8 * MOST_COLUMNS)):
-        yield line.decode(errors="replace").removesuffix("\n")
-        while line and not line.endswith(b"\n"):
-            line = stream.readline(65_536)
+def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[Version, Version]]:
+    """Each path that was staged in that state, as HEAD had it and as the index did.
+
+    Objects are read by their IDs, so this holds whatever has happened since. Raises GitFailed or Refused.
+    """
+    state = native(state)
+    staged = state["staged"] if state["staged"] is not None else json.loads(verified(state["listing"], blob))
+    staged = {path: entries for path, entries in staged.items() if entries[1] != _INTENT}
+    git, names, wanted = _opened(state["repo"]), _objects(e for pair in staged.values() for e in pair), ""
+    sizes = git("cat-file", "--batch-check=%(objectsize)", stdin="".join(f"{n}\n" for n in names).encode())
+    for name, size in zip(names, sizes.split("\n"), strict=False):
+        if size.isdigit() and int(size) <= limit_bytes:
+            limit_bytes -= int(size)
+            wanted += f"{name}\n"
+    contents = dict(_batch(git.raw("cat-file", "--batch", stdin=wanted.encode())))
+
+    def version(entry: str) -> Version:
+        if not entry:
+            return Version("", b"")
+        mode, name, stage = entry.split(" ", 2)
+        return Version(mode, contents.get(name) if stage == "0" else None)
+
+    return {path: (version(old), version(new)) for path, (old, new) in staged.items()}
 
 
 # Comparing

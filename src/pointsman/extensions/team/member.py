@@ -146,6 +146,8 @@ class Member:
         case: dict[str, Any] = {
             name: view[name] for name in ("title", "owner", "grade", "agent", "steps", "checks", "readings")
         }
+        # A preview quotes files, which are for reviewers to read.
+        case["steps"] = [{k: v for k, v in step.items() if k != "preview"} for step in view["steps"]]
         if self._role == "planner":
             executors = agents_of(self._store.governance, "executor")
             case["executors"] = {
