@@ -79,7 +79,7 @@ async def test_a_kill_after_an_effect_repeats_no_step_and_no_undo(project, durin
 def test_a_task_goes_from_open_to_resolved(project):
     set_up(project)
     odd = project.run("task", "open", "Odd risk", "--risk", "nan,0,1,1").stdout
-    assert "steep; waits for" in odd and "Too few people are enrolled" in odd
+    assert "steep: needs the approval of one owner" in odd and "Too few people are enrolled" in odd
     task = project.json("task", "open", "Write it up", "--risk", ".4,.2,1,.9")
     assert (task["grade"], task["track"], task["owner"]) == ("gentle", "depot", "olga")
     project.run("approve", task["id"], "--yes")

@@ -43,7 +43,7 @@ async def test_a_review_says_all_that_a_reviewer_needs(console, world):
         "support wants to run refund on A1",
         "Why it was held Large refunds need two people.",
         "Edited by piet args.amount 900 800",
-        "Can be undone, with cancel_refund",
+        "It can be undone, with cancel_refund",
         "piet approved Professional · signed",
         "Owner Has not voted yet",
         "UTC left",

@@ -114,7 +114,7 @@ async def test_an_approved_refund_plan(project, vendors, status, verdict, stage)
     project.run("init")
     async with Gateway.open(project.config) as gateway:
         task = (await desk.handle(gateway, ticket, route, payment))["id"]
-    assert "CANNOT BE UNDONE" in project.run("approve", task, "--yes").stdout
+    assert "It cannot be undone" in project.run("approve", task, "--yes").stdout
     async with Gateway.open(project.config) as gateway:
         assert (await gateway.task(task, agent=desk.AGENT, wait=120)).verdict == verdict
         again = await desk.handle(gateway, ticket, route, payment)

@@ -10,7 +10,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import scope_words
 from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.text import difference, shorten, span
-from pointsman.service.effect_text import Line, counts, cut, quoted_lines, value_lines
+from pointsman.service.effect_text import Line, counts, cut, fits, quoted_lines, value_lines
 from pointsman.service.effect_text import change_lines as changed
 from pointsman.service.view_types import (
     ActionView,
@@ -77,7 +77,7 @@ def _undoing(effect: EffectView) -> Line:
 
 def _arguments(subject_id: str, args: Any, effect: EffectView, full: bool) -> Iterator[Line]:
     """Whole, however long, unless the change has shown them: a reviewer signs for all of it."""
-    folded = [] if full or compact(args) == shorten(compact(args), 80) else effect["covers"]
+    folded = [] if full or fits(args) else effect["covers"]
     yield from value_lines(args, folded)
     if folded:
         yield Line(f"To see them exactly: pointsman show {subject_id} --full", "faint")
@@ -314,25 +314,22 @@ def _plan(view: TaskView, plan: Json, full: bool) -> Iterator[str]:
 
 def _step(task_id: str, step: StepView, full: bool) -> Iterator[Line]:
     effect, state = step["preview"], f"  [{step['state']}, {step['action']}]" if step["action"] else ""
-    yield Line(f"{step['id']}: {effect['summary']}{state}", "heading")
+    yield Line(f"{step['id']}: {effect['summary'] if effect['has_summary'] else _call(step)}{state}", "heading")
     for line in _step_details(task_id, step, full):
         line = Line(line) if isinstance(line, str) else line
         yield line._replace(margin=f"  {line.margin}")
 
 
+def _call(step: StepView) -> str:
+    return f"{step['tool']} {compact(step['args'])}" if fits(step["args"]) else f"{step['tool']}, with:"
+
+
 def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Line]:
     effect = step["preview"]
     yield from _change(task_id, effect, full)
-    if not step["reads"] and step["state"] != "undone":
-        yield _undoing(effect)
-    if (undo := step["undo"]) and undo["tool"] != RESTORE_KEPT:
-        bound = ", ".join(_bindings(undo.get("args", {})))
-        yield f"undo: {undo['tool']}" + (f" with {bound}" if bound else "")
-    arguments = list(_arguments(task_id, step["args"], effect, full))
-    if len(arguments) == 1 and arguments[0].text.startswith("{"):
-        yield f"{step['tool']} {arguments[0].text}"
-    else:
-        yield step["tool"]
+    yield from [_call(step)] * effect["has_summary"]
+    if not fits(step["args"]):
+        arguments = _arguments(task_id, step["args"], effect, full)
         yield from (line._replace(margin=f"  {line.margin}") for line in arguments)
     yield from _bindings(step["bind"])
     yield from _description(task_id, effect, full) if full else ()
@@ -341,6 +338,11 @@ def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Li
             yield f"{when}: {_expectation(expected)}"
     if "watch" in step:
         yield f"watched: {compact(step['watch'])}"
+    if not step["reads"] and step["state"] != "undone":
+        yield _undoing(effect)
+    if (undo := step["undo"]) and undo["tool"] != RESTORE_KEPT:
+        bound = ", ".join(_bindings(undo.get("args", {})))
+        yield f"undo: {undo['tool']}" + (f" with {bound}" if bound else "")
 
 
 def _bindings(sources: Json) -> list[str]:

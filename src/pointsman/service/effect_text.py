@@ -91,13 +91,14 @@ def _name(name: str) -> str:
 
 def value_lines(value: Any, folded: Collection[str] = ()) -> Iterator[Line]:
     """Whole, but for the fields in `folded`. What is short stays on one line, as JSON."""
-    if not folded and _fits(value):
+    if not folded and fits(value):
         yield Line(_json(value))
     else:
         yield from _nested(value, "", folded)
 
 
-def _fits(value: Any) -> bool:
+def fits(value: Any) -> bool:
+    """Whether it is shown on one line."""
     written = json.dumps(value, ensure_ascii=False)
     if "\\n" in written.replace("\\\\", ""):
         return False
@@ -113,7 +114,7 @@ def _nested(value: Any, indent: str, folded: Collection[str] = ()) -> Iterator[L
         label = f"{name}." if isinstance(name, int) else f"{_name(name)}:"
         if name in folded:
             yield Line(f"{label} (shown as the change above)", "faint", indent)
-        elif _fits(each):
+        elif fits(each):
             yield Line(f"{label} {_json(each)}", margin=indent)
         else:
             yield Line(label, margin=indent)

@@ -1,4 +1,4 @@
-"""The ledger as rows that people read and filter, and as events worth telling. No event holds a sealed value."""
+"""The ledger as rows that people read and filter, and as events worth telling."""
 
 from fnmatch import fnmatchcase
 
