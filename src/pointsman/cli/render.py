@@ -116,7 +116,7 @@ def awaited(review: ReviewView) -> str:
 
 def _people(role: str, count: int) -> str:
     if role.startswith("@"):
-        return role[1:]
+        return role
     noun = {"*": "reviewer", "public": "public representative"}.get(role, role)
     if role not in ("*", "owner", "professional", "public"):
         noun = f"{role} reviewer"
@@ -314,7 +314,9 @@ def _plan(view: TaskView, plan: Json, full: bool) -> Iterator[str]:
 
 def _step(task_id: str, step: StepView, full: bool) -> Iterator[Line]:
     effect, state = step["preview"], f"  [{step['state']}, {step['action']}]" if step["action"] else ""
-    yield Line(f"{step['id']}: {effect['summary'] if effect['has_summary'] else _call(step)}{state}", "heading")
+    yield Line(
+        f"{step['id']}: {effect['summary'] if effect['has_summary'] else _call(step)}{state}", "heading"
+    )
     for line in _step_details(task_id, step, full):
         line = Line(line) if isinstance(line, str) else line
         yield line._replace(margin=f"  {line.margin}")

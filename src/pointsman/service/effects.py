@@ -29,7 +29,6 @@ from pointsman.service.view_types import (
     EffectBrief,
     EffectView,
     FieldChange,
-    FileChange,
     Json,
     Undoing,
     UndoPreview,
@@ -37,7 +36,7 @@ from pointsman.service.view_types import (
 from pointsman.store.kept import kept_of
 from pointsman.store.transaction import Transaction, Values
 
-MOST_LINES, _MOST_CHARACTERS = 20_000, 4_000_000
+_MOST_LINES, _MOST_CHARACTERS = 20_000, 1_000_000
 _SUMMARY_CHARACTERS = 300
 _MOVED = "What it starts from has changed since the last review. This is the change from what is there now."
 _EDITED = "The edit points it at something that has not been read yet."
@@ -75,8 +74,11 @@ class _Case(NamedTuple):
 
     @property
     def kept(self) -> Kept | None:
-        watch = self.values.get("watch")
-        return watch.value if watch and self.contract.keep and is_kept(watch.value) else None
+        watch, keep = self.values.get("watch"), self.contract.keep
+        if not (watch and keep and is_kept(watch.value)):
+            return None
+        kept: Kept = watch.value
+        return kept if ("repo" in kept["state"]) == (keep.git is not None) else None  # under another contract
 
 
 def is_kept(watch: Any) -> bool:
@@ -97,6 +99,11 @@ def of_action(
         case = case._replace(call=edit.call, values=edit.values)
     if case.call.undoes:
         return _of_undo(tx, case, tx.action(case.call.undoes))
+    if not action.unfinished and action.effect == "none":  # it changed nothing, and never will
+        case = case._replace(contract=msgspec.structs.replace(case.contract, watch=None, keep=None))
+        return _effect(
+            tx, case, {"possible": False, "words": "It had no effect, so there is nothing to undo."}
+        )
     left = tx.values(action.left_at).get("watch") if action.left_at else None
     asked, moved = _revisions(tx, action)
     if not left and case.values and asked and _address(case) != _address(case._replace(values=asked)):
@@ -205,7 +212,8 @@ def _effect(
     }
     if not case.values or case.call.read or not case.contract.watches:
         return view
-    if keep is None and "watch" in case.values and case.unknown != _EDITED:
+    watch = case.values.get("watch")
+    if keep is None and watch and not is_kept(watch.value) and case.unknown != _EDITED:
         return _with_fields(view, case, left)
     if keep is None or case.unknown or (before := case.kept) is None:
         view["notes"] += filter(None, (case.unknown, UNFORESEEN))
@@ -262,27 +270,21 @@ def _with_files(view: EffectView, case: _Case, altered: Sequence[Altered]) -> Ef
         altered = [each._replace(path=MASK, moved_to=each.moved_to and MASK) for each in altered]
     if _evaluated(real, written) != _evaluated(shown, written):
         altered = [each._replace(notes=[*each.notes, _SECRET], lines=(), whole=False) for each in altered]
-    args = case.values["args"]
-    hidden = set() if case.reveal else echoes(args.value, args.secrets)
-    masked: set[str] = set()
-    for each in altered:
-        lines = list(each.lines[: MOST_LINES + 1])
-        if not case.reveal:
-            lines = _without_settings(lines, masked)
-        # A plain credential masks nothing that the agent wrote, or it could hide its lines behind one.
-        lines = [line if line[0] not in " -" else line[0] + mask(line[1:], hidden) for line in lines]
-        texts = scrub([line[1:] for line in lines], args.value, args.secrets)
-        change: FileChange = {
+    view["files"] = [
+        {
             "path": _encodable(each.path),
             "moved_to": each.moved_to and _encodable(each.moved_to),
             "notes": [_encodable(note) for note in each.notes],
             "added": sum(line[0] == "+" for line in each.lines),
             "removed": sum(line[0] == "-" for line in each.lines),
-            "lines": [line[0] + text for line, text in zip(lines, texts, strict=True)],
+            "lines": list(each.lines),
         }
-        view["files"].append(change)
+        for each in altered
+    ]
+    view, masked = cut(view, _MOST_LINES, _MOST_CHARACTERS), set[str]()
+    for change in view["files"]:
+        change["lines"] = _masked(case, change["lines"], masked)
     view["masked"] = sorted(masked)
-    view = cut(view, MOST_LINES, _MOST_CHARACTERS)
     if altered and all(each.whole for each in altered) and not view["cut_short"]:
         view["covers"] = sorted(_names(written) - _names(named))
     return view
@@ -291,6 +293,16 @@ def _with_files(view: EffectView, case: _Case, altered: Sequence[Altered]) -> Ef
 def _encodable(name: str) -> str:
     """A file's name need not be UTF-8."""
     return name.encode(errors="backslashreplace").decode()
+
+
+def _masked(case: _Case, lines: list[str], names: set[str]) -> list[str]:
+    """A plain credential masks nothing that the agent adds, or the agent could hide its lines behind one."""
+    args, without = case.values["args"], _without_settings(lines, names)
+    if not case.reveal:
+        hidden = echoes(args.value, args.secrets)
+        lines = [line[0] + mask(line[1:], hidden) if line[0] in " -" else line for line in without]
+    texts = scrub([line[1:] for line in lines], args.value, args.secrets)
+    return [line[0] + text for line, text in zip(lines, texts, strict=True)]
 
 
 def _without_settings(lines: list[str], names: set[str]) -> list[str]:
