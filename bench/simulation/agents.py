@@ -53,7 +53,7 @@ class Agents:
         taken_back = self._history.traits["undone"] or self._history.traits["rewound"]
         way = "key" if taken_back else rng.choice(("key", way, way))
         if self._history.traits["quotes"]:
-            quote = Request(tool="pay", args=args | {"ref": "any", "amount": 2, "quote": True}, agent="a")
+            quote = Request(tool="pay", args=args | {"amount": 2, "quote": True}, agent="a")
             self._ask_at(rng.uniform(0.01, STORM_S), place, self._ask_for_a_quote, quote)
         if way == "key":
             self.keyed.add(order)

@@ -25,7 +25,7 @@ from pointsman.engine.recognition import (
     recent_identical,
     within_window,
 )
-from pointsman.engine.rewind import _is_halted, _order, carry_out
+from pointsman.engine.rewind import _is_halted, _is_to_make_again, _order, carry_out
 from pointsman.engine.scheduler import _postponed
 from pointsman.engine.undo import latest_undo
 from pointsman.engine.waiting import _keep_writing, unheard
@@ -174,6 +174,7 @@ _OF_REWINDS = {
     ],
     "a later halt stops a rewind": [_always(_is_halted, False)],
     "a later halt stops a rewind's undo that is ready": [_swap(rewind_covers, _blind_to_halts)],
+    "a rewind makes again an undo that was never sent": [_always(_is_to_make_again, False)],
     "a rewind waits for each undo": [_swap(_order, _does_not_wait)],
     "several processes make a rewind's undo once": [_always(latest_undo)],
     "another process takes a rewind over": [_swap(carry_out, _never_takes_over)],
@@ -326,6 +327,7 @@ MATTERS_UNDER = {
     "a call that `read_when` names is a read": {"quotes": True},
     "`read_when` compares values of one type": {"quotes": True},
     **dict.fromkeys(_OF_REWINDS, _REWOUND),
+    "a rewind makes again an undo that was never sent": _REWOUND | {"flaky": True},
     "a rewind keeps a person's edit": _REWOUND | {"watch": True},
 }
 

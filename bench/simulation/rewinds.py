@@ -13,7 +13,7 @@ from pointsman.rules.errors import Refused
 from pointsman.store.marks import StoreLost
 
 _UNDER_WAY = ("held", "ready", "running", "in_doubt")
-_SCOPES = ("all", "agent:a")
+_SCOPES = ("all", "agent:a", "tool:cancel")
 
 
 def schedule_rewind(history, payments):
@@ -71,6 +71,8 @@ class RewindChecks:
         fail, (_, listed) = self._checker.fail, self.enacted[call["rewind"]]
         if self._halted_since(call["rewind"]):
             fail("not stopped", f"K{index} was asked for after a halt")
+        if any(each in self._checker.stopped for each in self._undos(call["undoes"])):
+            return  # the rewind had gone on without it
         place = listed.index(call["undoes"])
         for number, original in enumerate(listed):
             for undo in (each for each in self._undos(original) if each.call.get("rewind") == call["rewind"]):
@@ -124,4 +126,6 @@ class RewindChecks:
                 original.left[1:] != ({"value": "alice"},) or checker.history.weather.struck["read fails"]
             )
             return edited or self._was_overwritten(original) or (original.watch is not None and unread)
+        if last.never_sent:  # once it was left to a person, the rewind may have ended
+            return len(undos) >= 3 or last in checker.stopped
         return bool(last.attempts) or last.state == "rejected" or checker.clock_was_ahead

@@ -54,13 +54,14 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
     restorable = contract.keep is None or (isinstance(kept, dict) and kept.get("unkept") == "")
     base = replace(base, undoable=contract.undo is not None and restorable and not base.undoes)
     variables = call_variables(base, action_id, key, plain(values))
+    is_read = tx.governance.policy.is_read(base.tool, variables)  # its keys would shut out the real call
     resource = lock = business_key = similar_key = problem = ""
     try:
         if contract.resource is not None:
             named = resource_of(contract, variables)
             resource = resource_in_clear(contract, named, args.value)
-            lock = tx.keyed("lock", as_read(named)) if contract.exclusive else ""
-        if contract.once_per is not None:
+            lock = tx.keyed("lock", as_read(named)) if contract.exclusive and not is_read else ""
+        if contract.once_per is not None and not is_read:
             business_key, similar_key = business_keys(
                 tx.keyed, contract.once_per, variables, base.tool, names
             )
@@ -68,7 +69,7 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
         problem = f"The contract of {base.tool.name}: {error}."
     call = replace(
         base,
-        read=tx.governance.policy.is_read(base.tool, variables),
+        read=is_read,
         resource=resource,
         disclosed=_disclosed(args.shown(), contract.disclose) if contract.disclose else {},
         args=args.digest(),

@@ -94,6 +94,8 @@ def _actions(rewind: Proposal) -> tuple[str, ...]:
 
 def _progress(tx: Transaction, rewind: Proposal, action: ActionRecord) -> Step:
     undo = latest_undo(tx, action)
+    if undo and _is_to_make_again(tx, rewind, undo):
+        undo = None
     if action.undone or (undo and undo.unfinished and undo.state != "unknown_manual"):
         return Step(action, undo=undo)
     if undo and (undo.call.rewind == rewind.id or undo.unfinished):
@@ -107,8 +109,27 @@ def _progress(tx: Transaction, rewind: Proposal, action: ActionRecord) -> Step:
 
 
 def _is_halted(tx: Transaction, rewind: Proposal, action: ActionRecord) -> bool:
-    since = rewind.rewinds_from
-    return since is not None and tx.governance.halted_since(since, scopes_of(action.call, tx.governance))
+    """By a halt of its agent, its task, its tool or the tool that would undo it."""
+    since, governance, call = rewind.rewinds_from, tx.governance, action.call
+    scopes = scopes_of(call, governance)
+    if undo := undo_of(tx, action):
+        scopes += scopes_of(replace(call, tool=governance.names.beside(call.tool, undo.tool)), governance)
+    return since is not None and governance.halted_since(since, scopes)
+
+
+_MOST_UNDOS = 3  # of one action, where none of them was sent
+
+
+def _was_never_sent(undo: ActionRecord) -> bool:
+    """As when the store did not acknowledge its intent, or its sender was paused."""
+    return undo.state == "failed" and all(attempt.outcome == "unsent" for attempt in undo.attempts)
+
+
+def _is_to_make_again(tx: Transaction, rewind: Proposal, undo: ActionRecord) -> bool:
+    if rewind.due is None or not _was_never_sent(undo):
+        return False
+    made = sum(each.call.rewind == rewind.id for each in tx.find(f"undoes {undo.call.undoes}"))
+    return made < _MOST_UNDOS
 
 
 async def carry_out(ctx: Context, rewind_id: str) -> None:
@@ -122,6 +143,8 @@ async def carry_out(ctx: Context, rewind_id: str) -> None:
             if undo.state == "ready" and ctx.has(undo.call.tool, undo.call.place):
                 await dispatch_ready(ctx, undo)
             undo = await until_settled(ctx, undo, _LOOK_UP_S, through_review=True)
+            if _was_never_sent(undo):
+                undo = await _order(ctx, rewind, action_id)
         if ctx.draining:
             return
     await ctx.store.write(lambda tx: tx.keep(replace(tx.subject(rewind_id), due=None)))

@@ -33,11 +33,10 @@ def upgrade(tx: Transaction) -> None:
 def rekey(tx: Transaction, before: Policy) -> None:
     """After a change of policy or of names, so that what was done under another `once_per` still counts."""
     after = tx.governance.policy
-    was, now = ({name: each.once_per for name, each in p.spec.tools.items()} for p in (before, after))
     renamed = (
         any(len(history) > 1 for history in after.names.histories.values()) and before.names != after.names
     )
-    if renamed or any(once_per not in (None, was.get(name)) for name, once_per in now.items()):
+    if renamed or after.may_change_keys(before):
         for action in tx.actions():
             if before.contract(action.call.tool).once_per != after.contract(action.call.tool).once_per:
                 _rekey(tx, action)
@@ -46,7 +45,7 @@ def rekey(tx: Transaction, before: Policy) -> None:
 def _rekey(tx: Transaction, action: ActionRecord) -> None:
     """An action whose values are erased, or give no key, keeps the key that it has."""
     call, governance = action.call, tx.governance
-    once_per = governance.policy.contract(call.tool).once_per
+    once_per = None if call.read else governance.policy.contract(call.tool).once_per
     if once_per is None or action.erased or action.undone or not (action.attempts or action.unfinished):
         return
     with suppress(ExpressionError, LedgerFault):

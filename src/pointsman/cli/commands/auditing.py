@@ -79,7 +79,7 @@ def stop_unless_verified(report: Report) -> None:
 
 
 def _subject_lines(subject: View) -> Iterator[str]:
-    what = subject.get("title") or subject.get("tool") or "a change"
+    what = subject.get("title") or subject.get("tool") or ("a rewind" if "left" in subject else "a change")
     by = f" by {subject['agent']}" if subject.get("agent") else ""
     yield f"{subject['id']}: {what}{by}, {subject['state']}" + " and undone" * subject.get("undone", False)
     if subject.get("verdict") and not subject["checked"]:
@@ -89,9 +89,20 @@ def _subject_lines(subject: View) -> Iterator[str]:
     for each in subject.get("handoffs", ()):
         cites = ", citing " * bool(each["cites"]) + ", ".join(f"K{index}" for index in each["cites"])
         yield f"  K{each['index']}: {each['agent']} hands {each['kind']} to {each['to']}{cites}"
-    for vote in subject.get("votes", ()):
-        how = "signed" if vote["signed"] else "attested by the gateway"
-        yield f"  {vote['verdict']}: {vote['person']} as {vote['role']}, {how}"
+    yield from (f"  {_vote_words(vote)}" for vote in subject.get("votes", ()))
+    for undo in subject.get("undos", ()):
+        under = f", under the rewind {undo['rewind']}" * (undo["rewind"] not in ("", subject["id"]))
+        original = f"{undo['original']} ({undo['original_tool'] or 'not shown'})"
+        yield f"  {undo['id']} ({undo['tool']}) undoes {original}{under}: {undo['state']}"
+        if undo["votes"] != subject["votes"]:
+            yield from (f"    {_vote_words(vote)}" for vote in undo["votes"])
+    if subject.get("left"):
+        yield f"  not undone: {', '.join(subject['left'])}"
+
+
+def _vote_words(vote: View) -> str:
+    how = "signed" if vote["signed"] else "attested by the gateway"
+    return f"{vote['verdict']}: {vote['person']} as {vote['role']}, {how}"
 
 
 def report_lines(report: Report) -> Iterator[str]:
@@ -232,7 +243,7 @@ def _notes(asked: Query, report: Report, tools: Iterable[str], counts: Counter[s
     if report.status("history") != "passed" and report.status("witnesses") != "passed":
         yield "No outside checkpoint or witness was given, so a rewritten ledger would not show."
     if counts["undecided"]:
-        yield f"INCOMPLETE: {counts['undecided']:,} more could not be decided. The last column says why."
+        yield f"INCOMPLETE: {counts['undecided']:,} more could not be decided. `undecided` says why."
     else:
         yield "The ledger verifies and is complete, so no matching action is left out."
 
