@@ -77,6 +77,21 @@ def test_reads_pass_unrecorded_even_in_a_halt_unless_a_rule_stops_them(claude, c
     assert "lunch" in claude.ask("Write", file_path=str(cli.folder / "a"), content="")
 
 
+def test_a_burst_of_reads_loads_no_engine_until_the_policy_changes(claude, cli, tmp_path, monkeypatch):
+    cli.write(cli.config.read_text() + "  - {tool: Grep, then: deny}\n")
+    for file in (cli.config, cli.folder / ".pointsman/store.db"):
+        os.utime(file, (1, 1))
+    assert claude.ask("Read", file_path="a") == ""
+    with monkeypatch.context() as patch:
+        (broken := tmp_path / "broken").mkdir()
+        (broken / "cel_expr_python.py").write_text("raise SystemExit(1)")
+        patch.setenv("PYTHONPATH", str(broken))
+        assert claude.ask("Grep", pattern="a") == ""
+        assert "The hook failed" in claude.ask("Bash", command="ls")
+    cli.run("apply", "--yes")
+    assert "denied" in claude.ask("Grep", pattern="a")
+
+
 def test_edits_go_ahead_again_and_again_and_are_undone(claude, cli):
     (sub := cli.folder / "sub").mkdir()
     (file := cli.folder / "a.txt").write_text("one secret")

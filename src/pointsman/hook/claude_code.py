@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pointsman.hook.events import CWD, Outcome, PostToolUse, PostToolUseFailure, PreToolUse
+from pointsman.hook.known_reads import KnownReads
 from pointsman.service.results import Action, Conflict
 
 if TYPE_CHECKING:
@@ -57,10 +58,12 @@ def _call(use: PreToolUse, packed: bool, project: str = "") -> _Call:
     return _Call(args, context, project if packed else use.cwd, aside)
 
 
-async def passes_freely(config: "Config", use: PreToolUse, agent: str, person: str | None) -> bool:
+async def passes_freely(
+    config: "Config", use: PreToolUse, agent: str, person: str | None, known: KnownReads
+) -> bool:
     """Whether the call needs no record here: it is a plain read, or our proxy judges it."""
     from pointsman.service.agents import AgentService
-    from pointsman.service.runtime import Runtime
+    from pointsman.service.runtime import Runtime, store_file
 
     async with Runtime.open(config, "inspects") as runtime:
         runtime.register_client()
@@ -72,7 +75,11 @@ async def passes_freely(config: "Config", use: PreToolUse, agent: str, person: s
 
             if is_proxied(use, call.folder, service.known_tools()):
                 return True
-        return await service.is_plain_read(use.tool_name, call.args, call.context, call.folder)
+        if not await service.is_plain_read(use.tool_name, call.args, call.context, call.folder):
+            return False
+        if "$" not in config.spec.store and (store := store_file(config)):
+            known.remember(store, await service.constant_reads(call.folder))
+        return True
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """All that an agent can do. Every way in asks this, and so gives the same answer."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pointsman.config.extensions import hooks
@@ -10,9 +11,11 @@ from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Answer as Answer  # what most methods return
 from pointsman.engine.requests import Request, check_name, place_in
 from pointsman.engine.tasks import check_follower
-from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.errors import BadInput, NotFound, Refused
+from pointsman.rules.spec import Contract
 from pointsman.rules.tasks import track_of
 from pointsman.rules.tools import ELSEWHERE, Reply
+from pointsman.service.promises import hook_tools
 from pointsman.service.results import Action, Conflict, Task
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import tools_shown
@@ -97,6 +100,16 @@ class AgentService:
         if contract.effect != "read" and contract.read_when is None:
             return False
         return intake.passes_through(ctx, await intake.prepare(ctx, request, policy), policy)
+
+    async def constant_reads(self, folder: str) -> list[str]:
+        """The tools of the hook's pack of which every call is a plain read, whatever its arguments."""
+        policy, found = self.runtime.governance.policy, []
+        for tool in hook_tools(policy):
+            contract, rules, _ = policy.about(tool)
+            if contract == Contract(effect="read") and not rules:
+                with suppress(NotFound):
+                    found += [tool.name] * await self.is_plain_read(tool.name, {}, None, folder)
+        return found
 
     def has_hook_pack(self) -> bool:
         return ELSEWHERE in self.runtime.governance.policy.spec.packs

@@ -23,6 +23,7 @@ from pointsman.rules.text import visible
 
 if TYPE_CHECKING:
     from pointsman.hook.events import OpenCalls, Outcome, PreToolUse
+    from pointsman.hook.known_reads import KnownReads
 
 _AGENT = "claude-code"
 _BLOCK = 2
@@ -67,11 +68,14 @@ def hook(session: Session, agent: str | None, person: str | None, wait: float) -
         late.start()
         signal.signal(signal.SIGTERM, lambda *_: give_up("The hook was stopped."))
         from pointsman.hook.events import OpenCalls, PostToolBatch, PreToolUse, read_event
+        from pointsman.hook.known_reads import KnownReads
 
         event = read_event(sys.stdin.buffer.read())
         open_calls = OpenCalls(_private_folder(session))
         if isinstance(event, PreToolUse):
-            _run(_rule(session, agent, person, event, open_calls, until))
+            known = KnownReads(_private_folder(session), _config(session), agent, person)
+            if session.server or not known.has(event.tool_name):
+                _run(_rule(session, agent, person, event, open_calls, known, until))
         else:
             outcome = "The call is over, but its outcome was not recorded"
             status = 1 if isinstance(event, PostToolBatch) else status  # there, 2 would end the agent's turn
@@ -126,6 +130,7 @@ async def _rule(
     person: str | None,
     use: "PreToolUse",
     open_calls: "OpenCalls",
+    known: "KnownReads",
     until: float,
 ) -> None:
     from pointsman.config.load import load_config
@@ -137,7 +142,7 @@ async def _rule(
         Clients().register()
     else:
         config = load_config(_config(session))
-        if await passes_freely(config, use, agent or _AGENT, person):
+        if await passes_freely(config, use, agent or _AGENT, person, known):
             return
         opening, project = open_local(config, agent or _AGENT, person, rules=True), project_of(config)
     async with opening as backend:
