@@ -136,7 +136,7 @@ class Killed(BaseException):
 def test_a_restore_that_is_killed_after_any_step_can_be_run_again(repo, monkeypatch, kind):
     prepare, *call = WRITES[kind]
     prepare(repo)
-    start, status, real = repo.picture(), repo("status", "--porcelain"), git._Git.raw
+    start, status, real = repo.picture(), repo("status", "--porcelain"), git.Git.raw
     for fatal in itertools.count():
         action, steps = repo.agent(*call), itertools.count()
         assert repo.picture() != start
@@ -150,7 +150,7 @@ def test_a_restore_that_is_killed_after_any_step_can_be_run_again(repo, monkeypa
             return real(self, *words, **options)
 
         with monkeypatch.context() as patch:
-            patch.setattr(git._Git, "raw", mortal)
+            patch.setattr(git.Git, "raw", mortal)
             try:
                 finished = action.undo() == []
             except Killed:

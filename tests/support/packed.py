@@ -52,10 +52,7 @@ class Workshop:
     async def foresee(self):
         ctx = self.world.gateway._runtime.ctx
         actions = await ctx.store.read(lambda tx: list(tx.actions()))
-        standing = [
-            each for each in actions if each.effect != "none" and not each.undone and not each.call.undoes
-        ]
-        return await rewind.foresee(ctx, standing[::-1])
+        return await rewind.foresee(ctx, list(filter(rewind.stands, actions))[::-1])
 
     async def rewound(self, proposal):
         """The steps, once it is over."""
@@ -65,9 +62,7 @@ class Workshop:
 
     async def rewind(self, *people):
         foreseen = await self.foresee()
-        steps = await self.rewound((await self.world.change(rewind.change_for(foreseen), *people))["id"])
-        left = {step.action.id for step in steps if step.left} | {
-            s.action.id for s in foreseen if not s.grades
-        }
-        assert left == {step.action.id for step in foreseen if step.left}, steps
-        return left
+        if change := rewind.change_for(foreseen):
+            steps = await self.rewound((await self.world.change(change, *people))["id"])
+            assert [step for step in steps if step.left] == []
+        return {step.action.id for step in foreseen if step.left}

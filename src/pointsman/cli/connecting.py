@@ -4,6 +4,7 @@ import msgspec
 
 from pointsman.cli.session import Service
 from pointsman.rules.actions import Place
+from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.service.survey import connect
 from pointsman.service.view_types import SubjectView
 
@@ -14,4 +15,6 @@ async def reach_tools(service: Service, subject: SubjectView | None = None) -> N
         if subject is not None:
             place = None if subject["kind"] == "change" else subject["place"]
             service.runtime.move_to(msgspec.convert(place, Place) if place else None)
-        await connect(service.runtime)
+        is_done = subject is not None and subject["kind"] == "action" and subject["state"] == "succeeded"
+        if not (is_done and subject and subject.get("undo") == RESTORE_KEPT):  # that needs no upstream
+            await connect(service.runtime)

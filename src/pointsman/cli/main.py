@@ -22,6 +22,7 @@ SECTIONS = {
         "demo": "..demo.command",
         "init": "init",
         **dict.fromkeys(("pending", "approve", "reject", "undo"), "reviewing"),
+        "rewind": "rewinding",
         "halt": "halting",
         "log": "log",
     },

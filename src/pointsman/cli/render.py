@@ -227,6 +227,7 @@ def change_lines(change: ChangeView) -> Iterator[str]:
     for each in change.get("definitions", ()):
         name = each["tool"] + (" (new)" if each["before"] is None else "")
         yield from section("Tool", [name, *difference(each["before"] or {}, each["after"])])
+    yield from section("Takes back", change.get("takes_back"))
     yield from section("Trusted", change.get("trusted"))
     yield from section("Keys", change.get("keys"))
     if change.get("result"):
@@ -417,6 +418,8 @@ def _why_pending(view: SubjectView) -> Iterator[str]:
         yield from _glance(view["preview"]) if view["kind"] == "action" else ()
         yield _standing(review)
         yield from shortage(view)
+    if view["kind"] == "change" and (taken := view["change"].get("takes_back")):
+        yield from taken[:5] + [f"and {len(taken) - 5:,} more"] * (len(taken) > 5)
     if view["kind"] != "change" and view["reason"]:
         yield shorten(view["reason"], 300)
     if view["kind"] == "action" and view["look"]:

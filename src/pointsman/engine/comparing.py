@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pointsman.engine import kept
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
-from pointsman.engine.reading import ReadRefused, read_watch
-from pointsman.engine.records import contract_of, record, same_json, undo_of
+from pointsman.engine.reading import ReadRefused, read_watch, use
+from pointsman.engine.records import contract_of, record, same_json, stored_reply, undo_of
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Call
 from pointsman.rules.canonical import canonical
@@ -17,8 +17,9 @@ from pointsman.rules.duplicates import as_read
 from pointsman.rules.errors import PointsmanError, Refused
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
-from pointsman.rules.spec import Contract, ToolUse
+from pointsman.rules.spec import CALL_SEVERAL, Contract, ToolUse
 from pointsman.rules.text import difference
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.store.kept import kept_of, put_kept
 from pointsman.store.transaction import Transaction
 
@@ -48,6 +49,8 @@ class Trace(NamedTuple):
     draft: Draft
     left: State | None
     contents: kept.Contents
+    undo: ToolUse | None
+    reply: Reply | None
 
     @property
     def before(self) -> Any:
@@ -58,7 +61,60 @@ def trace_of(tx: Transaction, action: ActionRecord) -> Trace:
     contract = contract_of(tx, action)
     left = tx.values(action.left_at).get("watch") if action.left_at else None
     contents = kept_of(tx, action.id) if contract.keep else {}
-    return Trace(action, contract, recorded_draft(tx, action), left.private if left else None, contents)
+    draft, undo, reply = recorded_draft(tx, action), undo_of(tx, action), stored_reply(tx, action)
+    return Trace(action, contract, draft, left.private if left else None, contents, undo, reply)
+
+
+Calls = Sequence[tuple[str, Any]]  # each tool, with its arguments
+
+
+def undo_calls(trace: Trace) -> Calls:
+    """What its undo sends to the upstream. Raises ExpressionError."""
+    if (undo := trace.undo) is None:
+        return []
+    args = trace.draft.variables.plus(**({"result": trace.reply.value} if trace.reply else {})).value(
+        undo.args
+    )
+    is_several = undo.tool == CALL_SEVERAL
+    return [(each["tool"], each["args"]) for each in args["calls"]] if is_several else [(undo.tool, args)]
+
+
+class Reading(NamedTuple):
+    """The whole result of a watch's read, which `watch.leaves` carries past calls that are not made."""
+
+    near: ToolName
+    tool: str
+    args: dict[str, Any]
+    result: Any
+
+    @classmethod
+    async def of(cls, ctx: Context, trace: Trace) -> "Reading | None":
+        """None unless its watch has `leaves`. Raises ExpressionError."""
+        watch, variables, near = trace.contract.watch, trace.draft.variables, trace.action.call.tool
+        if watch is None or watch.leaves is None:
+            return None
+        try:
+            return cls(near, watch.tool, variables.value(watch.args), await use(ctx, watch, variables, near))
+        except ReadRefused:
+            return None
+
+    def after(self, ctx: Context, calls: Calls) -> "Reading | None":
+        """None if a call's contract does not say what it does to this read."""
+        result = self.result
+        for tool, args in calls:
+            listed, seen = ctx.catalog.get(tool, self.near), Variables({"args": args, "result": result})
+            watch = ctx.store.governance.policy.contract(listed.name).watch if listed else None
+            try:
+                if not (watch and watch.leaves) or (watch.tool, seen.value(watch.args)) != self[1:3]:
+                    return None
+                result = seen.value(watch.leaves)
+            except ExpressionError:
+                return None
+        return self._replace(result=result)
+
+    def watched(self, trace: Trace) -> Any:
+        watch = trace.contract.watch
+        return trace.draft.variables.plus(result=self.result).value(watch and watch.value)
 
 
 async def state_now(ctx: Context, action: ActionRecord, contract: Contract, draft: Draft) -> State:
@@ -129,67 +185,101 @@ async def change_under_undo(ctx: Context, undo: Call) -> Drift | None:
     return await change_since(ctx, await ctx.store.read(lambda tx: tx.action(undo.undoes)))
 
 
-async def change_since(ctx: Context, action: ActionRecord, going: Sequence[Trace] = ()) -> Drift | None:
-    """As things are, or will be once the actions in `going` are undone, in that order.
-
-    Raises ExpressionError while the watched value cannot be read.
-    """
-    gone = {each.action.id for each in going}
-    trace, later = await ctx.store.read(
-        lambda tx: (trace_of(tx, action), None if action.left_at else _overwriter(tx, action, gone))
-    )
-    if later:
-        return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
+async def change_since(ctx: Context, action: ActionRecord) -> Drift | None:
+    """Raises ExpressionError while the watched value cannot be read."""
+    trace = await ctx.store.read(lambda tx: trace_of(tx, action))
     if not (trace.contract.watches and action.call.watch):
+        return await drift_from(ctx, trace, None)
+    if trace.left is None and (reading := await Reading.of(ctx, trace)):
+        return await drift_from(ctx, trace, {"value": reading.watched(trace)}, reading=reading)
+    return await drift_from(ctx, trace, await state_now(ctx, action, trace.contract, trace.draft))
+
+
+async def drift_from(
+    ctx: Context, trace: Trace, now: State | None, gone: Collection[str] = (), reading: Reading | None = None
+) -> Drift | None:
+    """`now` is None where it cannot be seen. The actions in `gone` count as undone."""
+    action = trace.action
+    if trace.left is None and reading and _loses_nothing(ctx, trace, reading):
         return None
-    if (
-        now := _after_undoing(trace, await state_now(ctx, action, trace.contract, trace.draft), going)
-    ) is None:
+    if trace.left is None and (later := await ctx.store.read(lambda tx: _overwriter(tx, action, gone))):
+        return _overwritten(action, later)
+    if now is None:
         return None
-    return await asyncio.to_thread(drift, trace, now) if trace.contract.keep else drift(trace, now)
-
-
-def _after_undoing(trace: Trace, now: State, going: Sequence[Trace]) -> State | None:
-    """None where those undos bear on it in a way that cannot be foreseen."""
-    keep, going = trace.contract.keep, [each for each in going if each.left and each.before is not None]
-    if keep and keep.git is None:
-        newer = [(each.before, each.left["value"]) for each in going if each.contract.keep and each.left]
-        return {"value": kept.after_undoing(now["value"], newer)}
-    if keep:
-        repository = now["value"]["state"]["repo"]
-        shared = [
-            each for each in going if each.contract.keep and each.before["state"].get("repo") == repository
-        ]
-        return None if shared else now
-    shared = [each for each in going if each.action.call.tool.upstream == trace.action.call.tool.upstream]
-    same = [each for each in shared if _watch_of(each) == _watch_of(trace)]
-    if same:
-        return {"value": same[-1].before}
-    return None if any(each.contract.watch != trace.contract.watch for each in shared) else now
-
-
-def _watch_of(trace: Trace) -> tuple[object, ...] | None:
-    watch = trace.contract.watch
-    return None if watch is None else (watch.tool, watch.value, _evaluated(trace.draft.variables, watch.args))
-
-
-def drift(trace: Trace, now: State) -> Drift | None:
-    """Of kept state, only what the undo would touch counts."""
-    action, contract, draft, left, contents = trace
-    if left is None:
-        lines = [] if contract.keep else difference({}, _masked(now, draft))
+    if trace.left is None:
+        lines = [] if trace.contract.keep else difference({}, _masked(now, trace.draft))
         return Drift(f"What {action.id} left was not recorded, so a change cannot be seen.", lines)
-    if contract.keep is None:
-        lines = difference(_masked(left, draft), _masked(now, draft))
-        return None if same_json(left, now) else Drift(f"What {action.id} left has changed since.", lines)
+    if trace.contract.keep:
+        return await _drift_of_kept(ctx, trace, trace.left["value"], now["value"], gone)
+    lines = difference(_masked(trace.left, trace.draft), _masked(now, trace.draft))
+    return None if same_json(trace.left, now) else changed(trace, lines)
+
+
+def changed(trace: Trace, lines: list[str]) -> Drift:
+    return Drift(f"What {trace.action.id} left has changed since.", _masked(lines, trace.draft))
+
+
+def needs_are_gone(trace: Trace, refused: Refused) -> Drift:
+    return Drift(f"What is needed to undo {trace.action.id} is gone.", _masked([str(refused)], trace.draft))
+
+
+def _overwritten(action: ActionRecord, later: ActionRecord) -> Drift:
+    return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
+
+
+def _loses_nothing(ctx: Context, trace: Trace, reading: Reading) -> bool:
+    """Whether the undo would lead back to the starting state, and the call from there to the present one."""
+    undone = reading.after(ctx, undo_calls(trace))
+    redone = undone and undone.after(
+        ctx, [(trace.action.call.tool.name, trace.draft.variables.values["args"])]
+    )
+    if undone is None or redone is None:
+        return False
+    starts_alike = same_json(undone.watched(trace), trace.before)
+    return starts_alike and same_json(redone.watched(trace), reading.watched(trace))
+
+
+async def _drift_of_kept(
+    ctx: Context, trace: Trace, left: kept.Kept, now: kept.Kept, gone: Collection[str]
+) -> Drift | None:
+    """Only what the undo would touch counts."""
     try:
-        lines = kept.conflicts(trace.before, left["value"], now["value"], contents)
+        lines = await asyncio.to_thread(kept.conflicts, trace.before, left, now, trace.contents)
     except Refused as refused:
-        return Drift(f"What is needed to undo {action.id} is gone.", [str(refused)])
-    if lines and contract.keep.git is None:
-        both = {**contents, **getattr(now["value"], "contents", {})}
-        lines += kept.described(left["value"], now["value"], both, _MOST_LINES)
-    return Drift(f"What {action.id} left has changed since.", _masked(lines, draft)) if lines else None
+        return needs_are_gone(trace, refused)
+    if lines and "repo" not in left["state"]:
+        both = {**trace.contents, **getattr(now, "contents", {})}
+        lines += await asyncio.to_thread(kept.described, left, now, both, _MOST_LINES)
+    if lines:
+        return changed(trace, lines)
+    # A file that a later action moved away looks undone, but it would come back with that action's undo.
+    if paths := kept.already_back(trace.before, left, now):
+        for later, before, after in await ctx.store.read(lambda tx: _kept_since(tx, trace.action, gone)):
+            if await asyncio.to_thread(kept.changes_any, before, after, paths):
+                return _overwritten(trace.action, later)
+    return None
+
+
+def _standing_since(tx: Transaction, action: ActionRecord, gone: Collection[str]) -> list[ActionRecord]:
+    return [
+        other
+        for other in tx.actions(after=action.values_at)
+        if other.effect != "none"
+        and not (other.undone or other.id in gone or other.call.read or other.call.undoes)
+        and other.attempts[0].started >= action.attempts[0].started
+    ]
+
+
+def _kept_since(
+    tx: Transaction, action: ActionRecord, gone: Collection[str]
+) -> list[tuple[ActionRecord, kept.Kept, kept.Kept]]:
+    """The later actions that stand, newest first, each with its state before and after."""
+    found = []
+    for other in reversed(_standing_since(tx, action, gone)):
+        if other.left_at and contract_of(tx, other).keep and not other.erased:
+            before, after = (tx.values(index)["watch"] for index in (other.values_at, other.left_at))
+            found.append((other, before.value, after.private["value"]))
+    return found
 
 
 def _overwriter(tx: Transaction, action: ActionRecord, gone: Collection[str]) -> ActionRecord | None:
@@ -197,11 +287,8 @@ def _overwriter(tx: Transaction, action: ActionRecord, gone: Collection[str]) ->
     call, undo = action.call, undo_of(tx, action)
     if undo is None or not (address := _address(undo)):  # such an undo names only what the action created
         return None
-    target, found = _evaluated(recorded_draft(tx, action).variables, address), None
-    for other in tx.actions(after=action.values_at):
-        stands = other.effect != "none" and not other.undone and other.id not in gone and not other.call.read
-        if not stands or other.call.undoes or other.attempts[0].started < action.attempts[0].started:
-            continue
+    target = _evaluated(recorded_draft(tx, action).variables, address)
+    for other in reversed(_standing_since(tx, action, gone)):
         if call.place and other.call.place and not call.place.same_as(other.call.place):
             continue
         if call.resource and other.call.resource:
@@ -210,8 +297,9 @@ def _overwriter(tx: Transaction, action: ActionRecord, gone: Collection[str]) ->
             same = tx.governance.names.same(call.tool, other.call.tool) and (
                 target is not None and target == _evaluated(recorded_draft(tx, other).variables, address)
             )
-        found = other if same else found
-    return found
+        if same:
+            return other
+    return None
 
 
 def _address(undo: ToolUse) -> dict[str, Any]:

@@ -157,7 +157,7 @@ class Context:
         """Whether this process has the tool, and works in that place."""
         if tool.name == RESTORE_KEPT:  # it needs no upstream, and its paths are absolute
             here = self.places.here
-            return here is not None and (place is None or here.folder == place.folder)
+            return here is not None and (place is None or not set(here.folders).isdisjoint(place.folders))
         listed = self.catalog.own(tool)
         return listed is not None and self.places.can_run(listed.name.upstream, place)
 

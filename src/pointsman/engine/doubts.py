@@ -1,5 +1,6 @@
 """Finding out what became of an action whose sender fell silent, or whose reply was lost."""
 
+import asyncio
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -26,6 +27,7 @@ from pointsman.store.kept import kept_of
 from pointsman.store.transaction import Transaction
 
 _SOONEST_LOOK_MS, _LATEST_LOOK_MS = 100, 30_000
+_LONGEST_SETTLING_MS = 5000  # that a person is kept waiting for an absence to be proved
 _BEFORE_THIRD_ATTEMPT_MS = 1000  # so that one brief outage does not use up every attempt
 
 
@@ -88,10 +90,7 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         if (action := note_silence(ctx, tx, action)).due is None:
             return None
         action = attend_at(tx, action, tx.now + ctx.lease_ms)  # so that other processes leave it alone
-        draft = recorded_draft(tx, action)
-        if (reply := stored_reply(tx, action)) and reply.kind == "ok":
-            draft = draft._replace(variables=draft.variables.plus(result=reply.value))
-        return _Doubt(action, contract_of(tx, action), draft, tx.now)
+        return _case_of(tx, action)
 
     if (case := await ctx.store.write(claim)) is None:
         return
@@ -110,6 +109,59 @@ async def reconcile(ctx: Context, action_id: str) -> None:
     def conclude(tx: Transaction) -> None:
         _conclude(ctx, tx, case, sight, able, watch)
         record_left(tx, tx.action(action_id), left)
+
+    await ctx.store.write(conclude)
+
+
+def _case_of(tx: Transaction, action: ActionRecord) -> _Doubt:
+    draft = recorded_draft(tx, action)
+    if (reply := stored_reply(tx, action)) and reply.kind == "ok":
+        draft = draft._replace(variables=draft.variables.plus(result=reply.value))
+    return _Doubt(action, contract_of(tx, action), draft, tx.now)
+
+
+def _proof_of_absence_in(case: _Doubt) -> int | None:
+    """Milliseconds until "not found" is proof, if that is soon."""
+    proved_from = doubt.absence_proved_from(case.action, case.contract)
+    soon = proved_from is not None and proved_from - case.began <= _LONGEST_SETTLING_MS
+    return max((proved_from or 0) - case.began, 0) if soon else None
+
+
+async def peek(ctx: Context, action: ActionRecord) -> Reply | bool:
+    """What `settle` would find, with nothing recorded: its reply, or else whether it had no effect."""
+    case = await ctx.store.read(lambda tx: _case_of(tx, action))
+    if (sight := await _look(ctx, case)).look is None:
+        return False
+    if sight.look.finding == "found":
+        return Reply("ok", sight.value)
+    if sight.look.finding == "failed":
+        return doubt.failure_is_final(action, case.contract)
+    attempts = [
+        replace(a, ended=case.began) if ctx.is_dead(a.sender) and not a.ended else a for a in action.attempts
+    ]
+    case = case._replace(action=replace(action, attempts=tuple(attempts)))
+    return sight.look.finding == "absent" and _proof_of_absence_in(case) is not None
+
+
+async def settle(ctx: Context, action_id: str) -> None:
+    """Look once, and record what that proves. Nothing is sent again: it is about to be taken back."""
+    case = await ctx.store.read(lambda tx: _case_of(tx, tx.action(action_id)))
+    sight = await _look(ctx, case)
+    if sight.look and sight.look.finding == "absent" and (wait_ms := _proof_of_absence_in(case)):
+        await asyncio.sleep(wait_ms / 1000 + 0.002)
+        case = await ctx.store.read(lambda tx: _case_of(tx, tx.action(action_id)))
+        sight = await _look(ctx, case)
+    if (look := sight.look) is None or look.finding in ("error", "pending"):
+        return
+    is_as_expected = look.finding == "found" and case.contract.keep is not None
+    left = await what_it_left(ctx, case.action, case.draft) if is_as_expected else None
+
+    def conclude(tx: Transaction) -> None:
+        action = tx.action(action_id)
+        if action.last == case.action.last and not _clock_went_back_during(tx, case):
+            action = record_left(tx, _record_look(tx, action, case, sight, look, asked_for=True), left)
+            if not action.unfinished and action.due is not None:
+                attend_at(tx, action, None)
 
     await ctx.store.write(conclude)
 

@@ -6,7 +6,6 @@ before dispatch sends the action back to review, as with any other `watch`.
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import Any, TypedDict
 
 from pointsman.engine.foreseeing import entry_of, new_content, old_content
@@ -33,11 +32,11 @@ class Captured(dict[str, Any]):
     contents: Contents
 
 
-def _captured(capture: Capture, paths: Sequence[str], folders: Sequence[str]) -> Captured:
+def captured(capture: Capture, paths: Sequence[str], folders: Sequence[str]) -> Captured:
     kept = Kept(state=capture.state, paths=list(paths), folders=list(folders), unkept=capture.unkept)
-    captured = Captured(files.portable({**kept, "state": {}}), state=capture.state)
-    captured.contents = capture.blobs
-    return captured
+    made = Captured(files.portable({**kept, "state": {}}), state=capture.state)
+    made.contents = capture.blobs
+    return made
 
 
 def texts(variables: Variables, template: Any) -> list[str]:
@@ -52,7 +51,8 @@ def capture(keep: Keep, variables: Variables, folders: Sequence[str], base: str)
     """Before the write. `base` is the folder in which the tool runs. Raises ExpressionError."""
     if keep.git is not None:
         repository = os.path.join(base, texts(variables, [keep.git])[0])
-        return _captured(git.capture(repository, LIMITS.kept_bytes, contents=keep.does == "stage"), (), ())
+        wanted = {"contents": keep.does == "stage", "modes": keep.does == "branch"}
+        return captured(git.capture(repository, LIMITS.kept_bytes, **wanted), (), ())
     folders = [os.path.realpath(os.path.join(base, folder)) for folder in folders]
     resolved = [files.resolve(path, folders, base) for path in texts(variables, keep.files)]
     paths = [path for path in resolved if path]
@@ -61,7 +61,7 @@ def capture(keep: Keep, variables: Variables, folders: Sequence[str], base: str)
     )
     if None in resolved:
         found = found._replace(unkept="It is outside the folders in which files are kept.")
-    return _captured(found, paths, folders)
+    return captured(found, paths, folders)
 
 
 def capture_again(keep: Keep, earlier: Kept) -> Captured:
@@ -69,8 +69,8 @@ def capture_again(keep: Keep, earlier: Kept) -> Captured:
     paths, folders = files.native(earlier["paths"]), files.native(earlier["folders"])
     if keep.git is not None:
         repository = files.native(earlier["state"]["repo"])
-        return _captured(git.capture(repository, LIMITS.kept_bytes, contents=False), (), ())
-    return _captured(files.capture(paths, folders, LIMITS.kept_bytes, earlier["state"]), paths, folders)
+        return captured(git.capture(repository, LIMITS.kept_bytes, contents=False), (), ())
+    return captured(files.capture(paths, folders, LIMITS.kept_bytes, earlier["state"]), paths, folders)
 
 
 def protected(
@@ -122,27 +122,34 @@ def described(before: Kept, after: Kept, contents: Contents, most_lines: int = f
 
 def conflicts(before: Kept, after: Kept, now: Kept, contents: Contents) -> list[str]:
     """What an undo would destroy. Raises Refused if what it needs is gone."""
+    states = before["state"], after["state"], now["state"]
     if "repo" in before["state"]:
-        return git.conflicts(before["state"], after["state"], now["state"], contents.__getitem__)
-    return files.conflicts(before["state"], after["state"], now["state"])
+        return git.conflicts(*states, contents.__getitem__)
+    if not (found := files.conflicts(*states)):
+        files.reversal(*states, contents.__getitem__)
+    return found
 
 
-def after_undoing(now: Kept, newer: Sequence[tuple[Kept, Kept]]) -> Kept:
-    """What files will be like once these actions, each a state before and after, are undone in that order."""
-    state = now["state"]
-    entries, parents = dict(state["entries"]), dict(state["parents"])
-    for before, after in newer:
-        old, new = before["state"].get("entries", {}), after["state"].get("entries", {})
-        for path in (path for path in {*old, *new} if old.get(path) != new.get(path)):
-            entry = old.get(path, {"kind": "absent"})
-            if path in parents:
-                parents[path] = entry["kind"]
-            if any(PurePath(path).is_relative_to(top) for top in state["paths"]):
-                entries[path] = entry
-    entries = {
-        path: each for path, each in entries.items() if each["kind"] != "absent" or path in state["paths"]
-    }
-    return {**now, "state": state | {"entries": entries, "parents": parents}}
+def already_back(before: Kept, after: Kept, now: Kept) -> list[str]:
+    """The files that the write changed, and that are as they were before it."""
+    is_git = "repo" in before["state"]
+    return [] if is_git else files.already_back(before["state"], after["state"], now["state"])
+
+
+def changes_any(before: Kept, after: Kept, paths: Sequence[str]) -> bool:
+    """Whether a write, a move or a checkout changed one of these files."""
+    old, new = before["state"], after["state"]
+    if "repo" in old:
+        return not set(paths).isdisjoint(git.switched(old, new))
+    tops = [files.native(top) for top in old["paths"] if old["entries"][top] != new["entries"].get(top)]
+    return any(files.within(path, top) for path in paths for top in tops)
+
+
+def is_unchanged(before: Kept, now: Kept) -> bool:
+    old, new = before["state"], now["state"]
+    if "repo" in old:
+        return "unreadable" not in old and not git.happened(old, new)
+    return not before["unkept"] and (old["entries"], old["parents"]) == (new["entries"], new["parents"])
 
 
 def restore(before: Kept, after: Kept, contents: Contents, force: bool) -> list[str]:

@@ -3,6 +3,7 @@
 A rewind is a proposal. Once it is enacted, any process makes its undos one at a time, so it outlasts a crash.
 """
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,20 +11,28 @@ from typing import NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine.comparing import Drift, Trace, change_since, difference_found, trace_of
+from pointsman.engine import doubts
+from pointsman.engine.catalog import changed_words
+from pointsman.engine.comparing import Drift, Trace, difference_found, how_to_force, state_now, trace_of
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.intake import admit
-from pointsman.engine.records import stored_reply, undo_of
+from pointsman.engine.records import contract_of, stored_reply, undo_of
+from pointsman.engine.rehearsing import Foresight
+from pointsman.engine.requests import Request
 from pointsman.engine.undo import can_compare, latest_undo, undo_arrival, undo_request
 from pointsman.engine.waiting import until_settled
+from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, call_variables
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.governance import Proposal, Rewind, scopes_of
-from pointsman.rules.spec import Ruling
+from pointsman.rules.policy import Decision
+from pointsman.rules.spec import READ_KEPT, Ruling
+from pointsman.rules.tools import Reply
 from pointsman.store.transaction import Transaction
 
 _LOOK_UP_S = 1.0
+_UNDER_WAY_S = 5.0  # how long a call that is running is waited for
 
 
 class Step(NamedTuple):
@@ -35,57 +44,129 @@ class Step(NamedTuple):
     grades: tuple[Ruling, ...] = ()  # that its undo needs
 
 
-def _why_no_undo(tx: Transaction, action: ActionRecord) -> Drift | None:
-    if action.state != "succeeded":
-        return Drift(f"Nobody knows whether it took effect. Settle it first: pointsman resolve {action.id}")
+def stands(action: ActionRecord) -> bool:
+    """Whether it is a write that took effect, or may have, and is not undone."""
+    return action.effect != "none" and not (action.undone or action.call.read or action.call.undoes)
+
+
+def newest_first(tx: Transaction, actions: Sequence[ActionRecord]) -> list[ActionRecord]:
+    """By when they ran, since a held call runs after others that were asked for later."""
+
+    def sent_at(action: ActionRecord) -> int:
+        return next(index for index, entry in tx.history(action) if isinstance(entry, e.Dispatched))
+
+    return sorted(actions, key=sent_at, reverse=True)
+
+
+def _can_look(ctx: Context, tx: Transaction, action: ActionRecord) -> bool:
+    lookup = contract_of(tx, action).lookup
+    is_sending = action.state == "running" and not ctx.is_dead(action.attempts[-1].sender)
+    if lookup is None or action.effect != "not_ruled_out" or is_sending or action.erased:
+        return False
+    return lookup.tool == READ_KEPT or doubts.can_reconcile(ctx, action)
+
+
+async def settle(ctx: Context, actions: Sequence[ActionRecord]) -> None:
+    """Find out what became of those whose outcome is not known, where a lookup can."""
+    for action in actions:
+        if action.effect == "not_ruled_out":
+            await _settle(ctx, action.id)
+
+
+async def _settle(ctx: Context, action_id: str) -> None:
+    """A process that is at work may send it again meanwhile. That attempt is then waited for."""
+    until, looked_after = ctx.clock() + _UNDER_WAY_S, 0
+    while ctx.clock() < until:
+        action = await ctx.store.read(lambda tx: tx.action(action_id))
+        if action.state == "running":
+            await asyncio.sleep(ctx.poll_s)
+        elif action.last != looked_after and await ctx.store.read(partial(_can_look, ctx, action=action)):
+            looked_after = action.last
+            await doubts.settle(ctx, action_id)
+        else:
+            return
+
+
+def _request_for(tx: Transaction, action: ActionRecord, found: Reply | None = None) -> Request | Drift:
+    """Its undo, or why it has none."""
+    if action.state == "running" and found is None:
+        return Drift("It is still running.")
+    if action.state != "succeeded" and found is None:
+        return Drift(f"Nobody knows whether it took effect. Settle it first: pointsman show {action.id}")
     try:
-        undo_request(tx, action, undo_of(tx, action))
+        return undo_request(tx, action, undo_of(tx, action), found)
     except ExpressionError as error:
         return Drift(f"It cannot be undone: {error}.")
-    return None
 
 
 async def foresee(ctx: Context, actions: Sequence[ActionRecord]) -> list[Step]:
-    """Only reads. `actions` stand or may stand, and are newest first."""
-    steps: list[Step] = []
-    going: list[Trace] = []  # the newer actions that will have been undone
-    for action in actions:
-        steps.append(step := await _foresee(ctx, action, going))
-        if step.left is None:
-            trace = await ctx.store.read(partial(trace_of, action=action))
-            going.append(trace._replace(contents={}))
-    return steps
+    """Only reads. `actions` stand, and are newest first. One that had no effect gets no step."""
+    foresight = Foresight(ctx)
+    steps = [await _foresee(ctx, action, foresight) for action in actions]
+    return [step for step in steps if step]
 
 
-async def _foresee(ctx: Context, action: ActionRecord, going: list[Trace]) -> Step:
-    if left := await ctx.store.read(lambda tx: _why_no_undo(tx, action)):
-        return Step(action, left)
-    request = await ctx.store.read(lambda tx: undo_request(tx, action, undo_of(tx, action)))
+async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> Step | None:
+    trace, found = await ctx.store.read(lambda tx: trace_of(tx, action)), None
+    if await ctx.store.read(lambda tx: _can_look(ctx, tx, action)):
+        if (seen := await doubts.peek(ctx, action)) is True:
+            return None
+        if isinstance(seen, Reply):
+            trace, found = await _as_if_found(ctx, trace, seen), seen
+    is_over = action.state in ("failed", "handed_over")  # nobody will send it again
+    if is_over and not found and await foresight.shows_no_effect(trace):
+        return None
+    request, undo = await ctx.store.read(
+        lambda tx: (_request_for(tx, action, found), latest_undo(tx, action))
+    )
+    if isinstance(request, Drift):
+        return Step(action, request)
+    if undo and undo.state in ("held", "unknown_manual"):
+        return Step(action, Drift(f"Its undo waits for a person: pointsman show {undo.id}"), undo)
+    decision = await _decision(ctx, request, action)
+    if decision.ruling == "deny":
+        return Step(action, Drift(f"The policy denies its undo. {decision.reason}"))
+    is_begun = undo is not None and undo.unfinished and bool(undo.attempts)
+    try:
+        drift = await foresight.take_back(trace, can_compare(ctx, action.call, request) and not is_begun)
+    except ExpressionError as error:
+        drift = Drift(trace.draft.masked(f"What it left cannot be compared: {error}."))
+    return Step(action, drift, grades=decision.grades)
+
+
+async def _as_if_found(ctx: Context, trace: Trace, reply: Reply) -> Trace:
+    left = await state_now(ctx, trace.action, trace.contract, trace.draft) if trace.contract.keep else None
+    contents = {**trace.contents, **(left["value"].contents if left else {})}
+    return trace._replace(left=left, contents=contents, reply=reply)
+
+
+async def _decision(ctx: Context, request: Request, action: ActionRecord) -> Decision:
     arrival = await undo_arrival(ctx, request, action)
     values = {"args": arrival.args, "context": arrival.context}
     values |= {} if arrival.watch is UNSET else {"watch": arrival.watch}
     decision = ctx.store.governance.policy.decide(
         arrival.base.tool, call_variables(arrival.base, "", "", values)
     )
-    if decision.ruling == "deny":
-        return Step(action, Drift(f"The policy denies its undo. {decision.reason}"))
-    try:
-        drift = await change_since(ctx, action, going) if can_compare(ctx, action.call, request) else None
-    except ExpressionError:
-        drift = None
-    return Step(action, drift, grades=decision.grades)
+    if arrival.listed and arrival.listed.changed(ctx.store.governance):
+        return decision._replace(ruling="deny", reason=changed_words(arrival.base.tool))
+    return decision
 
 
 def change_for(steps: Sequence[Step]) -> Rewind | None:
-    """It lists all that has an undo. Whether the object has changed is asked again when its turn comes."""
-    able = [step for step in steps if step.grades]
-    grades = tuple(sorted({grade for step in able for grade in step.grades}))
-    return Rewind(actions=tuple(step.action.id for step in able), grades=grades) if able else None
+    """It lists only what its reviewers are told will go. Each is compared again when its turn comes."""
+    going = [step for step in steps if step.left is None]
+    grades = tuple(sorted({grade for step in going for grade in step.grades}))
+    return Rewind(actions=tuple(step.action.id for step in going), grades=grades) if going else None
 
 
 def progress(tx: Transaction, rewind: Proposal) -> list[Step]:
     """A step with neither `left` nor a finished `undo` is still to come."""
     return [_progress(tx, rewind, tx.action(action_id)) for action_id in _actions(rewind)]
+
+
+def under_way(tx: Transaction) -> list[Proposal]:
+    """The rewinds that are approved and not over, the oldest first."""
+    return [each for each in tx.open_work() if isinstance(each, Proposal) and each.state == "enacted"]
 
 
 def _actions(rewind: Proposal) -> tuple[str, ...]:
@@ -101,11 +182,15 @@ def _progress(tx: Transaction, rewind: Proposal, action: ActionRecord) -> Step:
     if undo and (undo.call.rewind == rewind.id or undo.unfinished):
         error = reply.error if (reply := stored_reply(tx, undo, masked=True)) else ""
         reason = undo.reason if undo.code else f"Its undo, {undo.id}, is {undo.state}. {error or undo.reason}"
+        reason = reason.removesuffix(how_to_force(action.id)).strip()
         return Step(action, Drift(reason, difference_found(tx, undo)), undo)
     if _is_halted(tx, rewind, action):
         return Step(action, Drift("A halt stopped the rewind."))
     is_over = rewind.state == "enacted" and rewind.due is None
-    return Step(action, _why_no_undo(tx, action) or (Drift("Its undo was refused.") if is_over else None))
+    request = _request_for(tx, action)
+    if isinstance(request, Drift):
+        return Step(action, request)
+    return Step(action, Drift("Its undo was refused.") if is_over else None)
 
 
 def _is_halted(tx: Transaction, rewind: Proposal, action: ActionRecord) -> bool:
@@ -161,7 +246,8 @@ async def _order(ctx: Context, rewind: Proposal, action_id: str) -> ActionRecord
 
     if not is_to_make(step := await ctx.store.read(look)):
         return step.undo
-    request = await ctx.store.read(lambda tx: undo_request(tx, step.action, undo_of(tx, step.action)))
+    if isinstance(request := await ctx.store.read(lambda tx: _request_for(tx, step.action)), Drift):
+        return None
     arrival = await undo_arrival(ctx, request, step.action, ordered_by=rewind.by, rewind=rewind.id)
 
     def order(tx: Transaction) -> ActionRecord | None:

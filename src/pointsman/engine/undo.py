@@ -29,8 +29,10 @@ def latest_undo(tx: Transaction, original: ActionRecord) -> ActionRecord | None:
     return next((each for each in found if each.call.undoes and not each.first_request), None)
 
 
-def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse | None) -> Request:
-    """Raises ExpressionError, as when the result that the undo needs is not known."""
+def undo_request(
+    tx: Transaction, original: ActionRecord, undo: ToolUse | None, found: Reply | None = None
+) -> Request:
+    """`found` is a result that is not recorded yet. Raises ExpressionError if it cannot be undone."""
     if undo is None:
         raise ExpressionError(f"{original.call.tool.name} has no `undo`")
     draft = recorded_draft(tx, original)
@@ -38,7 +40,7 @@ def undo_request(tx: Transaction, original: ActionRecord, undo: ToolUse | None) 
         raise ExpressionError("its arguments and result are erased")
     if undo.tool == RESTORE_KEPT and (why := _why_not_kept(tx, original, draft)):
         raise ExpressionError(why)
-    reply = stored_reply(tx, original)
+    reply = found or stored_reply(tx, original)
     try:
         args = draft.variables.plus(**({"result": reply.value} if reply else {})).value(undo.args)
     except ExpressionError as error:

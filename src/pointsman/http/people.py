@@ -16,6 +16,7 @@ from pointsman.rules.spec import Grade
 from pointsman.service import proofs
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonService
+from pointsman.service.rewinding import Selection
 
 _LINES = "application/jsonl"
 
@@ -67,6 +68,11 @@ class Marker(Body, kw_only=True):
 
 class Candidate(Body, kw_only=True):
     policy: dict[str, Any]
+
+
+class RewindBody(Body, kw_only=True):
+    only: Selection = Selection()
+    settle: Annotated[bool, Meta(description="First record what became of doubtful actions.")] = False
 
 
 class LogQuery(Struct):
@@ -167,6 +173,18 @@ async def look(call: Incoming) -> Any:
 async def undo(call: Incoming) -> Any:
     """Open the review of an action's undo."""
     return await _service(call).undo(call.id, force=call.query.force)
+
+
+@routes.add("POST", "/rewinds", "person", body=RewindBody)
+async def foresee_rewind(call: Incoming) -> Any:
+    """What a rewind would take back and leave. To go ahead, propose its `change`."""
+    return await _service(call).foresee_rewind(call.body.only, settle=call.body.settle)
+
+
+@routes.add("GET", "/rewinds/{id}", "person", query=Wait)
+async def follow_rewind(call: Incoming) -> Any:
+    """How far an approved rewind has come."""
+    return await _service(call).follow_rewind(call.id, min(call.query.wait or 0, call.who.runtime.wait_s))
 
 
 @routes.add("GET", "/tasks", "person", returns=Items)

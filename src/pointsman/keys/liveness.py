@@ -59,6 +59,10 @@ class Liveness:
     def known_dead(self) -> set[str]:
         return {path.stem for path in self._folder.glob("*.was") if self.is_dead(path.stem)}
 
+    def others_alive(self) -> bool:
+        others = {path.stem for path in self._folder.glob("*.was")} - {self.sender}
+        return not all(map(self.is_dead, others))
+
     def leave(self) -> None:
         """Only once nothing in this process can send any more. Otherwise its exit does this."""
         if self._lock is not None:

@@ -39,6 +39,10 @@ class Place(Frozen, frozen=True, kw_only=True):
     folder: str
     roots: tuple[str, ...] = ()
 
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return (self.folder, *self.roots)
+
     def same_as(self, other: "Place") -> bool:
         return (self.folder, self.roots or (self.folder,)) == (other.folder, other.roots or (other.folder,))
 

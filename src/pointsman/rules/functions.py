@@ -27,11 +27,19 @@ def _having(records: list[dict[str, Any]], field: str, values: list[Any]) -> lis
     return [record for record in records if record.get(field) in wanted]
 
 
+def _lacking(records: list[dict[str, Any]], field: str, values: list[Any]) -> list[dict[str, Any]]:
+    """The records that `having` leaves out."""
+    unwanted = set(values)
+    return [record for record in records if record.get(field) not in unwanted]
+
+
 def declarations() -> list[cel.FunctionDecl]:
     text, truth, items = cel.Type.STRING, cel.Type.BOOL, cel.Type.LIST
     overloads: dict[str, list[tuple[Any, list[Any], Callable[..., Any]]]] = {
         "money": [(text, [number, text], _money) for number in (cel.Type.INT, cel.Type.DOUBLE)],
         "having": [(items, [items, text, items], _having)],
+        "joined": [(items, [items], lambda lists: [item for each in lists for item in each])],
+        "lacking": [(items, [items, text, items], _lacking)],
         "sorted": [(items, [items], lambda values: sorted(values, key=canonical))],
         "sql_is_read": [(truth, [text, text], lambda sql, name: sql_is_read(sql, _DIALECTS[name]))],
         "sql_summary": [(text, [text, text], lambda sql, name: sql_summary(sql, _DIALECTS[name]))],

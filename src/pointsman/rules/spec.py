@@ -51,6 +51,9 @@ class Watch(ToolUse, frozen=True, kw_only=True):
     absent_when: Annotated[
         Source | None, about("True for an `error` that says the object does not exist. `watch` is then null.")
     ] = None
+    leaves: Annotated[
+        Source | None, about("What `result` becomes once the call has run, so that a rewind can foresee it.")
+    ] = None
 
 
 class Undo(ToolUse, frozen=True, kw_only=True):

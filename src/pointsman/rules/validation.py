@@ -200,6 +200,7 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
             (*path, "watch", "absent_when"), watch.absent_when, (*_REQUEST, "result", "error"), True
         )
         check_expressions((*path, "watch", "value"), watch.value, (*_REQUEST, "result"))
+        check_expressions((*path, "watch", "leaves"), watch.leaves, ("args", "result"))
     if contract.undo:
         check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
         for number, further in enumerate(contract.undo.also):

@@ -26,7 +26,7 @@ from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
-from pointsman.service import effects, journal, views
+from pointsman.service import effects, journal, rewinding, views
 from pointsman.service.halt_names import halt_doubts
 from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime
@@ -84,6 +84,10 @@ class PersonApi(Protocol):
     async def halt(self, entry: Halted) -> HaltMade: ...
     async def look(self, action_id: str) -> ActionView: ...
     async def undo(self, action_id: str, person: str = "", force: bool = False) -> ActionView: ...
+    async def foresee_rewind(
+        self, wanted: rewinding.Selection, person: str = "", settle: bool = False
+    ) -> rewinding.Outlook: ...
+    async def follow_rewind(self, rewind_id: str, wait_s: float) -> rewinding.Progress: ...
     async def replay(self, policy: Json) -> ReplayView: ...
     async def open_task(self, title: str, owner: str, grade: Grade, agent: str = "") -> TaskView: ...
     async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> TaskView: ...
@@ -314,6 +318,16 @@ class PersonService(PersonApi):
         if (person := self._reviewer(person)) not in self._store.governance.people:
             raise Refused(f"{person} is not an enrolled person. Enrol one with `pointsman people add`.")
         return await self._action((await order_undo(self.runtime.ctx, action_id, person, force)).id)
+
+    async def foresee_rewind(
+        self, wanted: rewinding.Selection, person: str = "", settle: bool = False
+    ) -> rewinding.Outlook:
+        """What a rewind would take back and leave. `settle` first records what became of doubtful actions."""
+        return await rewinding.foresee(self.runtime, wanted, self._reviewer(person), settle)
+
+    async def follow_rewind(self, rewind_id: str, wait_s: float) -> rewinding.Progress:
+        """Carry out an approved rewind until it is over, waits for someone else, or the time is up."""
+        return await rewinding.follow(self.runtime, rewind_id, wait_s)
 
     async def replay(self, policy: Json) -> ReplayView:
         """How the recorded calls would fare under another policy."""

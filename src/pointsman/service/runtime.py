@@ -94,6 +94,7 @@ class Runtime:
             sign_passport=lambda *what: keys.passport_signer().sign(store.governance.origin, *what),
         )
         self.tenant, self.wait_s = store.tenant, self.ctx.wait_s
+        self.folder = os.path.realpath(os.curdir)  # in which it was started
         self.places, self.spawn = self.ctx.places, self.ctx.spawn
         self.engine = Engine(self.ctx, lambda: keys.log_signer(store.governance.log_key))
         self._publisher = Publisher(config, self.ctx, self.engine.checkpoints)
@@ -173,6 +174,10 @@ class Runtime:
     def draining(self) -> bool:
         return self.ctx.draining
 
+    def has_company(self) -> bool:
+        """Whether another process on this machine is at work on the store."""
+        return self._liveness.others_alive()
+
     def register_client(self) -> None:
         """Note the program that started this one, so that no unprotected key signs from inside it."""
         Clients(self.governance.origin, self.config.private_folder).register()
@@ -185,11 +190,14 @@ class Runtime:
         """Start no further call, and wait for those under way."""
         await self.engine.drain()
 
-    def move_to(self, place: Place | None) -> None:
-        """Work where an earlier call was made, or else in the configuration's folder. Before `connect`."""
+    def move_to(self, place: Place | None, enter: bool = True) -> None:
+        """Work where an earlier call was made, or else in the configuration's folder. Before `connect`.
+
+        Without `enter`, the working folder stays, as it may where no upstream is started.
+        """
         places = self.ctx.places
         places.here = place or Place(folder=places.home)
-        if places.modules:
+        if places.modules and enter:
             try:
                 os.chdir(places.here.folder)
             except OSError as error:

@@ -27,10 +27,10 @@ def _quiet() -> Iterator[TextIO]:
             raise
 
 
-async def connect(runtime: Runtime) -> None:
-    """Start all of the file's upstreams, and pin new ones' tools. Raises BadInput if one does not start."""
+async def connect(runtime: Runtime, names: Sequence[str] | None = None) -> None:
+    """Start upstreams, all by default, and pin new ones' tools. Raises BadInput if one does not start."""
     with _quiet() as errors:
-        await runtime.connect(errors=errors)
+        await runtime.connect(names, errors)
 
 
 async def list_tools(name: str, spec: UpstreamSpec, folder: Path) -> list[Tool]:

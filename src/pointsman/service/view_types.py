@@ -210,6 +210,7 @@ class ChangeView(TypedDict, total=False):
     before: Json
     definitions: list[DefinitionChange]
     trusted: list[str]
+    takes_back: list[str]
     about: ActionView
 
 

@@ -27,6 +27,7 @@ from pointsman.rules.governance import (
     Proposal,
     Resolve,
     Resume,
+    Rewind,
     change_digest,
 )
 from pointsman.rules.policy import Policy
@@ -38,6 +39,7 @@ from pointsman.service import effects
 from pointsman.service.effect_text import cut
 from pointsman.service.journal import change_words
 from pointsman.service.lint import stored_warnings
+from pointsman.service.rewinding import lines_of
 from pointsman.service.view_types import (
     ActionView,
     CallValues,
@@ -256,6 +258,8 @@ def change_view(tx: Transaction, change: Change) -> ChangeView:
             *(f"{name} (agent)" for name in governance.agents),
             *(f"{name} (invited)" for name in governance.invitations),
         ]
+    if isinstance(change, Rewind):
+        told["takes_back"] = lines_of(tx, change)
     if isinstance(change, Resolve):
         told["about"] = action_view(tx, tx.action(change.action))
     return told

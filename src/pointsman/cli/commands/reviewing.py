@@ -52,7 +52,12 @@ async def approve(session: Session, subject: str, settings: tuple[str, ...], rol
         view = await service.vote(vote, edit)
         if view["state"] == "auditing" or (view["state"] in ("ready", "running") and not session.as_json):
             view = await service.follow(subject, GLANCE_S)
-    session.report(view, after_vote(session, view, vote.review if view["kind"] == "action" else ""))
+        lines = after_vote(session, view, vote.review if view["kind"] == "action" else "")
+        if view["kind"] == "change" and view["change"]["kind"] == "rewind" and view["state"] == "enacted":
+            from pointsman.cli.commands.rewinding import finish
+
+            lines = await finish(service, view["id"])
+    session.report(view, lines)
 
 
 def _edit(settings: Iterable[str]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ MOST_COLUMNS = 400
 _MOST_DIFFED_LINES = 4000  # difflib's time grows with the square of this
 _SAMPLE_BYTES = 65_536
 _UNFINISHED_MODE = 0o700  # of a folder that is still being filled
-_ABSENT: Entry = {"kind": "absent"}
+ABSENT: Entry = {"kind": "absent"}
 _READ = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _UNKEPT = {
@@ -112,25 +112,25 @@ def _equivalent(path: str, root: str, allowed: Sequence[str]) -> str | None:
     return current
 
 
-def _within(path: str, folder: str) -> bool:
+def within(path: str, folder: str) -> bool:
     path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def _root(path: str, roots: Iterable[str]) -> str:
-    return max((root for root in roots if _within(path, root)), key=len, default="")
+    return max((root for root in roots if within(path, root)), key=len, default="")
 
 
 def _parts(path: str, root: str) -> list[str]:
     return [part for part in path[len(root) :].split(os.sep) if part]
 
 
-def _above(path: str) -> Iterator[str]:
+def above(path: str) -> Iterator[str]:
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """A name in an open folder. Windows cannot open folders, so there the name is the whole path."""
 
     folder: int | None
@@ -149,7 +149,7 @@ def _is_link(status: os.stat_result) -> bool:
     return stat.S_ISLNK(status.st_mode) or is_junction
 
 
-class _Disk:
+class Disk:
     """The allowed folders, and the only way into them."""
 
     def __init__(self, folders: Iterable[str]) -> None:
@@ -158,7 +158,7 @@ class _Disk:
     @contextmanager
     def opened(self, path: str) -> Iterator[int | None]:
         # From the outermost folder, since an inner one could itself be swapped for a link.
-        root = min((root for root in self.roots if _within(path, root)), key=len, default="")
+        root = min((root for root in self.roots if within(path, root)), key=len, default="")
         parts = _parts(path, root)
         if not root or os.pardir in parts:
             raise PermissionError(errno.EACCES, "it is outside the allowed folders", path)
@@ -179,10 +179,10 @@ class _Disk:
                 os.close(folder)
 
     @contextmanager
-    def at(self, path: str) -> Iterator[_Place]:
+    def at(self, path: str) -> Iterator[Place]:
         parent, name = (path, os.curdir) if path in self.roots else os.path.split(path)
         with self.opened(parent) as folder:
-            yield _Place(folder, path if folder is None else name)
+            yield Place(folder, path if folder is None else name)
 
     def status(self, path: str) -> os.stat_result | None:
         """None if nothing is there, or if it could only be reached through a link."""
@@ -194,13 +194,19 @@ class _Disk:
                 return None
             raise
 
+    def listing(self, path: str) -> list[tuple[str, os.stat_result]]:
+        with self.opened(path) as folder, os.scandir(path if folder is None else folder) as items:
+            return sorted((item.name, item.stat(follow_symlinks=False)) for item in items)
+
+    def foreseen(self, path: str) -> Entry | None:
+        """What a rehearsal has put there."""
+        return None
+
     def walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
         waiting = [top]
         while waiting:
             path = waiting.pop()
-            with self.opened(path) as folder, os.scandir(path if folder is None else folder) as items:
-                found = sorted((item.name, item.stat(follow_symlinks=False)) for item in items)
-            for name, status in found:
+            for name, status in self.listing(path):
                 yield os.path.join(path, name), status
                 if _kind(status) == "folder":
                     waiting.append(os.path.join(path, name))
@@ -224,6 +230,7 @@ def capture(
     *,
     walk: bool = True,
     moving: bool = False,
+    disk: Disk | None = None,
 ) -> Capture:
     """The present state of `paths`, which are absolute. A link that a path ends in is kept as a link.
 
@@ -231,13 +238,13 @@ def capture(
     Without `walk`, leave out what an existing folder holds. `moving` says that the write only renames the
     first path to the second, which can be reversed at any size.
     """
-    disk = _Disk(folders)
+    disk = disk or Disk(folders)
     if earlier is None:
         named = [_anchored(path) for path in paths]
         known: State = {"paths": sorted(set(named)), "parents": {}, "entries": {}, "limit": limit_bytes}
     else:
         named, known = [], native(earlier)
-    reader = _Reader(disk, known["limit"])
+    reader = Reader(disk, known["limit"])
     watched = {path: reader.kind(path) for path in known["parents"]}
     entries: dict[str, Entry] = {}
     walked = []
@@ -246,8 +253,8 @@ def capture(
             watched[path] = "folder"
             continue
         walked.append(path)
-        entries |= reader.tree(path, listed=_is_listed(known["entries"].get(path, _ABSENT)))
-        for parent in _above(path):
+        entries |= reader.tree(path, listed=_is_listed(known["entries"].get(path, ABSENT)))
+        for parent in above(path):
             if not _root(parent, disk.roots) or (kind := reader.kind(parent)) == "folder":
                 break
             watched[parent] = kind
@@ -255,8 +262,8 @@ def capture(
     if reader.room < 0 or any("stamp" in entry for entry in entries.values()):
         limit = f"{MOST_ENTRIES:,} files" if reader.crowded else _size(known["limit"])
         unkept = f"What is there is past the limit of {limit} that can be kept for an undo."
-    if moving and len(named) == 2 and entries.get(named[1]) == _ABSENT:
-        unkept = unkept if entries.get(named[0], _ABSENT)["kind"] in ("outside", "unreadable") else ""
+    if moving and len(named) == 2 and entries.get(named[1]) == ABSENT:
+        unkept = unkept if entries.get(named[0], ABSENT)["kind"] in ("outside", "unreadable") else ""
     state = {
         "paths": walked,
         "entries": dict(sorted(entries.items())),
@@ -281,8 +288,8 @@ def _why_unkept(path: str, entry: Entry) -> str:
     return f"{visible(path)} {_UNKEPT[entry['kind']]}." if entry["kind"] in _UNKEPT else ""
 
 
-class _Reader:
-    def __init__(self, disk: _Disk, limit: int) -> None:
+class Reader:
+    def __init__(self, disk: Disk, limit: int) -> None:
         self.disk, self.limit, self.room, self.crowded = disk, limit, limit, False
         self.blobs: dict[str, bytes] = {}
 
@@ -313,6 +320,8 @@ class _Reader:
         return {top: entry | {"size": size, "shape": _stamp(shape), "stamp": _stamp(times)}}
 
     def entry(self, path: str, status: os.stat_result | None) -> Entry:
+        if foreseen := self.disk.foreseen(path):
+            return foreseen
         kind = _kind(status)
         if status is None or kind == "special":
             return {"kind": kind}
@@ -326,7 +335,7 @@ class _Reader:
         except OSError:
             return {"kind": "unreadable"}
 
-    def file(self, place: _Place) -> Entry:
+    def file(self, place: Place) -> Entry:
         with open(os.open(place.name, _READ, dir_fd=place.folder), "rb") as file:
             status = os.fstat(file.fileno())
             if _kind(status) != "file":
@@ -384,15 +393,15 @@ class _View:
         self.parents: dict[str, str] = state["parents"]
 
     def __getitem__(self, path: str) -> Entry:
-        return self.entries.get(path, _ABSENT)
+        return self.entries.get(path, ABSENT)
 
     def kind(self, path: str) -> str:
-        if path in self.entries or any(_within(path, top) for top in self.paths):
+        if path in self.entries or any(within(path, top) for top in self.paths):
             return str(self[path]["kind"])
         return self.parents.get(path, "folder")
 
     def tree(self, top: str) -> dict[str, Entry]:
-        return {path[len(top) :]: entry for path, entry in self.entries.items() if _within(path, top)}
+        return {path[len(top) :]: entry for path, entry in self.entries.items() if within(path, top)}
 
 
 class _Change:
@@ -401,15 +410,15 @@ class _Change:
         self.paths = {path for path in {*old.entries, *new.entries} if old[path] != new[path]}
         self.made = [p for p, kind in old.parents.items() if kind == "absent" and new.kind(p) == "folder"]
         self.moves: dict[str, str] = {}
-        arrived = [path for path in old.paths if old[path] == _ABSENT != new[path]]
-        for source in (path for path in old.paths if new[path] == _ABSENT != old[path]):
+        arrived = [path for path in old.paths if old[path] == ABSENT != new[path]]
+        for source in (path for path in old.paths if new[path] == ABSENT != old[path]):
             if destination := next((path for path in arrived if new.tree(path) == old.tree(source)), ""):
                 self.moves[source] = destination
                 arrived.remove(destination)
 
     def unmoved(self) -> list[str]:
         ends = [*self.moves, *self.moves.values()]
-        return sorted(path for path in self.paths if not any(_within(path, end) for end in ends))
+        return sorted(path for path in self.paths if not any(within(path, end) for end in ends))
 
     def irreversible(self) -> str:
         for path in self.unmoved():
@@ -428,6 +437,12 @@ def irreversible(before: State, after: State) -> str:
 def conflicts(before: State, after: State, now: State) -> list[str]:
     """What an undo would destroy or break. Capture `now` with `after` as the earlier state."""
     return reasons(_obstacles(_Change(before, after), _View(now)))
+
+
+def already_back(before: State, after: State, now: State) -> list[str]:
+    """The paths that the write changed, and that are as they were before it."""
+    change, present = _Change(before, after), _View(now)
+    return [path for path in change.unmoved() if present[path] == change.before[path]]
 
 
 def reasons(obstacles: Iterable[Obstacle]) -> list[str]:
@@ -451,40 +466,40 @@ def _obstacles(change: _Change, now: _View) -> list[Obstacle]:
     for path in sorted(change.paths):
         old, new, present = change.before[path], change.after[path], now[path]
         found += _in_the_way(path, change, now)
-        swapped = _ABSENT not in (old, new) and (old["kind"] == "folder") != (new["kind"] == "folder")
+        swapped = ABSENT not in (old, new) and (old["kind"] == "folder") != (new["kind"] == "folder")
         unfinished = _is_listed(old) and new["kind"] != "folder" and {**old, "mode": _UNFINISHED_MODE}
         if present["kind"] in ("outside", "unreadable"):
             found.append(Obstacle(f"{path} {_UNKEPT[present['kind']]}", forceable=False))
-        elif not (_same(present, old) or _same(present, new) or present in (unfinished, swapped and _ABSENT)):
+        elif not (_same(present, old) or _same(present, new) or present in (unfinished, swapped and ABSENT)):
             crushed = "shape" in present and old["kind"] in ("file", "link")
             found.append(Obstacle(f"{path} {_since(new, present)}", forceable=not crushed))
     scratch = {_scratch(path) for path in change.paths}
     for path in now.entries.keys() - change.paths - scratch:
         parent = os.path.dirname(path)
-        if now[path] != _ABSENT and parent in change.paths and change.before.kind(parent) != "folder":
-            found.append(Obstacle(f"{path} has been added since", change.before[parent] == _ABSENT))
+        if now[path] != ABSENT and parent in change.paths and change.before.kind(parent) != "folder":
+            found.append(Obstacle(f"{path} has been added since", change.before[parent] == ABSENT))
     # What is at neither end of a move was taken by someone: a restore puts back before it removes.
     for source, destination in change.moves.items():
         for tail in change.before.tree(source):
-            if now[source + tail] == now[destination + tail] == _ABSENT:
+            if now[source + tail] == now[destination + tail] == ABSENT:
                 found.append(Obstacle(f"{destination + tail} has been deleted or moved since"))
     return sorted(found)
 
 
 def _in_the_way(path: str, change: _Change, now: _View) -> Iterator[Obstacle]:
-    for parent in _above(path):
+    for parent in above(path):
         if parent in change.paths or (kind := now.kind(parent)) == "folder":
             return
         if kind != "absent":
             yield Obstacle(f"{parent} is no longer a folder that may be written to", forceable=False)
-        elif change.before[path] != _ABSENT:
+        elif change.before[path] != ABSENT:
             yield Obstacle(f"the folder {parent} has been deleted or moved since")
 
 
 def _since(left: Entry, present: Entry) -> str:
-    if present == _ABSENT:
+    if present == ABSENT:
         return "has been deleted or moved since"
-    if left == _ABSENT:
+    if left == ABSENT:
         return "has been created since"
     if left["kind"] != present["kind"]:
         return f"has been replaced by a {_noun(present)} since"
@@ -504,21 +519,17 @@ def restore(
     `force` overwrites later changes to those paths, but never removes what the action did not make.
     Raises Changed or Refused with nothing touched, or PointsmanError if the disk fails midway.
     """
-    change, disk = _Change(before, after), _Disk(folders)
-    if reason := change.irreversible():
-        raise Refused(f"This cannot be undone. {reason}", "not_kept")
-    now = _View(capture((), folders, 0, after).state)
-    refuse(_obstacles(change, now), force)
-    moves = {
-        s: d for s, d in change.moves.items() if now[s] == _ABSENT and now.kind(d) == change.after.kind(d)
-    }
+    disk, now = Disk(folders), capture((), folders, 0, after).state
+    if not irreversible(before, after):
+        refuse(_obstacles(_Change(before, after), _View(now)), force)
     try:
         try:
-            return _reverse(change, now, moves, blob, disk)
+            return _reverse(reversal(before, after, now, blob), disk)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            return _reverse(change, _View(capture((), folders, 0, after).state), {}, blob, disk)
+            now = capture((), folders, 0, after).state
+            return _reverse(reversal(before, after, now, blob, renaming=False), disk)
     except OSError as error:
         problem = visible(f"{error.filename or 'a file'}: {error.strerror}")
         raise PointsmanError(
@@ -534,21 +545,39 @@ def verified(name: str, blob: Blob) -> bytes:
     raise Refused("The kept copy is missing or damaged, so nothing was undone.", "not_kept")
 
 
-def _reverse(change: _Change, now: _View, moves: dict[str, str], blob: Blob, disk: _Disk) -> list[str]:
+class Reversal(NamedTuple):
+    change: _Change
+    moves: dict[str, str]  # each source, to which its destination is renamed back
+    due: list[str]  # the paths that must then be put back, or removed
+    contents: dict[str, bytes]  # by path
+
+
+def reversal(before: State, after: State, state: State, blob: Blob, *, renaming: bool = True) -> Reversal:
+    """What a restore has to do from this state. Raises Refused if what it needs was not kept."""
+    change, now = _Change(before, after), _View(state)
+    if reason := change.irreversible():
+        raise Refused(f"This cannot be undone. {reason}", "not_kept")
+    moves = {
+        source: destination
+        for source, destination in change.moves.items()
+        if renaming and now[source] == ABSENT and now.kind(destination) == change.after.kind(destination)
+    }
     old, present = change.before, dict(now.entries)
     for source, destination in moves.items():
         for tail in now.tree(destination):
             present[source + tail] = present.pop(destination + tail)
-    due = sorted(path for path in change.paths if not _same(present.get(path, _ABSENT), old[path]))
+    due = sorted(path for path in change.paths if not _same(present.get(path, ABSENT), old[path]))
     # A large folder that is forced back keeps what has changed in it.
     due = [p for p in due if not (p in moves and ("stamp" in old[p] or "shape" in present[p]))]
-    due = [
-        p for p in due if not any("shape" in present.get(top, _ABSENT) for top in moves.keys() & _above(p))
-    ]
+    due = [p for p in due if not any("shape" in present.get(top, ABSENT) for top in moves.keys() & above(p))]
     if reason := next(filter(None, (_why_unkept(path, old[path]) for path in due)), ""):
         raise Refused(f"This can no longer be undone. {reason}", "not_kept")
     contents = {path: verified(old[path]["sha256"], blob) for path in due if old[path]["kind"] == "file"}
+    return Reversal(change, moves, due, contents)
 
+
+def _reverse(work: Reversal, disk: Disk) -> list[str]:
+    (change, moves, due, contents), old = work, work.change.before
     for path in change.paths:
         if path not in disk.roots and disk.status(_scratch(path)):
             _remove(disk, _scratch(path))
@@ -558,12 +587,12 @@ def _reverse(change: _Change, now: _View, moves: dict[str, str], blob: Blob, dis
             os.rename(here.name, there.name, src_dir_fd=here.folder, dst_dir_fd=there.folder)
             there.sync()
             here.sync()
-    created = [path for path in reversed(due) if old[path] == _ABSENT]
+    created = [path for path in reversed(due) if old[path] == ABSENT]
     for path in created:
-        if any(old[parent]["kind"] in ("file", "link") for parent in _above(path)):
+        if any(old[parent]["kind"] in ("file", "link") for parent in above(path)):
             _remove(disk, path)
     for path in due:
-        if old[path] != _ABSENT:
+        if old[path] != ABSENT:
             _make_parents(disk, path)
             _put(disk, path, old[path], contents.get(path, b""))
     left = [path for path in created if not _remove(disk, path)]
@@ -571,7 +600,7 @@ def _reverse(change: _Change, now: _View, moves: dict[str, str], blob: Blob, dis
         if old[path]["kind"] == "folder":
             with disk.opened(path) as folder:
                 os.chmod(path if folder is None else folder, old[path]["mode"])
-                _Place(folder, path).sync()
+                Place(folder, path).sync()
     for path in sorted(change.made, reverse=True):
         if _kind(disk.status(path)) == "folder":
             _remove(disk, path)
@@ -584,7 +613,7 @@ def _scratch(path: str) -> str:
     return os.path.join(parent, f".pointsman-{digest(os.fsencode(name))[:16]}.tmp")
 
 
-def _make_parents(disk: _Disk, path: str) -> None:
+def _make_parents(disk: Disk, path: str) -> None:
     parent = os.path.dirname(path)
     if disk.status(parent) is None:
         _make_parents(disk, parent)
@@ -593,7 +622,7 @@ def _make_parents(disk: _Disk, path: str) -> None:
             place.sync()
 
 
-def _remove(disk: _Disk, path: str) -> bool:
+def _remove(disk: Disk, path: str) -> bool:
     """False for a folder that is not empty, which stays."""
     if status := disk.status(path):
         with disk.at(path) as place:
@@ -607,7 +636,7 @@ def _remove(disk: _Disk, path: str) -> bool:
     return True
 
 
-def _put(disk: _Disk, path: str, entry: Entry, content: bytes) -> None:
+def _put(disk: Disk, path: str, entry: Entry, content: bytes) -> None:
     status = disk.status(path)
     if (entry["kind"] == "folder") != (_kind(status) == "folder"):
         _remove(disk, path)
@@ -619,7 +648,7 @@ def _put(disk: _Disk, path: str, entry: Entry, content: bytes) -> None:
             with open(os.open(scratch, _CREATE, 0o600, dir_fd=folder), "wb") as file:
                 file.write(content)
                 file.flush()
-                _give_owner(_Place(folder, scratch), status)
+                _give_owner(Place(folder, scratch), status)
                 os.chmod(scratch if folder is None else file.fileno(), entry["mode"])
                 os.fsync(file.fileno())
         elif _kind(status) != "folder":
@@ -630,7 +659,14 @@ def _put(disk: _Disk, path: str, entry: Entry, content: bytes) -> None:
         place.sync()
 
 
-def _give_owner(place: _Place, replaced: os.stat_result | None) -> None:
+def set_mode(disk: Disk, path: str, mode: int) -> None:
+    """Of a plain file that has no other name."""
+    if (status := disk.status(path)) and _kind(status) == "file" and status.st_nlink == 1:
+        with disk.at(path) as place, open(os.open(place.name, _READ, dir_fd=place.folder), "rb") as file:
+            os.chmod(path if place.folder is None else file.fileno(), mode)
+
+
+def _give_owner(place: Place, replaced: os.stat_result | None) -> None:
     """A gateway that runs as root must not take people's files from them."""
     if sys.platform != "win32" and place.folder is not None and (replaced or os.geteuid() == 0):
         owner = replaced or os.fstat(place.folder)
@@ -658,9 +694,9 @@ def _description(change: _Change, blob: Blob) -> Iterator[str]:
         yield f"Moves the {_noun(change.before[source])} {source} to {destination}."
     for path in change.unmoved():
         old, new = change.before[path], change.after[path]
-        if old == _ABSENT:
+        if old == ABSENT:
             yield f"Creates the {_noun(new)} {path}{_detail(new)}."
-        elif new == _ABSENT:
+        elif new == ABSENT:
             yield f"Deletes the {_noun(old)} {path}{_detail(old)}."
         elif old["kind"] != new["kind"]:
             yield f"Replaces the {_noun(old)} {path} with a {_noun(new)}{_detail(new)}."

@@ -7,10 +7,11 @@ skipped if it is already done, so a restore can be run again.
 
 import json
 import os
+import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,7 @@ from pointsman.engine.local.files import (
     MOST_LINES,
     Blob,
     Capture,
+    Disk,
     Obstacle,
     State,
     bounded,
@@ -28,6 +30,7 @@ from pointsman.engine.local.files import (
     portable,
     reasons,
     refuse,
+    set_mode,
     verified,
 )
 from pointsman.rules.errors import PointsmanError, Refused
@@ -38,9 +41,9 @@ Entries = dict[str, str]
 Differences = dict[str, list[str]]  # each path's old and new entry
 
 MOST_LISTED = 200  # more staged paths than this are listed in a blob, and not in the state
-_INTENT = "intent"  # the entry that `git add --intent-to-add` makes
-_SUBMODULE = "160000"
-_HEADS = "refs/heads/"
+INTENT = "intent"  # the entry that `git add --intent-to-add` makes
+SUBMODULE = "160000"
+HEADS = "refs/heads/"
 _REASON = "pointsman: undo"
 _TIMEOUT_SECONDS = 120
 _LOCK_SECONDS = 2
@@ -67,11 +70,11 @@ class GitFailed(PointsmanError):
     code = "git_failed"
 
 
-class _Git:
+class Git:
     """Runs git in one repository. Arguments are fixed words, object IDs and full refs; paths go by stdin."""
 
-    def __init__(self, repo: str) -> None:
-        self.repo = repo
+    def __init__(self, repo: str, disk: Disk | None = None) -> None:
+        self.repo, self.disk = repo, disk or Disk([repo])
 
     @contextmanager
     def started(
@@ -106,6 +109,7 @@ class _Git:
     def raw(self, *words: str, stdin: bytes = b"", index: str = "", may_fail: bool = False) -> bytes:
         # Whatever writes the index or looks at the working tree may run a filter.
         filtering = words[0] in ("add", "read-tree", "status", "update-index", "write-tree")
+        filtering |= "--filters" in words
         off = (("clean", ""), ("smudge", ""), ("process", ""), ("required", "false"))
         settings = [(f"filter.{n}.{k}", v) for n in (self.filters if filtering else ()) for k, v in off]
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -161,7 +165,7 @@ class _Git:
         # An intention to add looks like an empty file, whose ID starts so with SHA-1 and with SHA-256.
         if any(new[7:15] in ("e69de29b", "473a0f4c") for _, new in found.values()):
             real = self.differences("diff-index", "--cached", "--ita-invisible-in-index", base)
-            found = {p: e if real.get(p) == e else [e[0], _INTENT] for p, e in found.items()}
+            found = {p: e if real.get(p) == e else [e[0], INTENT] for p, e in found.items()}
         if any(new == "unmerged" for _, new in found.values()):
             stages: dict[str, list[str]] = {}
             for line in self("ls-files", "-z", "--unmerged").split("\0")[:-1]:
@@ -171,7 +175,7 @@ class _Git:
         return found
 
     def containing(self, commit: str) -> list[str]:
-        places = (_HEADS, "refs/tags/", "refs/remotes/")
+        places = (HEADS, "refs/tags/", "refs/remotes/")
         listing = self("for-each-ref", "--format=%(refname)", f"--contains={commit}", *places)
         return [ref for ref in listing.split("\n") if ref]
 
@@ -179,11 +183,17 @@ class _Git:
         folder = self("for-each-ref", "--format=%(worktreepath)", ref)
         return bool(folder) and os.path.realpath(folder) != self.repo
 
+    def edited(self, paths: Collection[str]) -> set[str]:
+        """Those that are not in the working tree as they are in the index."""
+        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
+        lines = self("status", *options).split("\0")
+        return {line[3:] for line in lines if line and line[1] != " " and line[3:] in paths}
+
     def set_entries(self, entries: Entries, index: str = "") -> None:
         width = len(self.tree(""))
         lines = [f"0 {'0' * width} 0\t{path}" for path in entries]  # removes every stage
         lines += [f"{stage}\t{path}" for path, entry in entries.items() for stage in _stages(entry)]
-        self("update-index", "-z", "--index-info", stdin=_nul_ended(lines), index=index)
+        self("update-index", "-z", "--index-info", stdin=nul_ended(lines), index=index)
 
 
 def _entry(mode: str, name: str) -> str:
@@ -191,31 +201,32 @@ def _entry(mode: str, name: str) -> str:
 
 
 def _stages(entry: str) -> list[str]:
-    return [] if entry in ("", _INTENT) else entry.split(",")
+    return [] if entry in ("", INTENT) else entry.split(",")
 
 
 def _objects(entries: Iterable[str]) -> list[str]:
     stages = (stage.split() for entry in entries for stage in _stages(entry))
-    return sorted({name for mode, name, _ in stages if mode != _SUBMODULE})
+    return sorted({name for mode, name, _ in stages if mode != SUBMODULE})
 
 
-def _nul_ended(lines: Iterable[str]) -> bytes:
+def nul_ended(lines: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(line) + b"\0" for line in lines)
 
 
-def _opened(repo: str) -> _Git:
+def _opened(repo: str) -> Git:
     parent, name = os.path.split(os.path.abspath(repo))
-    return _Git(os.path.realpath(parent if name == ".git" else repo) if "\0" not in repo else repo)
+    return Git(os.path.realpath(parent if name == ".git" else repo) if "\0" not in repo else repo)
 
 
 # Capturing
 
 
-def capture(repo: str, limit_bytes: int, *, contents: bool = True) -> Capture:
+def capture(repo: str, limit_bytes: int, *, contents: bool = True, modes: bool = False) -> Capture:
     """The present state of the repository whose top folder is `repo`.
 
     What is staged is copied, since git prunes it some time after it is unstaged. A commit, a new branch and a
     checkout unstage nothing, so for those pass `contents=False`, which is quicker and needs no room.
+    Pass `modes` for a checkout, in which git forgets all of a file's mode but whether it is a program.
     """
     git = _opened(repo)
     try:
@@ -232,26 +243,44 @@ def capture(repo: str, limit_bytes: int, *, contents: bool = True) -> Capture:
             )
             return Capture(portable(state), {}, unkept)
         if names:
-            copies = dict(_batch(git.raw("cat-file", "--batch", stdin=asked)))
+            copies = dict(batch(git.raw("cat-file", "--batch", stdin=asked)))
             kept = {name: _keep(content, blobs) for name, content in copies.items()}
             state["contents"] = _keep(_encoded(kept), blobs)
+        if modes and (unusual := _unusual_modes(git)):
+            state["modes"] = _keep(_encoded(unusual), blobs)
     except (GitFailed, OSError) as error:
         unkept = f"{visible(git.repo)} cannot be read as a git repository. {error}"
         return Capture(portable({"repo": git.repo, "unreadable": True}), {}, unkept)
     return Capture(portable(state), blobs, "")
 
 
-def _read(git: _Git) -> tuple[State, Differences, dict[str, bytes]]:
+def _unusual_modes(git: Git) -> dict[str, int]:
+    """Of the tracked files that a checkout would not give the mode that they have."""
+    usual, found = {bits & ~umask() for bits in (0o666, 0o777)}, {}
+    for path in git("ls-files", "-z").split("\0")[:-1]:
+        with suppress(OSError):
+            mode = os.lstat(f"{git.repo}/{path}").st_mode
+            if stat.S_ISREG(mode) and stat.S_IMODE(mode) not in usual:
+                found[path] = stat.S_IMODE(mode)
+    return found
+
+
+def umask() -> int:
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
+def _read(git: Git) -> tuple[State, Differences, dict[str, bytes]]:
     blobs: dict[str, bytes] = {}
     merge = {
         n: _keep((git.folder / n).read_bytes(), blobs) for n in _MERGE_FILES if (git.folder / n).is_file()
     }
     form = "--format=%(HEAD)%00%(refname)%00%(objectname)%00%(if)%(HEAD)%(then)%(parent)%(end)"
     refs = [
-        line.split("\0") for line in git("for-each-ref", form, _HEADS, "refs/remotes/").split("\n") if line
+        line.split("\0") for line in git("for-each-ref", form, HEADS, "refs/remotes/").split("\n") if line
     ]
-    branches = {ref: commit for _, ref, commit, _ in refs if ref.startswith(_HEADS)}
-    remote = {_HEADS + ref.split("/", 3)[-1] for _, ref, _, _ in refs if ref not in branches}
+    branches = {ref: commit for _, ref, commit, _ in refs if ref.startswith(HEADS)}
+    remote = {HEADS + ref.split("/", 3)[-1] for _, ref, _, _ in refs if ref not in branches}
     if current := next((fields for fields in refs if fields[0] == "*"), None):
         head, line = current[1], [current[2], *current[3].split()]
     else:
@@ -284,7 +313,7 @@ def _keep(content: bytes, blobs: dict[str, bytes]) -> str:
     return name
 
 
-def _batch(output: bytes) -> Iterator[tuple[str, bytes]]:
+def batch(output: bytes) -> Iterator[tuple[str, bytes]]:
     position = 0
     while position < len(output):
         start = output.index(b"\n", position) + 1
@@ -341,7 +370,7 @@ def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[
 # Comparing
 
 
-class _Change:
+class Change:
     """What an action did."""
 
     def __init__(self, before: State, after: State, blob: Blob | None) -> None:
@@ -388,10 +417,10 @@ def _position(state: State) -> str:
     return f"the branch {_short(state['head'])}" if state["head"] else f"the commit {state['commit'][:10]}"
 
 
-class _Undo:
+class Undo:
     """What is left to do for one change, and what stands in its way."""
 
-    def __init__(self, change: _Change, git: _Git, now: State, staged: Differences) -> None:
+    def __init__(self, change: Change, git: Git, now: State, staged: Differences) -> None:
         self.change, self.git, self.now, self.staged = change, git, now, staged
         self.before, self.after = old, new = change.before, change.after
         self.tip = now["branches"].get(new["head"], "") if new["head"] else now["commit"]
@@ -422,7 +451,7 @@ class _Undo:
                 yield Obstacle(f"{name} has been pushed to {_short(ref)}; use git revert", False)
             elif ref != head:
                 yield Obstacle(
-                    f"the {'branch' if ref.startswith(_HEADS) else 'tag'} {_short(ref)} holds {name}"
+                    f"the {'branch' if ref.startswith(HEADS) else 'tag'} {_short(ref)} holds {name}"
                 )
         if not head and (self.now["head"] or self.tip != commit):
             yield Obstacle(f"HEAD has left {name}", False)
@@ -461,7 +490,7 @@ class _Undo:
         for path, old in self.entries.items():
             if path in self.committed:
                 yield Obstacle(f"{path} has been committed or checked out since")
-            elif self._in_index(path) not in (self.change.entries[path][2], "" if old == _INTENT else old):
+            elif self._in_index(path) not in (self.change.entries[path][2], "" if old == INTENT else old):
                 yield Obstacle(f"{path} has been staged or unstaged since")
         others = [
             p for p, (_, new) in (self.committed | self.staged).items() if new and p not in self.entries
@@ -493,26 +522,43 @@ class _Undo:
         else:
             yield from self._of_working_tree()
 
-    def _of_working_tree(self) -> Iterator[Obstacle]:
-        wanted = {
+    @cached_property
+    def wanted(self) -> dict[str, tuple[str, str]]:
+        """The present and the wanted entry of each path in which the two sides of a checkout differ."""
+        return {
             path: (present, self.absorbed.get(path, target))
             for path, (present, target) in self.git.between(self.now["commit"], self.target).items()
         }
-        due = {p: e for p, e in wanted.items() if e[1] not in (e[0], self.staged.get(p, e[:1])[-1])}
-        if not due:
+
+    @cached_property
+    def due(self) -> dict[str, tuple[str, str]]:
+        """Those that the checkout has to write or remove."""
+        return {p: e for p, e in self.wanted.items() if e[1] not in (e[0], self.staged.get(p, e[:1])[-1])}
+
+    @cached_property
+    def modes(self) -> dict[str, int]:
+        """Those that the files which the checkout writes had before, where git would give them another."""
+        if not (self.switch and self.change.blob and self.before.get("modes")):
+            return {}
+        kept = json.loads(verified(self.before["modes"], self.change.blob))
+        return {
+            p: kept[p] for p, (_, target) in self.wanted.items() if p in kept and target.startswith("100")
+        }
+
+    def _of_working_tree(self) -> Iterator[Obstacle]:
+        if not (due := self.due):
             return
-        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
-        edited = {line[3:] for line in self.git("status", *options).split("\0") if line}
+        edited = self.git.edited(due) | self.staged.keys()
         added = [
-            p for p, (present, target) in due.items() if not present and not target.startswith(_SUBMODULE)
+            p for p, (present, target) in due.items() if not present and not target.startswith(SUBMODULE)
         ]
         leaving = {path for path, (_, target) in due.items() if not target}
-        blocking = edited & due.keys() | set(_nested(self.staged.keys() - wanted.keys(), added))
-        blocking |= {found for path in added for found in _untracked(Path(self.git.repo), path, leaving)}
+        blocking = edited & due.keys() | set(_nested(self.staged.keys() - self.wanted.keys(), added))
+        blocking |= {found for path in added for found in _untracked(self.git, path, leaving)}
         for path in sorted(blocking):
             yield Obstacle(f"{path} has uncommitted changes; commit or stash them first", False)
         if self.git.filters:
-            fields = self.git("check-attr", "-z", "--stdin", "filter", stdin=_nul_ended(due)).split("\0")
+            fields = self.git("check-attr", "-z", "--stdin", "filter", stdin=nul_ended(due)).split("\0")
             for path, name in zip(fields[::3], fields[2::3], strict=False):
                 if name in self.git.filters:
                     reason = f"{path} needs the filter {name}, so check out {_position(self.before)} yourself"
@@ -529,11 +575,11 @@ class _Undo:
         if self.entries:
             git.set_entries(self.entries)
             intended = [
-                p for p, e in self.entries.items() if e == _INTENT and os.path.lexists(f"{git.repo}/{p}")
+                p for p, e in self.entries.items() if e == INTENT and os.path.lexists(f"{git.repo}/{p}")
             ]
             if intended:
                 options = ("--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-                git("add", *options, stdin=_nul_ended(intended))
+                git("add", *options, stdin=nul_ended(intended))
         if self.uncommit:
             ref = self.after["head"] or "HEAD"
             words = (ref, old["commit"]) if old["commit"] else ("-d", ref)
@@ -559,7 +605,7 @@ class _Undo:
         return [verified(kept.get(name, ""), blob) for name in missing]
 
     def _switch(self) -> None:
-        git, tree = self.git, self.git.tree(self.target)
+        git, tree, modes = self.git, self.git.tree(self.target), self.modes
         if self.absorbed:
             with tempfile.TemporaryDirectory() as folder:
                 git("read-tree", tree, index=(index := os.path.join(folder, "index")))
@@ -568,6 +614,8 @@ class _Undo:
         if tree != self.now["commit"]:
             git("update-index", "--ignore-submodules", "--refresh", may_fail=True)
             git("read-tree", "-m", "-u", git.tree(self.now["commit"]), tree)
+        for path, mode in modes.items():
+            set_mode(git.disk, str(Path(git.repo, path)), mode)
         if self.before["head"]:
             git("symbolic-ref", "-m", _REASON, "HEAD", self.before["head"])
         else:
@@ -585,17 +633,18 @@ def _nested(paths: Iterable[str], others: Iterable[str]) -> list[str]:
     return [path for path in paths if files and (path in folders or files.intersection(_folders(path)))]
 
 
-def _untracked(top: Path, path: str, leaving: set[str]) -> list[str]:
+def _untracked(git: Git, path: str, leaving: set[str]) -> list[str]:
     """What a checkout would have to remove to make `path`. Git would do that to ignored files unasked."""
     for name in [*reversed(_folders(path)), path]:
-        place = top / name
-        if place.is_symlink() or (place.exists() and not place.is_dir()):
+        place = Path(git.repo, name)
+        if (status := git.disk.status(str(place))) is None:
+            return []
+        if not stat.S_ISDIR(status.st_mode):
             # Where letter case is ignored, a file that was renamed is found under both names.
-            return (
-                [] if name in leaving or name.rpartition("/")[2] not in os.listdir(place.parent) else [name]
-            )
-    inside = (item for item in (top / path).rglob("*") if item.is_symlink() or not item.is_dir())
-    return [name for item in inside if (name := item.relative_to(top).as_posix()) not in leaving]
+            is_listed = place.name in dict(git.disk.listing(str(place.parent)))
+            return [name] if is_listed and name not in leaving else []
+    inside = (Path(item) for item, status in git.disk.walk(str(place)) if not stat.S_ISDIR(status.st_mode))
+    return [name for item in inside if (name := item.relative_to(git.repo).as_posix()) not in leaving]
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -608,17 +657,29 @@ def _write(path: Path, content: bytes) -> None:
     scratch.replace(path)
 
 
-def conflicts(before: State, after: State, now: State, blob: Blob | None = None) -> list[str]:
+def switched(before: State, after: State) -> list[str]:
+    """The absolute paths that a checkout replaced."""
+    with suppress(PointsmanError):
+        if (change := Change(before, after, None)).checkout:
+            git = Git(change.after["repo"])
+            paths = git.between(before["commit"], after["commit"])
+            return [os.path.join(git.repo, *path.split("/")) for path in paths]
+    return []
+
+
+def conflicts(
+    before: State, after: State, now: State, blob: Blob | None = None, git: Git | None = None
+) -> list[str]:
     """What stops an undo. This runs git, to learn what is pushed, built on or edited.
 
     `blob` is needed if more than MOST_LISTED paths were staged. Raises Refused if that list is gone.
     """
-    change, now = _Change(before, after, blob), native(now)
+    change, now = Change(before, after, blob), native(now)
     if "unreadable" in now:
         return bounded([f"{now['repo']} can no longer be read as a git repository"])
-    git = _Git(now["repo"])
+    git = git or Git(now["repo"])
     staged = git.staged(now["commit"]) if now["staged"] is None else now["staged"]
-    return reasons(_Undo(change, git, now, staged).obstacles())
+    return reasons(Undo(change, git, now, staged).obstacles())
 
 
 def restore(before: State, after: State, blob: Blob, *, force: bool = False) -> list[str]:
@@ -627,13 +688,13 @@ def restore(before: State, after: State, blob: Blob, *, force: bool = False) -> 
     `force` never overrides pushed work or edits in the working tree. Raises Changed or Refused with nothing
     touched, or GitFailed, after which it can be run again.
     """
-    change = _Change(before, after, blob)
-    git = _Git(change.after["repo"])
+    change = Change(before, after, blob)
+    git = Git(change.after["repo"])
     if os.path.realpath(git.repo) != git.repo:
         refuse([Obstacle(f"{git.repo} has been replaced by a link", False)], force)
     try:
         now, staged, _ = _read(git)
-        undo = _Undo(change, git, now, staged)
+        undo = Undo(change, git, now, staged)
         refuse(undo.obstacles(), force)
         return undo.run(blob)
     except OSError as error:
@@ -647,7 +708,7 @@ def describe(before: State, after: State, blob: Blob, most_lines: int = MOST_LIN
 
 def _description(before: State, after: State, blob: Blob) -> Iterator[str]:
     try:
-        change = _Change(before, after, blob)
+        change = Change(before, after, blob)
         old, new = change.before, change.after
         for ref in change.branches:
             yield f"Creates the branch {_short(ref)} at {new['branches'][ref][:10]}."

@@ -2,7 +2,7 @@ name: memory
 server: npm @modelcontextprotocol/server-memory 2026.8.31
 
 # Each watch holds only what its undo would touch, in an order that other undos do not disturb.
-# Relations are read with read_graph, because one may name entities that do not exist.
+# All read the whole graph, so that `leaves` can carry one reading through a rewind of any of them.
 # `[VALUE].map(name, ...)[0]` gives VALUE a name.
 
 shared:
@@ -34,6 +34,9 @@ tools:
         "relations": sorted(having(result.relations, "from", names)
         + having(result.relations, "to", names).filter(r, !(r.from in names)))
         })[0])[0])[0])[0]
+      leaves: >-
+        {"relations": result.relations, "entities": result.entities
+        + lacking(args.entities, "name", having(result.entities, "name", args.entities.map(e, e.name)).map(e, e.name))}
     lookup:
       tool: open_nodes
       args: {names: "args.entities.map(e, e.name)"}
@@ -59,6 +62,9 @@ tools:
         {"entities": having(result.entities, "name", args.entityNames),
         "relations": having(result.relations, "from", args.entityNames)
         + having(result.relations, "to", args.entityNames).filter(r, !(r.from in args.entityNames))}
+      leaves: >-
+        {"entities": lacking(result.entities, "name", args.entityNames),
+        "relations": lacking(lacking(result.relations, "from", args.entityNames), "to", args.entityNames)}
     lookup:
       tool: read_graph
       found: >-
@@ -81,6 +87,10 @@ tools:
       value: >-
         args.relations.map(r, {"from": r.from, "to": r.to, "relationType": r.relationType})
         .filter(r, r in result.relations)
+      leaves: >-
+        {"entities": result.entities, "relations": result.relations
+        + args.relations.map(r, {"from": r.from, "to": r.to, "relationType": r.relationType})
+        .filter(r, !(r in result.relations))}
     lookup:
       tool: read_graph
       found: >-
@@ -104,6 +114,10 @@ tools:
         args.relations.map(r, r.from) + args.relations.map(r, r.to)).map(e, e.name)),
         "relations": args.relations.map(r, {"from": r.from, "to": r.to, "relationType": r.relationType})
         .filter(r, r in result.relations)}
+      leaves: >-
+        [args.relations.map(r, r.from)].map(names, {"entities": result.entities,
+        "relations": lacking(result.relations, "from", names) + having(result.relations, "from", names).filter(r,
+        !args.relations.exists(d, d.from == r.from && d.to == r.to && d.relationType == r.relationType))})[0]
     lookup:
       tool: read_graph
       found: >-
@@ -119,14 +133,19 @@ tools:
     summary: '"Remember more about " + args.observations.map(o, o.entityName).join(", ")'
     failed_when: error.matches("(?s)^Entity with name .* not found$")  # it saves only after the whole batch
     watch:
-      tool: open_nodes
-      args: &observed {names: "args.observations.map(o, o.entityName)"}
+      tool: read_graph
       value: >-
         args.observations.map(o, [having(result.entities, "name", [o.entityName])[?0].observations.orValue([])]
         .map(known, {"entityName": o.entityName, "contents": o.contents.filter(text, text in known)})[0])
+      leaves: >-
+        [args.observations.map(o, o.entityName)].map(names, {"relations": result.relations,
+        "entities": lacking(result.entities, "name", names) + having(result.entities, "name", names).map(e,
+        {"name": e.name, "entityType": e.entityType, "observations": e.observations
+        + joined(having(args.observations, "entityName", [e.name]).map(o, o.contents))
+        .filter(text, !(text in e.observations))})})[0]
     lookup:
       tool: open_nodes
-      args: *observed
+      args: {names: "args.observations.map(o, o.entityName)"}
       found: >-
         args.observations.all(o, having(result.entities, "name", [o.entityName])
         .exists(e, o.contents.all(text, text in e.observations)))
@@ -143,15 +162,19 @@ tools:
     arguments: [deletions]
     summary: '"Forget observations about " + args.deletions.map(d, d.entityName).join(", ")'
     watch:
-      tool: open_nodes
-      args: &unobserved {names: "args.deletions.map(d, d.entityName)"}
+      tool: read_graph
       value: >-
         args.deletions.map(d, having(result.entities, "name", [d.entityName])[?0].optMap(e,
         {"entityName": e.name, "contents": d.observations.filter(text, text in e.observations)}))
         .filter(found, found.hasValue()).map(found, found.value())
+      leaves: >-
+        [args.deletions.map(d, d.entityName)].map(names, {"relations": result.relations,
+        "entities": lacking(result.entities, "name", names) + having(result.entities, "name", names).map(e,
+        {"name": e.name, "entityType": e.entityType, "observations": e.observations.filter(text,
+        !args.deletions.exists(d, d.entityName == e.name && text in d.observations))})})[0]
     lookup:
       tool: open_nodes
-      args: *unobserved
+      args: {names: "args.deletions.map(d, d.entityName)"}
       found: >-
         !args.deletions.exists(d, having(result.entities, "name", [d.entityName])
         .exists(e, d.observations.exists(text, text in e.observations)))
