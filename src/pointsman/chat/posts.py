@@ -90,6 +90,9 @@ def _details(view: SubjectView) -> Iterator[str]:
     for number, step in enumerate(view["steps"] if view["kind"] == "task" else (), 1):
         yield f"Step {number}: {visible(step['preview']['summary'])}"
         yield from _effect_lines(step["preview"])
+    if view["kind"] == "change" and (taken := view["change"].get("takes_back")):
+        yield from ("It takes back, newest first:", *(f"  {visible(line)}" for line in taken))
+        return
     yield from (f"{name}: {visible_json(value)}" for name in _DETAILS if (value := view.get(name)))
 
 

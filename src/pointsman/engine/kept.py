@@ -51,7 +51,7 @@ def capture(keep: Keep, variables: Variables, folders: Sequence[str], base: str)
     """Before the write. `base` is the folder in which the tool runs. Raises ExpressionError."""
     if keep.git is not None:
         repository = os.path.join(base, texts(variables, [keep.git])[0])
-        wanted = {"contents": keep.does == "stage", "modes": keep.does == "branch"}
+        wanted = {"contents": keep.does == "stage", "checkout": keep.does == "branch"}
         return captured(git.capture(repository, LIMITS.kept_bytes, **wanted), (), ())
     folders = [os.path.realpath(os.path.join(base, folder)) for folder in folders]
     resolved = [files.resolve(path, folders, base) for path in texts(variables, keep.files)]

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Literal, NamedTuple, TypedDict
@@ -25,7 +24,7 @@ from pointsman.rules.policy import matches
 from pointsman.rules.reviews import can_fill, counted_votes, open_roles
 from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT
 from pointsman.rules.text import shorten, timestamp
-from pointsman.service import survey
+from pointsman.service import effects, survey
 from pointsman.service.halt_names import halt_doubts
 from pointsman.service.runtime import Runtime
 from pointsman.service.view_types import Json
@@ -94,11 +93,9 @@ def _seen(tx: Transaction, action: ActionRecord) -> Variables:
 
 
 def sentence(tx: Transaction, action: ActionRecord) -> str:
-    call, seen = action.call, _seen(tx, action)
-    with suppress(ExpressionError):
-        if isinstance(words := seen.value(contract_of(tx, action).summary), str) and words.strip():
-            return shorten(" ".join(words.split()), 200)
-    return f"Run {call.tool.name}" + (f" on {call.resource}" if call.resource else "")
+    call = action.call
+    words = effects.summary(tx, action, tx.values(action.values_at))
+    return shorten(words or f"Run {call.tool.name}" + (f" on {call.resource}" if call.resource else ""), 200)
 
 
 def lines_of(tx: Transaction, change: Rewind) -> list[str]:

@@ -198,6 +198,33 @@ class Disk:
         with self.opened(path) as folder, os.scandir(path if folder is None else folder) as items:
             return sorted((item.name, item.stat(follow_symlinks=False)) for item in items)
 
+    def make_folder(self, path: str) -> None:
+        """With those above it, unless something is there."""
+        if self.status(path) is None:
+            self.make_folder(os.path.dirname(path))
+            with self.at(path) as place:
+                os.mkdir(place.name, dir_fd=place.folder)
+                place.sync()
+
+    def remove(self, path: str) -> bool:
+        """False for a folder that is not empty, which stays."""
+        if status := self.status(path):
+            with self.at(path) as place:
+                try:
+                    (os.rmdir if _kind(status) == "folder" else os.unlink)(place.name, dir_fd=place.folder)
+                except OSError as error:
+                    if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                        return False
+                    raise
+                place.sync()
+        return True
+
+    def set_mode(self, path: str, mode: int) -> None:
+        """Of a plain file that has no other name."""
+        if (status := self.status(path)) and _kind(status) == "file" and status.st_nlink == 1:
+            with self.at(path) as place, open(os.open(place.name, _READ, dir_fd=place.folder), "rb") as file:
+                os.chmod(path if place.folder is None else file.fileno(), mode)
+
     def foreseen(self, path: str) -> Entry | None:
         """What a rehearsal has put there."""
         return None
@@ -580,9 +607,9 @@ def _reverse(work: Reversal, disk: Disk) -> list[str]:
     (change, moves, due, contents), old = work, work.change.before
     for path in change.paths:
         if path not in disk.roots and disk.status(_scratch(path)):
-            _remove(disk, _scratch(path))
+            disk.remove(_scratch(path))
     for source, destination in moves.items():
-        _make_parents(disk, source)
+        disk.make_folder(os.path.dirname(source))
         with disk.at(destination) as here, disk.at(source) as there:
             os.rename(here.name, there.name, src_dir_fd=here.folder, dst_dir_fd=there.folder)
             there.sync()
@@ -590,12 +617,12 @@ def _reverse(work: Reversal, disk: Disk) -> list[str]:
     created = [path for path in reversed(due) if old[path] == ABSENT]
     for path in created:
         if any(old[parent]["kind"] in ("file", "link") for parent in above(path)):
-            _remove(disk, path)
+            disk.remove(path)
     for path in due:
         if old[path] != ABSENT:
-            _make_parents(disk, path)
+            disk.make_folder(os.path.dirname(path))
             _put(disk, path, old[path], contents.get(path, b""))
-    left = [path for path in created if not _remove(disk, path)]
+    left = [path for path in created if not disk.remove(path)]
     for path in reversed(due):
         if old[path]["kind"] == "folder":
             with disk.opened(path) as folder:
@@ -603,7 +630,7 @@ def _reverse(work: Reversal, disk: Disk) -> list[str]:
                 Place(folder, path).sync()
     for path in sorted(change.made, reverse=True):
         if _kind(disk.status(path)) == "folder":
-            _remove(disk, path)
+            disk.remove(path)
     return bounded(f"The folder {path} stays, because it holds other files." for path in left)
 
 
@@ -613,33 +640,10 @@ def _scratch(path: str) -> str:
     return os.path.join(parent, f".pointsman-{digest(os.fsencode(name))[:16]}.tmp")
 
 
-def _make_parents(disk: Disk, path: str) -> None:
-    parent = os.path.dirname(path)
-    if disk.status(parent) is None:
-        _make_parents(disk, parent)
-        with disk.at(parent) as place:
-            os.mkdir(place.name, dir_fd=place.folder)
-            place.sync()
-
-
-def _remove(disk: Disk, path: str) -> bool:
-    """False for a folder that is not empty, which stays."""
-    if status := disk.status(path):
-        with disk.at(path) as place:
-            try:
-                (os.rmdir if _kind(status) == "folder" else os.unlink)(place.name, dir_fd=place.folder)
-            except OSError as error:
-                if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-                    return False
-                raise
-            place.sync()
-    return True
-
-
 def _put(disk: Disk, path: str, entry: Entry, content: bytes) -> None:
     status = disk.status(path)
     if (entry["kind"] == "folder") != (_kind(status) == "folder"):
-        _remove(disk, path)
+        disk.remove(path)
     with disk.at(path) as place:
         folder, scratch = place.folder, _scratch(place.name)
         if entry["kind"] == "link":
@@ -657,13 +661,6 @@ def _put(disk: Disk, path: str, entry: Entry, content: bytes) -> None:
         if entry["kind"] != "folder":
             os.replace(scratch, place.name, src_dir_fd=folder, dst_dir_fd=folder)
         place.sync()
-
-
-def set_mode(disk: Disk, path: str, mode: int) -> None:
-    """Of a plain file that has no other name."""
-    if (status := disk.status(path)) and _kind(status) == "file" and status.st_nlink == 1:
-        with disk.at(path) as place, open(os.open(place.name, _READ, dir_fd=place.folder), "rb") as file:
-            os.chmod(path if place.folder is None else file.fileno(), mode)
 
 
 def _give_owner(place: Place, replaced: os.stat_result | None) -> None:

@@ -30,7 +30,6 @@ from pointsman.engine.local.files import (
     portable,
     reasons,
     refuse,
-    set_mode,
     verified,
 )
 from pointsman.rules.errors import PointsmanError, Refused
@@ -183,6 +182,15 @@ class Git:
         folder = self("for-each-ref", "--format=%(worktreepath)", ref)
         return bool(folder) and os.path.realpath(folder) != self.repo
 
+    def place(self, path: str) -> str:
+        return os.path.join(self.repo, *path.split("/"))
+
+    def remove(self, path: str) -> None:
+        """With the folders that this empties, as git does."""
+        for name in (path, *_folders(path)):
+            if not self.disk.remove(self.place(name)):
+                return
+
     def edited(self, paths: Collection[str]) -> set[str]:
         """Those that are not in the working tree as they are in the index."""
         options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
@@ -221,12 +229,12 @@ def _opened(repo: str) -> Git:
 # Capturing
 
 
-def capture(repo: str, limit_bytes: int, *, contents: bool = True, modes: bool = False) -> Capture:
+def capture(repo: str, limit_bytes: int, *, contents: bool = True, checkout: bool = False) -> Capture:
     """The present state of the repository whose top folder is `repo`.
 
     What is staged is copied, since git prunes it some time after it is unstaged. A commit, a new branch and a
     checkout unstage nothing, so for those pass `contents=False`, which is quicker and needs no room.
-    Pass `modes` for a checkout, in which git forgets all of a file's mode but whether it is a program.
+    With `checkout`, also keep what git would forget about the working tree.
     """
     git = _opened(repo)
     try:
@@ -246,22 +254,41 @@ def capture(repo: str, limit_bytes: int, *, contents: bool = True, modes: bool =
             copies = dict(batch(git.raw("cat-file", "--batch", stdin=asked)))
             kept = {name: _keep(content, blobs) for name, content in copies.items()}
             state["contents"] = _keep(_encoded(kept), blobs)
-        if modes and (unusual := _unusual_modes(git)):
-            state["modes"] = _keep(_encoded(unusual), blobs)
+        if checkout and any(traits := _traits(git)):
+            state["traits"] = _keep(_encoded(traits), blobs)
     except (GitFailed, OSError) as error:
         unkept = f"{visible(git.repo)} cannot be read as a git repository. {error}"
         return Capture(portable({"repo": git.repo, "unreadable": True}), {}, unkept)
     return Capture(portable(state), blobs, "")
 
 
-def _unusual_modes(git: Git) -> dict[str, int]:
-    """Of the tracked files that a checkout would not give the mode that they have."""
-    usual, found = {bits & ~umask() for bits in (0o666, 0o777)}, {}
+class Traits(NamedTuple):
+    """What a checkout there and back would not give back."""
+
+    modes: dict[str, int]  # of tracked files, where git would give them another
+    missing: list[str]  # tracked files that were deleted or moved
+    folders: list[str]  # that hold no file
+
+
+def _traits(git: Git) -> Traits:
+    usual, found = {bits & ~umask() for bits in (0o666, 0o777)}, Traits({}, [], [])
     for path in git("ls-files", "-z").split("\0")[:-1]:
-        with suppress(OSError):
-            mode = os.lstat(f"{git.repo}/{path}").st_mode
+        try:
+            mode = os.lstat(git.place(path)).st_mode
+        except OSError:
+            found.missing.append(path)
+        else:
             if stat.S_ISREG(mode) and stat.S_IMODE(mode) not in usual:
-                found[path] = stat.S_IMODE(mode)
+                found.modes[path] = stat.S_IMODE(mode)
+    others = git("ls-files", "-z", "--others", "--directory", "--exclude-standard").split("\0")
+    tops = {path.rstrip("/") for path in others if path.endswith("/")}
+    for top in sorted(tops | {folder for path in found.missing for folder in _folders(path)}):
+        for folder, inner, names in os.walk(git.place(top)):
+            if names:
+                inner.clear()
+            elif (name := Path(folder).relative_to(git.repo).as_posix()) not in found.folders:
+                found.folders.append(name)
+    found.folders.sort()
     return found
 
 
@@ -536,14 +563,18 @@ class Undo:
         return {p: e for p, e in self.wanted.items() if e[1] not in (e[0], self.staged.get(p, e[:1])[-1])}
 
     @cached_property
-    def modes(self) -> dict[str, int]:
-        """Those that the files which the checkout writes had before, where git would give them another."""
-        if not (self.switch and self.change.blob and self.before.get("modes")):
-            return {}
-        kept = json.loads(verified(self.before["modes"], self.change.blob))
-        return {
-            p: kept[p] for p, (_, target) in self.wanted.items() if p in kept and target.startswith("100")
-        }
+    def traits(self) -> Traits:
+        """Those from before the checkout that its undo disturbs."""
+        if not (self.switch and self.change.blob and self.before.get("traits")):
+            return Traits({}, [], [])
+        modes, missing, folders = json.loads(verified(self.before["traits"], self.change.blob))
+        written = {path for path, (_, entry) in self.wanted.items() if entry[:3] in ("100", "120")}
+        touched = {folder for path in self.wanted for folder in _folders(path)}
+        return Traits(
+            {path: mode for path, mode in modes.items() if path in written},
+            [path for path in missing if path in written],
+            [folder for folder in folders if folder in touched],
+        )
 
     def _of_working_tree(self) -> Iterator[Obstacle]:
         if not (due := self.due):
@@ -605,7 +636,7 @@ class Undo:
         return [verified(kept.get(name, ""), blob) for name in missing]
 
     def _switch(self) -> None:
-        git, tree, modes = self.git, self.git.tree(self.target), self.modes
+        git, tree, traits = self.git, self.git.tree(self.target), self.traits
         if self.absorbed:
             with tempfile.TemporaryDirectory() as folder:
                 git("read-tree", tree, index=(index := os.path.join(folder, "index")))
@@ -614,12 +645,21 @@ class Undo:
         if tree != self.now["commit"]:
             git("update-index", "--ignore-submodules", "--refresh", may_fail=True)
             git("read-tree", "-m", "-u", git.tree(self.now["commit"]), tree)
-        for path, mode in modes.items():
-            set_mode(git.disk, str(Path(git.repo, path)), mode)
+        edited = git.edited(traits.missing) if traits.missing else ()
+        put_back(git, traits._replace(missing=[path for path in traits.missing if path not in edited]))
         if self.before["head"]:
             git("symbolic-ref", "-m", _REASON, "HEAD", self.before["head"])
         else:
             git("update-ref", "-m", _REASON, "--no-deref", "HEAD", self.target)
+
+
+def put_back(git: Git, traits: Traits) -> None:
+    for path, mode in traits.modes.items():
+        git.disk.set_mode(git.place(path), mode)
+    for path in traits.missing:
+        git.remove(path)
+    for path in traits.folders:
+        git.disk.make_folder(git.place(path))
 
 
 def _folders(path: str) -> list[str]:
@@ -663,7 +703,7 @@ def switched(before: State, after: State) -> list[str]:
         if (change := Change(before, after, None)).checkout:
             git = Git(change.after["repo"])
             paths = git.between(before["commit"], after["commit"])
-            return [os.path.join(git.repo, *path.split("/")) for path in paths]
+            return list(map(git.place, paths))
     return []
 
 

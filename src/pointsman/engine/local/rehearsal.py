@@ -65,7 +65,7 @@ class _Disk(Disk):
         return (status := self.status(path)) is not None and stat.S_ISDIR(status.st_mode)
 
     def put(self, path: str, entry: Entry) -> None:
-        self._make_parents(path)
+        self.make_folder(os.path.dirname(path))
         if entry["kind"] == "folder" and self.is_folder(path):
             self.nodes[path] = _Node(entry, self.locate(path).real)
         else:
@@ -82,7 +82,7 @@ class _Disk(Disk):
     def rename(self, origin: str, to: str) -> None:
         moving = {to + path[len(origin) :]: self.nodes[path] for path in self._under(origin)}
         moving[to] = self.locate(origin)
-        self._make_parents(to)
+        self.make_folder(os.path.dirname(to))
         self._clear(origin)
         self._clear(to)
         self.nodes |= moving
@@ -95,9 +95,13 @@ class _Disk(Disk):
             del self.nodes[path]
         self.nodes[top] = _Node(ABSENT)
 
-    def _make_parents(self, path: str) -> None:
-        if self.status(parent := os.path.dirname(path)) is None:
-            self.put(parent, {"kind": "folder", "mode": 0o777 & ~git.umask()})
+    def make_folder(self, path: str) -> None:
+        if self.status(path) is None:
+            self.put(path, {"kind": "folder", "mode": 0o777 & ~git.umask()})
+
+    def set_mode(self, path: str, mode: int) -> None:
+        if (entry := self.foreseen(path)) and entry["kind"] == "file":
+            self.nodes[path] = _Node(entry | {"mode": mode})
 
 
 class _Git(Git):
@@ -123,7 +127,7 @@ class _Git(Git):
         touched = {
             path
             for path in paths
-            if path in self._reindexed or self.disk.locate(self._place(path)) != (None, self._place(path))
+            if path in self._reindexed or self.disk.locate(self.place(path)) != (None, self.place(path))
         }
         unmoved = super().edited(set(paths) - touched) if len(touched) < len(paths) else set()
         listed = (
@@ -135,14 +139,11 @@ class _Git(Git):
         written = self._checked_out({path: index[path] for path in touched if index.get(path)})
         return unmoved | {path for path, entry in written.items() if not self._holds(path, entry)}
 
-    def _place(self, path: str) -> str:
-        return os.path.join(self.repo, *path.split("/"))
-
     def _holds(self, path: str, entry: Entry) -> bool:
         def as_git_sees(each: Entry) -> Entry:
             return each | {"mode": each.get("mode", 0) & stat.S_IXUSR}
 
-        place, reader = self._place(path), files.Reader(self.disk, entry.get("size", 0))
+        place, reader = self.place(path), files.Reader(self.disk, entry.get("size", 0))
         return as_git_sees(reader.entry(place, self.disk.status(place))) == as_git_sees(entry)
 
     def _checked_out(self, entries: Entries) -> dict[str, Entry]:
@@ -185,7 +186,8 @@ class _Git(Git):
             self._move_head(old["commit"])
             branches = {ref: old["commit"] if ref == old["head"] else tip for ref, tip in branches.items()}
         if work.switch:
-            self._check_out(work.due, work.modes)
+            self._check_out(work.due)
+            git.put_back(self, work.traits)
             self._move_head(work.target)
             self.now |= {"head": old["head"]}
         merge = self.now["merge"] | (change.merge if work.uncommit or work.switch else {})
@@ -207,14 +209,13 @@ class _Git(Git):
             "staged": {p: pair for p, pair in staged.items() if pair[0] != pair[1]},
         }
 
-    def _check_out(self, due: dict[str, tuple[str, str]], modes: dict[str, int]) -> None:
+    def _check_out(self, due: dict[str, tuple[str, str]]) -> None:
         for path, (present, target) in due.items():
             self._stage(path, present, target)
-            place = self._place(path)
-            while not target and place != self.repo and self.disk.remove(place):
-                place = os.path.dirname(place)
+            if not target:
+                self.remove(path)
         for path, entry in self._checked_out({p: target for p, (_, target) in due.items() if target}).items():
-            self.disk.put(self._place(path), entry | ({"mode": modes[path]} if path in modes else {}))
+            self.disk.put(self.place(path), entry)
 
 
 class Rehearsal:
