@@ -13,8 +13,8 @@ _SHARED = ("shared/plan.txt", "shared/new.txt")
 class History:
     """The person edits files that the agent writes too, and the outcome is known exactly.
 
-    If it is `wild`, the person also edits, deletes, commits and pushes anything. Then no outcome is known, but
-    the edits must survive, and the dry run must be right.
+    If it is `wild`, the person also edits, deletes, commits and pushes anything. Then no outcome is known,
+    but the edits must survive, and the dry run must be right.
     """
 
     def __init__(self, place, seed, wild=False):

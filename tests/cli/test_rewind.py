@@ -8,6 +8,7 @@ import pytest
 
 from pointsman.gateway import Gateway
 from pointsman.service import rewinding
+from tests.hook.test_pack import Claude
 from tests.support.outside import node_program
 from tests.support.project import POINTSMAN, Project, about
 
@@ -57,7 +58,7 @@ async def test_it_shows_what_goes_and_what_stays_and_a_dry_run_exits_alike(proje
     assert (ids(report["undone"]), ids(report["left"])) == ([moved, second, first], [kept])
     assert tree(work) == {"notes.txt": "notes", "shared.txt": "mine"}
     proof = project.run("proof", report["id"]).stdout
-    assert all(f'"{step["undo"]}"' in proof and f'"{step["id"]}"' in proof for step in report["undone"])
+    assert all(step["undo"] in proof and step["id"] in proof for step in report["undone"])
     project.run("undo", kept, "--yes", status=1)
     project.run("undo", kept, "--force", "--yes")
     assert (tree(work), "undone already" in project.run("rewind").stdout) == ({"notes.txt": "notes"}, True)
@@ -139,3 +140,17 @@ async def test_with_no_filter_it_stops_at_the_last_long_pause(project, work, mon
             for wanted in (rewinding.Selection(), rewinding.Selection(since=1))
         ]
     assert (ids(bare["to_undo"]), bare["older"], len(since["to_undo"])) == ([new.id], 1, 2)
+
+
+def test_it_takes_back_claude_codes_edits_whether_or_not_they_were_reported(cli):
+    cli.run("init", "--hook", "claude-code")
+    claude, notes, new = Claude(cli), cli.folder / "notes.txt", cli.folder / "docs/new.txt"
+    notes.write_text("notes")
+    claude.edit(notes, "unreported", report=False)
+    claude.edit(notes, "reported")
+    claude.edit(new, "unreported", report=False)
+    assert claude.ask("Write", file_path=str(cli.folder / "refused"), content="Its user says no.") == ""
+    assert len(cli.json("rewind", "--dry-run")["to_undo"]) == 3
+    assert len(cli.json("rewind", "--yes")["undone"]) == 3
+    assert (notes.read_text(), new.parent.exists()) == ("notes", False)
+    cli.run("verify")

@@ -142,7 +142,11 @@ async def what_it_left(ctx: Context, action: ActionRecord, draft: Draft) -> Left
         state = await state_now(ctx, action, contract, draft)
     except PointsmanError:
         return None
-    return Left(state, _masked(state, draft), getattr(state.get("value"), "contents", {}))
+    return left_as(state, draft, getattr(state.get("value"), "contents", {}))
+
+
+def left_as(state: State, draft: Draft, contents: kept.Contents) -> Left:
+    return Left(state, _masked(state, draft), contents)
 
 
 def record_left(tx: Transaction, action: ActionRecord, left: Left | None) -> ActionRecord:

@@ -153,6 +153,8 @@ async def settle(ctx: Context, action_id: str) -> None:
         sight = await _look(ctx, case)
     if (look := sight.look) is None or look.finding in ("error", "pending"):
         return
+    if look.finding == "absent" and not doubt.proves_absence(look, case.action, case.contract):
+        return
     is_as_expected = look.finding == "found" and case.contract.keep is not None
     left = await what_it_left(ctx, case.action, case.draft) if is_as_expected else None
 

@@ -8,7 +8,7 @@ from codecs import BOM_UTF16_LE
 from typing import NamedTuple
 
 from pointsman.engine import kept
-from pointsman.engine.comparing import Trace, record_left, state_now, trace_of, what_it_left
+from pointsman.engine.comparing import Trace, left_as, record_left, state_now, trace_of, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import record_answer
 from pointsman.engine.foreseeing import old_content
@@ -40,12 +40,6 @@ async def settle_unreported(ctx: Context) -> None:
             await settle_by_files(ctx, action)
 
 
-async def has_changed_nothing(ctx: Context, action: ActionRecord) -> bool:
-    """So far, which is all that a rewind needs to know."""
-    case = await ctx.store.read(lambda tx: _case(ctx, tx, action))
-    return case is not None and await _finding(ctx, case) == "absent"
-
-
 async def changed_before_it_ran(ctx: Context, action: ActionRecord, found: str) -> bool:
     """Whether the text that a write found is not what was kept, as when a person typed in between."""
     if (case := await ctx.store.read(lambda tx: _case(ctx, tx, action))) is None:
@@ -63,8 +57,12 @@ async def settle_by_files(ctx: Context, action: ActionRecord) -> None:
     finding, contract = await _finding(ctx, case), case.trace.contract
     if finding != "found" and action.attempts[0].ended is None and case.successor is None:
         return
-    is_there = finding == "found" and case.successor is None
-    left = await what_it_left(ctx, action, case.trace.draft) if is_there else None
+    if finding != "found":
+        left = None
+    elif later := case.successor:
+        left = left_as({"value": later.before}, case.trace.draft, later.contents)
+    else:
+        left = await what_it_left(ctx, action, case.trace.draft)
 
     def conclude(tx: Transaction) -> None:
         if (current := tx.action(action.id)).last != action.last:
@@ -103,7 +101,7 @@ def _case(ctx: Context, tx: Transaction, action: ActionRecord) -> _Case | None:
 
 
 async def _finding(ctx: Context, case: _Case) -> Finding:
-    (action, contract, draft, _, contents), before = case.trace, case.trace.before
+    (action, contract, draft, _, contents, *_), before = case.trace, case.trace.before
     if contract.keep is None or contract.lookup is None:
         return "error"
     try:
