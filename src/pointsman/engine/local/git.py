@@ -376,14 +376,14 @@ def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[
     """
     state = native(state)
     staged = state["staged"] if state["staged"] is not None else json.loads(verified(state["listing"], blob))
-    staged = {path: entries for path, entries in staged.items() if entries[1] != _INTENT}
+    staged = {path: entries for path, entries in staged.items() if entries[1] != INTENT}
     git, names, wanted = _opened(state["repo"]), _objects(e for pair in staged.values() for e in pair), ""
     sizes = git("cat-file", "--batch-check=%(objectsize)", stdin="".join(f"{n}\n" for n in names).encode())
     for name, size in zip(names, sizes.split("\n"), strict=False):
         if size.isdigit() and int(size) <= limit_bytes:
             limit_bytes -= int(size)
             wanted += f"{name}\n"
-    contents = dict(_batch(git.raw("cat-file", "--batch", stdin=wanted.encode())))
+    contents = dict(batch(git.raw("cat-file", "--batch", stdin=wanted.encode())))
 
     def version(entry: str) -> Version:
         if not entry:
