@@ -202,3 +202,13 @@ async def test_the_delay_counts_from_the_approval(world, mailbox, approved_after
     now, record = await world.service.runtime.store.read(lambda tx: (tx.now, tx.action(held.id)))
     assert (record.state, mailbox.got) == ("ready", [])
     assert waits_s - 30 < (record.sends_at - now) / 1000 <= waits_s
+
+
+async def test_a_person_reads_a_mail_approves_it_and_calls_it_back(office, cli, mailbox):
+    await office.open(policy(mailbox.port, DELAYED, default="gentle"))
+    held = await office.gateway.call("send_mail", MAIL | {"bcc": ["cy@example.com"]})
+    review = await cli("show", held.id)
+    assert 'Send the mail "Your refund" to ana@example.com, with a blind copy to cy@example.com' in review
+    assert f"`pointsman undo {held.id}` calls it back" in await cli("approve", held.id, "--yes")
+    assert "It was never sent" in await cli("undo", held.id)
+    assert ((await office.outcome(held)).state, mailbox.got) == ("withdrawn", [])

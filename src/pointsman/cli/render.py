@@ -200,6 +200,8 @@ def undo_lines(original: ActionView, undo: UndoPreview, force: bool) -> Iterator
 
 
 def once_ready(view: ActionView) -> str:
+    if view["sends_at"]:
+        return f"runs at {view['sends_at']}. Until then, `pointsman undo {view['id']}` calls it back."
     if view["elsewhere"]:
         return "runs elsewhere, so its agent must now ask again."
     limit = f", if that is within {time_left(view['review'])}" if view["review"] else ""

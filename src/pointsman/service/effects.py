@@ -22,7 +22,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import CREDENTIALS, MASK, Sealed, echoes, mask, scrub
 from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse
 from pointsman.rules.tasks import TaskRecord
-from pointsman.rules.text import span
+from pointsman.rules.text import millis, span
 from pointsman.rules.tools import ToolName
 from pointsman.service.effect_text import cut
 from pointsman.service.view_types import (
@@ -406,6 +406,8 @@ def _undoing(tx: Transaction, case: _Case, action: ActionRecord) -> Undoing:
 def _undoing_beforehand(case: _Case, undo: ToolUse | None) -> Undoing:
     if case.call.read:
         return {"possible": True, "words": "It only reads, so there is nothing to undo."}
+    if undo is None and millis(case.contract.delay or "0s"):
+        return _cannot("Once approved, it can be called back only until its delay ends.")
     if undo is None:
         return _cannot("No undo is known for this tool.")
     if not case.contract.keep_values:

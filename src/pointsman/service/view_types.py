@@ -185,6 +185,7 @@ class ActionView(TypedDict):
     settled_by: str | None
     contradicted: bool
     undone: bool
+    sends_at: str | None  # until then it can be called back
     erased: bool
     marker: int
     next: list[str]

@@ -189,6 +189,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "settled_by": action.settled_by or None,
         "contradicted": action.contradicted,
         "undone": action.undone,
+        "sends_at": timestamp(action.sends_at) if action.state == "ready" and action.sends_at else None,
         "erased": action.erased,
         "marker": action.last,
         "next": _next_for_action(action, contract.lookup is not None, halt),
@@ -221,6 +222,8 @@ def _earlier_revision(tx: Transaction, action: ActionRecord) -> CallValues | Non
 
 
 def _next_for_action(action: ActionRecord, can_look: bool, halt: Halt | None) -> list[str]:
+    if action.state == "ready" and action.sends_at:
+        return [f"pointsman undo {action.id}"]
     if action.state == "held":
         return [
             resume_command(halt.scope) if halt else f"pointsman approve {action.id}",

@@ -139,6 +139,11 @@ async def undo(session: Session, subject: str, force: bool, role: str | None) ->
                 [f"{subject} is undone already; nothing was sent."],
             )
             return 0
+        if original["kind"] == "action" and original["sends_at"]:  # like a halt, it asks nothing
+            called_back = await service.undo(subject, signatory.name)
+            if called_back["id"] == original["id"]:
+                session.report(called_back, [f"{subject} is called back. It was never sent."])
+                return 0
         shown = None
         # Asked first, because an order that is not then signed should leave nothing behind.
         if not session.yes and original["kind"] == "action" and (shown := original["undo_preview"]):
