@@ -54,10 +54,9 @@ def server_commands():
 
 
 def shell_server(*allowed):
-    """Its description lists a set, whose order is the same at each start only with a fixed seed."""
     return {
         "command": [_installed("mcp-shell-server", "1.1.14")],
-        "env": {"ALLOW_COMMANDS": ",".join(allowed), "PYTHONHASHSEED": "0"},
+        "env": {"ALLOW_COMMANDS": ",".join(allowed)},
     }
 
 

@@ -185,3 +185,17 @@ async def test_a_checkout_of_a_path_discards_no_edit_unasked(repo):
     ):
         action = await repo.call("git_checkout", branch_name=name)
         assert (action.state in ("held", "failed"), repo.state()) == (True, before), name
+
+
+async def test_no_git_directory_is_made_or_configured_unasked(packed, files):
+    """With `core.fsmonitor` in its config, `cd there && git status` would run a program."""
+    files.git("init", "-q", "--bare", "bare")
+    for path, state in {
+        "docs/config": "succeeded",
+        "docs/HEAD": "held",
+        "bare/config": "held",
+        ".gitconfig": "held",
+    }.items():
+        assert (await packed.call("write_file", path=path, content="x")).state == state, path
+    assert (await packed.call("move_file", source="notes.txt", destination="docs/HEAD")).state == "held"
+    assert (await packed.call("create_directory", path="docs/head")).state == "succeeded"

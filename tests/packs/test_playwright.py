@@ -76,3 +76,14 @@ async def test_a_click_may_be_repeated_but_not_while_its_outcome_is_unknown(pack
     for lose in (None, None, "reply", None):
         await packed.call("browser_click", lose, target="#add")
     assert site[1] == ["/script", "/add", "/add", "/add"]
+
+
+async def test_by_default_only_a_new_image_is_saved_unasked(packed, work, site):
+    await browse(packed, work, site, policy="")
+    shot = LOOKS["browser_take_screenshot"]
+    saved = [
+        await packed.call("browser_take_screenshot", filename=name, **shot)
+        for name in ("a.png", "a.png", "a.py")
+    ]
+    assert [each.state for each in saved] == ["succeeded", "held", "held"]
+    assert ((await packed.call("browser_click", target="#add")).state, site[1]) == ("held", [])

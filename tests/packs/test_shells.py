@@ -35,6 +35,7 @@ async def test_server_commands(packed, work):
 @pytest.mark.integration
 async def test_shell_server(packed, work):
     await packed.open("shell-server", servers.shell_server("cat", "echo", "touch", "wc"))
+    await packed.world.restart()  # its description lists the commands in the order of a set
 
     async def run(*command, folder=work):
         return await packed.call("shell_execute", command=list(command), directory=str(folder))

@@ -83,9 +83,9 @@ def protected(
     paths = [os.path.join(base, os.path.expanduser(path)) for path in named for base in bases]
     paths += files.native(kept["paths"]) if kept else []
     moves = keep is not None and keep.does == "move"
-    return next(
-        filter(None, (is_protected(path, own, whole_tree=moves) for path in dict.fromkeys(paths))), ""
-    )
+    is_file = keep is not None and keep.does != "make_folder"
+    reasons = (is_protected(path, own, whole_tree=moves, is_file=is_file) for path in dict.fromkeys(paths))
+    return next(filter(None, reasons), "")
 
 
 # What the call is expected to do

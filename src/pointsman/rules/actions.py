@@ -223,5 +223,7 @@ def call_variables(call: Call, action_id: str, key: str, values: dict[str, Any])
             "action": {"id": action_id, "key": key, "undoable": call.undoable},
             "task": {"id": call.task},
             **values,
+            # Kept state that has just been read is a subclass of dict, which CEL does not take.
+            **({"watch": {**watch}} if isinstance(watch := values.get("watch"), dict) else {}),
         }
     )

@@ -90,7 +90,8 @@ async def transport(
 
 def _process(spec: UpstreamSpec, folder: Path) -> StdioServerParameters:
     program, *args = map(str, spec.command or ())
-    env, cwd = {"PATH": search_path()} | _texts(spec.env), folder / spec.cwd
+    # A Python server that describes a tool from a set would otherwise seem to change it at each start.
+    env, cwd = {"PATH": search_path(), "PYTHONHASHSEED": "0"} | _texts(spec.env), folder / spec.cwd
     return StdioServerParameters(command=find_program(program, cwd, env["PATH"]), args=args, env=env, cwd=cwd)
 
 

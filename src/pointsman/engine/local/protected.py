@@ -78,9 +78,12 @@ MOVED_BY = {
     "XDG_CONFIG_HOME": ".config",
 }
 _OWN = "part of Pointsman's own keys, store, configuration or code"
+_GIT = "part of git's own data, which can make git run programs"
 _NAMES = {
-    ".git": "part of git's own data, which can make git run programs",
-    "git~1": "part of git's own data, which can make git run programs",  # Windows' short name
+    ".git": _GIT,
+    "git~1": _GIT,  # Windows' short name
+    ".gitconfig": _GIT,
+    ".config/git/config": _GIT,
     "pointsman.yaml": _OWN,
     ".pointsman": _OWN,
     **{name: f"part of {client}'s settings" for client, names in CLIENTS.items() for name in names},
@@ -109,10 +112,11 @@ _HOLDERS = {
 }
 
 
-def is_protected(path: str, own: Collection[str], *, whole_tree: bool = False) -> str:
+def is_protected(path: str, own: Collection[str], *, whole_tree: bool = False, is_file: bool = False) -> str:
     """Why a write to `path` must be held, in a sentence, or "". `own` lists Pointsman's files and folders.
 
     Pass `whole_tree` for a deletion and for both ends of a move. Relative paths start at the working folder.
+    Pass `is_file` unless the path is only a word of a command, or a folder to be made.
     """
     path = re.sub("[\ud800-\udfff]", "\ufffd", path.partition("\0")[0])
     path = os.path.join(os.getcwd(), os.path.expanduser(path))
@@ -120,6 +124,8 @@ def is_protected(path: str, own: Collection[str], *, whole_tree: bool = False) -
     folded = {_folded(form) for form in forms}
     if what := next(filter(None, map(_named, folded)), ""):
         return f"{visible(path)} is {what}."
+    if any(_in_git_directory(Path(form), is_file) for form in forms):
+        return f"{visible(path)} is {_GIT}."
     places = dict(_aliases(forms)) | {
         form: _OWN for place in own for form in _forms(os.path.expanduser(place))
     }
@@ -143,6 +149,17 @@ def is_protected(path: str, own: Collection[str], *, whole_tree: bool = False) -
                 if what := next(filter(None, (_named(start + _folded(name)[1:]) for start in starts)), ""):
                     return f"{visible(path)} holds {visible(os.path.join(folder, name))}, which is {what}."
     return ""
+
+
+def _in_git_directory(path: Path, is_file: bool) -> bool:
+    """Git takes a folder of any name for a repository if it has a HEAD and objects, and obeys its config."""
+
+    def has(folder: Path, *names: str) -> bool:
+        return any(os.path.lexists(folder / name) for name in names)
+
+    if _folded(path.name) == "/head/" and (is_file or has(path.parent, "objects", "commondir")):
+        return True
+    return any(has(each, "HEAD") and has(each, "objects", "commondir") for each in path.parents)
 
 
 def _named(folded: str) -> str:

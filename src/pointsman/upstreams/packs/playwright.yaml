@@ -136,7 +136,13 @@ rules:
       !args.?url.orValue("about:blank").matches(r"^(about:blank$|https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?([/?#]|$))")
     then: gentle
     reason: It reaches the outside world.
-  - {tool: browser_take_screenshot, then: gentle, reason: It can overwrite a file.}
+  - {tool: browser_take_screenshot, then: allow, reason: It only adds an image.}
+  - tool: browser_take_screenshot
+    when: >-
+      !(action.undoable && watch.state.entries[watch.paths[0]].kind == "absent"
+      && args.filename.matches(r"\.(png|jpe?g|webp)$"))
+    then: gentle
+    reason: It can overwrite a file.
   - tool: [browser_snapshot, browser_find, browser_console_messages, "browser_network_request*"]
     then: gentle
     reason: It writes a file with text from the page.
@@ -151,6 +157,11 @@ tests:
   - {tool: browser_snapshot, args: {filename: a.md}, expect: gentle, summary: Save a snapshot of the page as a.md}
   - {tool: browser_network_requests, args: {filename: a.txt}, expect: gentle}
   - {tool: browser_take_screenshot, args: {filename: a.png}, expect: gentle}
+  - tool: browser_take_screenshot
+    args: {filename: a.png}
+    undoable: true
+    watch: {paths: [/a.png], state: {entries: {/a.png: {kind: absent}}}}
+    expect: allow
   - {tool: browser_tabs, args: {action: list}}
   - {tool: browser_tabs, args: {action: select, index: 0}, expect: allow, summary: Switch to another tab}
   - {tool: browser_tabs, args: {action: new, url: "https://example.com"}, expect: gentle}
