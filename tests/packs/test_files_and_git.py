@@ -199,3 +199,12 @@ async def test_no_git_directory_is_made_or_configured_unasked(packed, files):
         assert (await packed.call("write_file", path=path, content="x")).state == state, path
     assert (await packed.call("move_file", source="notes.txt", destination="docs/HEAD")).state == "held"
     assert (await packed.call("create_directory", path="docs/head")).state == "succeeded"
+
+
+@pytest.mark.integration
+async def test_a_commit_that_may_be_waiting_for_a_hook_is_not_sent_again(packed, repo):
+    repo.write(".git/hooks/pre-commit", "#!/bin/sh\n")
+    repo.write("notes.txt", "two\n")
+    repo.git("add", ".")
+    action = await repo.call("git_commit", "request", message="Mend")
+    assert (action.effect, packed.sent) == ("not_ruled_out", 0)

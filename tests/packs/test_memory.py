@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from pointsman.engine import rewind
 from tests.packs import servers
 
 
@@ -161,3 +162,11 @@ async def test_random_writes_are_undone_newest_first(packed, graph, seed):
         if action.state != "failed":
             await packed.undo(action)
         assert graph.get() == before
+
+
+async def test_a_dry_run_tells_apart_two_calls_that_watch_through_the_same_read(packed, graph):
+    for name in ("one", "two"):
+        await packed.call("create_entities", entities=[entity(name)])
+    ctx = packed.world.gateway._runtime.ctx
+    actions = await ctx.store.read(lambda tx: list(tx.actions()))
+    assert [step.left for step in await rewind.foresee(ctx, actions[::-1])] == [None, None]

@@ -99,6 +99,7 @@ def look(keep: Keep, variables: Variables, before: Kept, now: Kept, contents: Co
             "changed": git.happened(before["state"], now["state"]),
             "state": now["state"],
             "message": message,
+            "hooks": keep.does == "commit" and git.has_commit_hooks(files.native(now["state"]["repo"])),
         }
     if keep.does == "move":
         as_expected = entry_of(now, 0).get("kind") == "absent" and entry_of(now, 1) == entry_of(before, 0)

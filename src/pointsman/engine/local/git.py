@@ -364,6 +364,17 @@ def message(repo: str) -> str:
     return ""
 
 
+def has_commit_hooks(repo: str) -> bool:
+    """Whether a commit may wait for a program before it is made. True if that cannot be told."""
+    with suppress(GitFailed):
+        git = _opened(repo)
+        # The last of these is the one that `_Git` sets, to switch hooks off.
+        chosen = git("config", "--type=path", "--get-all", "core.hooksPath").split("\n")[:-1]
+        folder = Path(git.repo, chosen[-1] if chosen else f"{git('rev-parse', '--git-common-dir')}/hooks")
+        return any((folder / name).exists() for name in ("pre-commit", "prepare-commit-msg", "commit-msg"))
+    return True
+
+
 class Version(NamedTuple):
     mode: str  # empty where there is no such file
     content: bytes | None  # None for a submodule, a conflict, or what is past the limit

@@ -53,7 +53,7 @@ tools:
         result.state.commit != watch.state.commit && result.state.parent == watch.state.commit
         && result.message == args.message.trim()
       # A server that has lost its client may still be waiting for a hook, and commit later.
-      absent: "!result.changed && !result.?hooks.orValue(false)"
+      absent: "!result.changed && !result.hooks"
       value: '"Changes committed successfully with hash " + result.state.commit'
 
   git_create_branch:
