@@ -204,6 +204,18 @@ async def test_the_delay_counts_from_the_approval(world, mailbox, approved_after
     assert waits_s - 30 < (record.sends_at - now) / 1000 <= waits_s
 
 
+async def test_a_rewind_calls_back_what_is_not_yet_sent(office, cli, mailbox):
+    await office.open(policy(mailbox.port, DELAYED))
+    mine, other = [await office.gateway.call("send_mail", MAIL, agent=name) for name in ("ann", "bob")]
+    for words, state in ((["--dry-run"], "ready"), (["--yes"], "withdrawn")):
+        report = await cli.data("rewind", "--agent", "ann", *words)
+        assert ([each["id"] for each in report["called_back"]], await office.state(mine)) == (
+            [mine.id],
+            state,
+        )
+    assert await office.state(other) == "ready"
+
+
 async def test_a_person_reads_a_mail_approves_it_and_calls_it_back(office, cli, mailbox):
     await office.open(policy(mailbox.port, DELAYED, default="gentle"))
     held = await office.gateway.call("send_mail", MAIL | {"bcc": ["cy@example.com"]})

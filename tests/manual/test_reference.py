@@ -30,7 +30,7 @@ RECIPES_PROMISE = {
     "set_label": "sends it again",
     "payout": "looks it up with list_payouts",
     "deploy": "never sends it again",
-    "send_email": "never sends it again",
+    **dict.fromkeys(("send_email", "request", "charge"), "never sends it again"),
 }
 
 

@@ -82,6 +82,11 @@ async def test_a_new_sqlite_table_is_dropped_only_if_it_is_new_and_untouched(pac
     with pytest.raises(AssertionError, match="changed since"):
         await packed.undo(filled)
     copy = await packed.call("create_table", query="CREATE TABLE copy AS SELECT * FROM t")
+    store = packed.world.service.runtime.store
+    assert await store.read(lambda tx: [tx.action(each.id).call.undoable for each in (filled, copy)]) == [
+        True,
+        False,
+    ]
     with pytest.raises(Exception, match="only an empty table"):
         await packed.undo(copy)
 

@@ -10,12 +10,12 @@ from pointsman.rules.actions import ActionRecord, Call, Charge, call_variables
 from pointsman.rules.admission import resource_in_clear, resource_of
 from pointsman.rules.budgets import amount_of, exact_sum, limit_of
 from pointsman.rules.duplicates import as_first_stored, as_read, business_keys, for_keys
-from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
-from pointsman.rules.spec import Ruling
+from pointsman.rules.spec import Ruling, ToolUse
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import Names
 from pointsman.store.transaction import Transaction, Values
@@ -55,6 +55,8 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
     base = replace(base, undoable=contract.undo is not None and restorable and not base.undoes)
     variables = call_variables(base, action_id, key, plain(values))
     is_read = tx.governance.policy.is_read(base.tool, variables)  # its keys would shut out the real call
+    if base.undoable and contract.undo and not _can_be_made(contract.undo, variables):
+        variables = call_variables(base := replace(base, undoable=False), action_id, key, plain(values))
     resource = lock = business_key = similar_key = problem = ""
     try:
         if contract.resource is not None:
@@ -81,6 +83,16 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
         lock=lock,
     )
     return Draft(call, values, variables, problem)
+
+
+def _can_be_made(undo: ToolUse, variables: Variables) -> bool:
+    """Whether the undo's arguments can be worked out, as far as they do not wait for the result."""
+    known = {"args", "context", "watch"} & variables.values.keys()
+    try:
+        variables.value([each for each in sources_in(undo.args) if expression(each).variables <= known])
+    except ExpressionError:
+        return False
+    return True
 
 
 def _disclosed(args: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Literal, NamedTuple, TypedDict
@@ -63,6 +64,7 @@ class Outlook(TypedDict):
 
     to_undo: list[StepView]
     left: list[StepView]
+    to_call_back: list[StepView]  # calls that wait out their `delay`
     undone_before: int  # how many of those that match
     folder: str | None  # to which it keeps
     elsewhere: list[OtherPlace]
@@ -208,6 +210,22 @@ def _latest_stretch(actions: list[ActionRecord]) -> list[ActionRecord]:
     return [action for action in actions if _ran_at(action) >= start]
 
 
+def _fits(tx: Transaction, action: ActionRecord, wanted: Selection) -> bool:
+    """But for `where`, which needs its values."""
+    is_tool = wanted.tool is None or matches(wanted.tool, action.call.tool, tx.governance.names)
+    return is_tool and wanted.agent in (None, action.call.agent) and _ran_at(action) >= (wanted.since or 0)
+
+
+def _delayed(ctx: Context, tx: Transaction, wanted: Selection, folder: str) -> list[ActionRecord]:
+    waiting = [each for each in tx.open_work() if isinstance(each, ActionRecord) and each.state == "ready"]
+    found = [each for each in waiting if each.sends_at and not each.call.undoes and _fits(tx, each, wanted)]
+    near = _nearest({place for each in found if (place := _place_of(ctx, each))}, folder)
+    found = [each for each in reversed(found) if _place_of(ctx, each) in (None, *near)]
+    with suppress(BadInput):
+        return _where(tx, found, wanted.where)[0] if wanted.where else found
+    return []
+
+
 def _choose(runtime: Runtime, tx: Transaction, wanted: Selection, fixed: Place | None) -> _Chosen:
     """`fixed` is where this process works, if it can no longer move."""
     _check(runtime, tx, wanted)
@@ -217,12 +235,7 @@ def _choose(runtime: Runtime, tx: Transaction, wanted: Selection, fixed: Place |
     places = {place for each in agents if (place := _place_of(ctx, each))}
     is_server = not ctx.places.recorded
     near = places & {fixed} if is_server else _nearest(places, runtime.folder)
-    matching = [
-        each
-        for each in agents
-        if _ran_at(each) >= (wanted.since or 0)
-        and (wanted.tool is None or matches(wanted.tool, each.call.tool, tx.governance.names))
-    ]
+    matching = [each for each in agents if _fits(tx, each, wanted)]
     matching, notes = _where(tx, matching, wanted.where) if wanted.where else (matching, [])
     nearby = [each for each in matching if _place_of(ctx, each) in (None, *near)]
     meant = _latest_stretch(nearby) if wanted == Selection() else nearby
@@ -325,6 +338,7 @@ async def foresee(runtime: Runtime, wanted: Selection, person: str, settle: bool
         return {
             "to_undo": _views(tx, going),
             "left": _views(tx, (step for step in steps if step.left)),
+            "to_call_back": _views(tx, map(Step, _delayed(ctx, tx, wanted, runtime.folder))),
             "undone_before": chosen.undone_before,
             "folder": chosen.here.folder if chosen.here else None,
             "elsewhere": [

@@ -1,6 +1,7 @@
 """rewind: take back many actions with one review."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -24,6 +25,7 @@ class Report(TypedDict):
     state: Literal["dry_run", "finished", "waiting"]
     undone: list[StepView]
     to_undo: list[StepView]
+    called_back: list[StepView]  # in a dry run, those that would be
     left: list[StepView]
     waits_for: list[str]
     folder: str | None
@@ -54,8 +56,14 @@ async def rewind(session: Session, dry_run: bool, role: str | None, **filters: A
         if dry_run:
             report = _report(outlook, [])
             report["state"] = "dry_run"
-            session.report(report, [*_outlook_lines(outlook), *_dry_run_lines(outlook)])
+            report["called_back"] = outlook["to_call_back"]
+            session.report(
+                report, [*_delayed_lines(outlook), *_outlook_lines(outlook), *_dry_run_lines(outlook)]
+            )
             return _status(report, outlook)
+        called_back = await _call_back(session, service, signatory, outlook)
+        if len(called_back) < len(outlook["to_call_back"]):  # the rest were sent meanwhile
+            outlook = await service.foresee_rewind(wanted, signatory.name, settle=True)
         for earlier in outlook["under_way"]:
             say([f"Finishing the rewind {earlier}, which is approved already."], err=session.as_json)
             done.append(await carried_out(service, earlier))
@@ -65,11 +73,37 @@ async def rewind(session: Session, dry_run: bool, role: str | None, **filters: A
         if is_new:
             done.append(await _reviewed(session, service, signatory, outlook, role))
     report = _report(outlook, done)
+    report["called_back"] = called_back
     shown = {step["id"] for step in outlook["left"]} if is_new else set()
     lines = [*_left_lines([step for step in report["left"] if step["id"] not in shown])]
     lines += [] if is_new else _scope_lines(outlook)
+    lines += [f"Called back {_actions(len(called_back))}, unsent."] * bool(called_back)
     session.report(report, [*lines, *_ending(report, outlook)])
     return _status(report, outlook)
+
+
+async def _call_back(
+    session: Session, service: Service, signatory: Signatory, outlook: Outlook
+) -> list[StepView]:
+    """Asked first and apart, because these cannot wait for a review."""
+    called_back = []
+    if outlook["to_call_back"]:
+        session.confirm(_delayed_lines(outlook), "Call these back?")
+    for step in outlook["to_call_back"]:
+        view = await service.show(step["id"])
+        with suppress(Refused):
+            if (
+                view["state"] == "ready"
+                and (await service.undo(step["id"], signatory.name))["id"] == step["id"]
+            ):
+                called_back.append(step)
+    return called_back
+
+
+def _delayed_lines(outlook: Outlook) -> Iterator[str]:
+    if steps := outlook["to_call_back"]:
+        yield f"This calls back {_actions(len(steps))}, not yet sent:"
+        yield from _step_lines(steps)
 
 
 async def _reviewed(
@@ -119,6 +153,7 @@ def _report(outlook: Outlook, done: Sequence[Progress]) -> Report:
         "state": "waiting" if waits_for else "finished",
         "undone": undone,
         "to_undo": to_undo,
+        "called_back": [],
         "left": list(left.values()),
         "waits_for": waits_for,
         "folder": outlook["folder"],
@@ -182,7 +217,7 @@ def _scope_lines(outlook: Outlook) -> Iterator[str]:
 
 
 def _dry_run_lines(outlook: Outlook) -> Iterator[str]:
-    if not (outlook["to_undo"] or outlook["left"]):
+    if not (outlook["to_undo"] or outlook["left"] or outlook["to_call_back"]):
         yield _nothing(outlook)
         return
     yield from (
@@ -205,7 +240,7 @@ def _ending(report: Report | Progress, outlook: Outlook | None = None) -> Iterat
     stays = f" {left:,} {'is' if left == 1 else 'are'} left." if left else ""
     if undone or left:
         yield f"Took back {_actions(undone)}.{stays}" if undone else f"Nothing was taken back.{stays}"
-    elif outlook and not report["waits_for"]:
+    elif outlook and not (report["waits_for"] or outlook["to_call_back"]):
         yield _nothing(outlook)
     if report["waits_for"]:
         yield f"The rewind {report['id']} waits for {', '.join(report['waits_for'])}"
