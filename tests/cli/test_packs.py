@@ -45,7 +45,7 @@ def upgrade(tmp_path, monkeypatch):
 
     def install():
         folder = shutil.copytree(packs.SHIPPED, tmp_path / "shipped")
-        text = (folder / "git.yaml").read_text()
+        text = (folder / "git.yaml").read_text().partition("\ntests:")[0]
         (folder / "git.yaml").write_text(text.replace("git_reset, then: gentle", "git_reset, then: deny"))
         monkeypatch.setattr(packs, "SHIPPED", folder)
         packs._shipped.cache_clear()

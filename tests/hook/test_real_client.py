@@ -46,13 +46,12 @@ def test_a_session_is_guarded_and_taken_back(claude, cli, tiny):
     )
     assert [each["error"] for each in results] == [False] * 5 + [True], results
     assert "pointsman approve" in results[-1]["text"] and not (cli.folder / "c").exists()
-    edit, write, _, command = (each["id"] for each in Claude(cli).actions())
+    command = Claude(cli).actions()[-1]["id"]
     cli.run("approve", command, "--yes")
     claude(("Bash", {"command": "touch c; false", "description": "Try again"}))
     assert (cli.folder / "c").exists() and cli.json("show", command)["state"] == "failed"
     assert (file.read_bytes(), len(tiny.calls)) == (b"two\r\n", 1)
-    for each in (write, edit):
-        cli.run("undo", each, "--yes")
+    assert command in cli.run("rewind", "--yes", status=1).stdout  # it is left, and named
     assert file.read_bytes() == b"one\r\n" and not (cli.folder / "new").exists()
 
 
