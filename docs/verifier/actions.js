@@ -338,7 +338,7 @@ class Actions {
     if (!policy.rulings(call.tool, variablesOf(action)).sure) {
       replay.doubt("rulings", "Some rules read withheld values, or use more of CEL than this page knows.");
     }
-    const { possible, also } = policy.rulings(call.tool, { args: inClear(call), ...variablesOf(action) });
+    const { possible, also, sure } = policy.rulings(call.tool, { args: inClear(call), ...variablesOf(action) });
     const ruling = possible.includes(claimed)
       ? claimed
       : possible.reduce((one, other) => (stricter(one, other) ? other : one));
@@ -349,7 +349,8 @@ class Actions {
     );
     if (hidden && !action.attempts.length)
       replay.fail("values", `${action.id} does not show \`${hidden}\`, as its contract demands.`);
-    return [ruling, ...also];
+    const known = also.find((need) => gradeOf(need) === ruling);
+    return [known ?? (sure ? ruling : policy.leastNeed(call.tool, ruling)), ...also];
   }
 
   async #lack(action, grades, now) {
@@ -358,7 +359,7 @@ class Actions {
       replay: { tasks },
     } = this;
     const { call, review } = action;
-    const [task, [ruling]] = [tasks.named(call.task), grades];
+    const [task, ruling] = [tasks.named(call.task), gradeOf(grades[0])];
     const scopes = call.read || call.ordered_by ? [] : governance.scopesOf(call);
     if (governance.halted(scopes)) return ["halts", "a halt is in force"];
     if (now >= action.deadline && !(call.undoes && call.plan && !review))

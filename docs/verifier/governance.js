@@ -282,7 +282,7 @@ class Governance {
         return !this.agents.has(name) && `${name} is not an enrolled agent.`;
       case "rewind":
         return (
-          (!change.actions.length || !change.grades.length || change.grades.includes("deny")) &&
+          (!change.actions.length || !change.grades.length || strictest(change.grades) === "deny") &&
           "A rewind names its actions, and the grades that their undos need."
         );
       case "erase":

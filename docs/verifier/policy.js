@@ -2,8 +2,11 @@
 "use strict";
 
 const RULINGS = ["allow", "gentle", "medium", "steep", "deny"];
+// What a rule asks of a review is a grade, or a grade with other roles than its own.
+const needOf = ({ then, reviewers }) => (reviewers ? { grade: then, roles: reviewers } : then);
+const gradeOf = (need) => need.grade ?? need;
 const stricter = (one, other) => RULINGS.indexOf(one) > RULINGS.indexOf(other);
-const strictest = (rulings) => rulings.reduce((one, other) => (stricter(other, one) ? other : one));
+const strictest = (needs) => needs.map(gradeOf).reduce((one, other) => (stricter(other, one) ? other : one));
 
 // A value is withheld, or an expression is beyond this page: the check that needed it is not established.
 class Unknown extends Error {}
@@ -178,10 +181,11 @@ class Policy {
       budgets: [],
     };
     this.spec = { ...defaults, ...document };
+    this.spec.rules = this.spec.rules.filter((rule) => rule.mode !== "observe");
     Object.assign(this, { digest, governance });
   }
 
-  roles = (grade) => this.spec.grades?.[grade] ?? ROLES[grade];
+  roles = (need) => need.roles ?? this.spec.grades?.[need] ?? ROLES[need];
   budgets = (tool) => this.#about(this.spec.budgets, tool);
 
   // For each role, the largest number of people that any of the grades needs.
@@ -193,6 +197,17 @@ class Policy {
       roles.push(...(roles.length ? [...new Set(needed)].flatMap(more) : needed));
     }
     return roles;
+  }
+
+  // What every way to this ruling asks for.
+  leastNeed(tool, ruling) {
+    const [own, several] = [this.rules(tool), tool.name === CALL_SEVERAL];
+    const needs = [...own, ...(several ? [...this.spec.rules, { then: "steep" }] : [])].map(needOf);
+    if (!own.some(({ when = true }) => when === true)) needs.push(this.spec.default, ...this.#packRules(tool).map(needOf));
+    const ways = needs.filter((need) => need && gradeOf(need) === ruling);
+    if (ways.every((need) => need === ruling)) return ruling;
+    const shared = (roles, [...others]) => roles.filter((role) => others.includes(role) && others.splice(others.indexOf(role), 1));
+    return { grade: ruling, roles: ways.map(this.roles).reduce(shared) };
   }
 
   contract(tool) {
@@ -261,20 +276,21 @@ class Policy {
   // `holds` is undefined where it cannot be told.
   #match(rule, tool, variables) {
     const holds = ifKnown(() => this.#holds(rule, tool, variables));
-    return { ruling: holds === ERROR ? "deny" : rule.then, holds };
+    return { ruling: holds === ERROR ? "deny" : needOf(rule), holds };
   }
 
   // An undo of several calls passes no rule that one of them would meet alone.
   #forEachCall(several, variables) {
     const calls = variables.args?.calls;
-    const unwatched = (rule) => (reads(rule.when, "watch") ? { then: "steep" } : rule);
+    const unwatched = (rule) =>
+      reads(rule.when, "watch") ? [{ then: "steep" }, ...(rule.reviewers ? [{ ...rule, when: true }] : [])] : [rule];
     if (!variables.args || PARTIAL.has(variables.args))
-      return this.spec.rules.filter((rule) => rule.then).map((rule) => ({ ruling: unwatched(rule).then }));
+      return this.spec.rules.filter((rule) => rule.then).map((rule) => ({ ruling: unwatched(rule)[0].then }));
     return (Array.isArray(calls) ? calls : [])
       .filter((each) => typeof each?.tool === "string")
       .flatMap(({ tool: spelled, args = {} }) => {
         const tool = this.governance.names.beside(several, spelled);
-        return this.rules(tool).map((rule) => this.#match(unwatched(rule), tool, { ...variables, args }));
+        return this.rules(tool).flatMap(unwatched).map((rule) => this.#match(rule, tool, { ...variables, args }));
       });
   }
 

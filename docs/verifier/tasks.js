@@ -13,6 +13,9 @@ const AUDITS = {
 };
 const TURNED_BACK = { track: "siding", submission: undefined, review: undefined };
 
+// A staged task has a grade of its own. Any other has its plan's, whose rules may name the roles.
+const gradesOf = ({ grade, staged }, also) => (!staged && also.map(gradeOf).includes(grade) ? also : [grade, ...also]);
+
 class Tasks {
   steps = new Map();
 
@@ -174,7 +177,7 @@ class Tasks {
       const lapsed = time >= review.deadline || governance.predatesHalt(review, this.scopes(task));
       if (
         lapsed ||
-        !governance.covers(review, [task.grade, ...(plan?.also ?? [])]) ||
+        !governance.covers(review, gradesOf(task, plan?.also ?? [])) ||
         !governance.hasPassed(review)
       )
         fail(`passes ${stage} without the votes that it needs`);

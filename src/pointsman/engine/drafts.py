@@ -15,7 +15,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
-from pointsman.rules.spec import Ruling, ToolUse
+from pointsman.rules.spec import Need, ToolUse
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import Names
 from pointsman.store.transaction import Transaction, Values
@@ -122,7 +122,7 @@ def decide(tx: Transaction, draft: Draft) -> Decision:
 
 
 def new_review(
-    tx: Transaction, review_id: str, digest: str, grades: Sequence[Ruling], deadline_ms: int, requester: str
+    tx: Transaction, review_id: str, digest: str, grades: Sequence[Need], deadline_ms: int, requester: str
 ) -> Review:
     roles = tuple(tx.governance.policy.roles(*grades))
     return Review(review_id, digest, strictest(grades), roles, tx.now + deadline_ms, requester)

@@ -29,7 +29,7 @@ from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.errors import BadInput, NotFound, Refused
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.policy import Decision, Policy, judged_fields, lookalike, strictest
+from pointsman.rules.policy import Decision, Policy, at_least, judged_fields, lookalike, strictest
 from pointsman.rules.sealed import seal
 from pointsman.rules.spec import Contract, Ruling
 from pointsman.rules.text import millis, shorten
@@ -364,7 +364,7 @@ def _request(
     if grade:
         digest = call.review_digest(action_id)
         review = new_review(
-            tx, f"{action_id}/r", digest, (grade, *decision.also), decision.deadline_ms, call.person
+            tx, f"{action_id}/r", digest, at_least(grade, decision.grades), decision.deadline_ms, call.person
         )
     if listed and not listed.digest and grade:  # an edit is checked against it, in a process without the tool
         values = values | {"args": replace(values["args"], private=listed.tool.definition.get("inputSchema"))}

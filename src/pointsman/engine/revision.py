@@ -14,7 +14,7 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.admission import wrong_caller
 from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.governance import scopes_of
-from pointsman.rules.policy import Decision, strictest
+from pointsman.rules.policy import Decision, at_least, strictest
 from pointsman.rules.reviews import has_passed
 from pointsman.rules.spec import Ruling
 from pointsman.rules.text import timestamp
@@ -77,7 +77,7 @@ def revised(
     """With a grade, the revision is held for a new review."""
     digest = draft.call.review_digest(action.id)
     review_id = f"{action.id}/r{action.last}"
-    grades = (grade or "allow", *decision.grades)
+    grades = at_least(grade or "allow", decision.grades)
     review = grade and new_review(tx, review_id, digest, grades, decision.deadline_ms, draft.call.person)
     return e.Revised(
         subject=action.id,

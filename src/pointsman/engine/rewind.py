@@ -27,7 +27,7 @@ from pointsman.rules.actions import ActionRecord, call_variables
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.governance import Proposal, Rewind, scopes_of
 from pointsman.rules.policy import Decision
-from pointsman.rules.spec import READ_KEPT, Ruling
+from pointsman.rules.spec import READ_KEPT, Need, in_order
 from pointsman.rules.tools import Reply
 from pointsman.store.transaction import Transaction
 
@@ -41,7 +41,7 @@ class Step(NamedTuple):
     action: ActionRecord
     left: Drift | None = None  # why it stays
     undo: ActionRecord | None = None
-    grades: tuple[Ruling, ...] = ()  # that its undo needs
+    grades: tuple[Need, ...] = ()  # that its undo needs
 
 
 def stands(action: ActionRecord) -> bool:
@@ -155,7 +155,7 @@ async def _decision(ctx: Context, request: Request, action: ActionRecord) -> Dec
 def change_for(steps: Sequence[Step]) -> Rewind | None:
     """It lists only what its reviewers are told will go. Each is compared again when its turn comes."""
     going = [step for step in steps if step.left is None]
-    grades = tuple(sorted({grade for step in going for grade in step.grades}))
+    grades = in_order(grade for step in going for grade in step.grades)
     return Rewind(actions=tuple(step.action.id for step in going), grades=grades) if going else None
 
 

@@ -140,7 +140,12 @@ def put_to_stop(
         submission = replace(submission, grade=strictest((submission.grade, "gentle")))
         digest = submission.review_digest(task.id)
         review = new_review(
-            tx, f"{task.id}/r{task.last}", digest, submission.grades, deadline_ms, submission.person
+            tx,
+            f"{task.id}/r{task.last}",
+            digest,
+            submission.grades(task.staged),
+            deadline_ms,
+            submission.person,
         )
         review = replace(review, named=named)
     entry = e.Submitted(
@@ -204,7 +209,7 @@ def reconsider_task(tx: Transaction, task: TaskRecord) -> TaskRecord:
             return resubmit(tx, task, task.submission, "It was voted on before a halt.")
         if set(review.named) - set(governance.people):
             return resubmit(tx, task, task.submission, "A person whom it named is no longer enrolled.")
-        if not authority.covers(review, task.submission.grades, governance):
+        if not authority.covers(review, task.submission.grades(task.staged), governance):
             return resubmit(tx, task, task.submission, "The policy now asks for more.")
         return _pass_stop(tx, task, "People approved it.") if has_passed(review, governance.people) else task
     writes = task.phase in ("running", "undoing") and task.approved_at is not None

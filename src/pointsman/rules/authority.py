@@ -9,7 +9,7 @@ from pointsman.rules.actions import ActionRecord, Call
 from pointsman.rules.governance import Governance, Halt, Proposal, Rewind, scope_words, scopes_of
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review, has_passed
-from pointsman.rules.spec import STRICTNESS, Ruling
+from pointsman.rules.spec import STRICTNESS, Need
 from pointsman.rules.tasks import TaskRecord, track_of
 from pointsman.rules.text import timestamp
 
@@ -31,7 +31,7 @@ def halt_words(halt: Halt) -> str:
     return f"{halt.by} halted {scope_words(halt.scope)}{why}. No write runs until a person resumes it."
 
 
-def covers(review: Review, grades: Sequence[Ruling], governance: Governance) -> bool:
+def covers(review: Review, grades: Sequence[Need], governance: Governance) -> bool:
     """Whether a review asks for all that these grades ask for today."""
     if (ruling := strictest(grades)) in ("allow", "deny"):
         return ruling == "allow"

@@ -12,7 +12,7 @@ from pointsman.rules.canonical import canonical, digest
 from pointsman.rules.policy import ANYONE, Policy, strictest
 from pointsman.rules.reviews import Person, Review, Vote, can_fill
 from pointsman.rules.signatures import signed_by
-from pointsman.rules.spec import Ruling
+from pointsman.rules.spec import Need, Ruling
 from pointsman.rules.tools import Names, ToolName
 from pointsman.rules.versions import VERSION
 
@@ -114,7 +114,7 @@ class Rewind(_Change, frozen=True, kw_only=True, tag="rewind"):
     """One review for the undos of many actions."""
 
     actions: tuple[str, ...]  # in the order in which they are undone
-    grades: tuple[Ruling, ...]  # that the policy gives those undos
+    grades: tuple[Need, ...]  # that the policy gives those undos
 
 
 Change = (
@@ -307,7 +307,7 @@ def objection_to(change: Change, governance: Governance, now: int) -> str | None
             if any(change.key in person.keys for person in governance.people.values()):
                 return "That key is enrolled already. Each person needs a key of their own."
             return _other_roles(governance.invitations[change.name], governance)
-        case Rewind() if not (change.actions and change.grades) or "deny" in change.grades:
+        case Rewind() if not (change.actions and change.grades) or strictest(change.grades) == "deny":
             return "A rewind names its actions, and the grades that their undos need."
         case Erase() if change.settled_before > now:
             return "That time has not come yet. Give an earlier one."

@@ -21,11 +21,15 @@ from pointsman.rules.spec import (
     STRICTNESS,
     Budget,
     Contract,
+    Need,
     Pack,
     Rule,
     Ruling,
     SignedPolicy,
     Undo,
+    grade_of,
+    in_order,
+    need_of,
 )
 from pointsman.rules.text import millis, without_invisible
 from pointsman.rules.tools import Names, ToolName
@@ -59,11 +63,13 @@ class Decision(NamedTuple):
     reason: str
     deadline_ms: int
     observed: Ruling | None = None  # what an observing policy would have ruled
-    also: tuple[Ruling, ...] = ()  # the lesser grades of other rules that match
+    also: tuple[Need, ...] = ()  # what the other rules that match ask for
+    reviewers: tuple[str, ...] | None = None  # in place of the roles of `ruling`
+    rule: int = 0  # the number of the policy's own rule that gave it
 
     @property
-    def grades(self) -> tuple[Ruling, ...]:
-        return (self.ruling, *self.also)
+    def grades(self) -> tuple[Need, ...]:
+        return (need_of(self.ruling, self.reviewers), *self.also)
 
 
 class ToolPolicy(NamedTuple):
@@ -74,8 +80,18 @@ class ToolPolicy(NamedTuple):
     budgets: list[Budget]
 
 
-def strictest(rulings: Iterable[Ruling]) -> Ruling:
-    return max(rulings, key=STRICTNESS.__getitem__)
+def strictest(needs: Iterable[Need]) -> Ruling:
+    return max(map(grade_of, needs), key=STRICTNESS.__getitem__)
+
+
+def at_least(grade: Ruling, needs: tuple[Need, ...]) -> tuple[Need, ...]:
+    """A grade that the rules reach already brings no roles of its own."""
+    return needs if STRICTNESS[strictest(needs)] >= STRICTNESS[grade] else (grade, *needs)
+
+
+def _others(needs: Iterable[Need], deciding: Need) -> tuple[Need, ...]:
+    others = in_order({*needs} - {"allow", deciding})
+    return tuple(sorted(others, key=lambda each: -STRICTNESS[grade_of(each)]))
 
 
 def matches(patterns: str | list[str], tool: ToolName, names: Names = _NO_NAMES) -> bool:
@@ -104,6 +120,14 @@ class Policy:
     def spec(self) -> SignedPolicy:
         return msgspec.convert(self.document, SignedPolicy)
 
+    @cached_property
+    def on_trial(self) -> "Policy":
+        """As it would be if the rules that only observe were enforced."""
+        if all(rule.mode == "enforce" for rule in self.spec.rules):
+            return self
+        rules = [rule | {"mode": "enforce"} for rule in self.document["rules"]]
+        return Policy(self.document | {"rules": rules}, self.names, self.version)
+
     def may_change_keys(self, before: "Policy") -> bool:
         """Whether a tool may have another `once_per` than it had under that policy."""
         was = {name: each.once_per for name, each in before.spec.tools.items()}
@@ -111,17 +135,20 @@ class Policy:
         changed = any(each.once_per not in (None, was.get(name)) for name, each in self.spec.tools.items())
         return changed or any(each.once_per is not None for each in packed)
 
-    def roles(self, *grades: Ruling) -> list[str]:
+    def roles(self, *grades: Need) -> list[str]:
         """For each role, the largest number of people that any of the grades needs."""
         by_grade, roles = _ROLES | self.spec.grades, list[str]()
         for grade in [grade for grade in grades if grade != "allow"] or grades[:1]:
-            roles += (Counter(by_grade[grade]) - Counter(roles)).elements() if roles else by_grade[grade]
+            its = by_grade[grade] if isinstance(grade, str) else grade.roles
+            roles += (Counter(its) - Counter(roles)).elements() if roles else its
         return roles
 
     def _about(self, tool: ToolName) -> ToolPolicy:
         spec, names = self.spec, self.names
         rules = [
-            (number, rule) for number, rule in enumerate(spec.rules, 1) if matches(rule.tool, tool, names)
+            (number, rule)
+            for number, rule in enumerate(spec.rules, 1)
+            if rule.mode == "enforce" and matches(rule.tool, tool, names)
         ]
         if tool.name in OWN_UNDOS:  # a glob was written for the upstream's tools and their arguments
             rules = [(number, rule) for number, rule in rules if "pointsman:" in str(rule.tool)]
@@ -168,8 +195,14 @@ class Policy:
         """A rule that reads something `unknown`, such as an argument that a plan binds later, gives steep."""
         decision = self._enforce(tool, variables, unknown)
         if self.spec.mode == "observe" and decision.ruling != "allow":
-            return decision._replace(ruling="allow", observed=decision.ruling, also=())
-        return decision
+            decision = decision._replace(ruling="allow", observed=decision.ruling, also=(), reviewers=None)
+        if self.on_trial is self:
+            return decision
+        tried = self.on_trial.decide(tool, variables, unknown)
+        if (would := tried.observed or tried.ruling) == (decision.observed or decision.ruling):
+            return decision
+        reason = tried.reason if decision.ruling == "allow" else decision.reason
+        return decision._replace(observed=would, reason=reason, rule=tried.rule)
 
     def _enforce(self, tool: ToolName, variables: Variables, unknown: Unknown) -> Decision:
         about, default = self.about(tool), self.spec.default
@@ -184,7 +217,7 @@ class Policy:
         if self.is_read(tool, variables, unknown):
             return Decision("allow", "It is a read, and no rule matches.", deadline_ms)
         if decision := self._by_rules(list(enumerate(self.pack_rules(tool), 1)), tool, variables, unknown):
-            return decision
+            return decision._replace(rule=0)
         return Decision(default, "No rule matches, so the default applies.", deadline_ms)
 
     def _for_each_call(
@@ -208,22 +241,22 @@ class Policy:
         for number, rule in rules:
             try:
                 if rule.then and unknown and expression(rule.when).reads_any(unknown):
-                    matched.append(
-                        ("steep", number, Rule(reason=f"Rule {number} reads what is not yet known."))
-                    )
+                    unsure = Rule(then="steep", reason=f"Rule {number} reads what is not yet known.")
+                    matched.append(("steep", number, unsure))
+                    matched += [(rule.then, number, rule)] if rule.reviewers else []  # it may yet match
                 elif rule.then and (rule.when is True or self._holds(rule, tool, variables)):
                     matched.append((rule.then, number, rule))
             except ExpressionError as error:
-                return Decision("deny", f"Rule {number}: {error}.", deadline_ms)
+                return Decision("deny", f"Rule {number}: {error}.", deadline_ms, rule=number)
         if not matched:
             return None
         ruling, number, rule = max(matched, key=lambda match: STRICTNESS[match[0]])
         deadlines = [millis(other.deadline) for _, _, other in matched if other.deadline]
         condition = "" if rule.when is True else f": {rule.when}"
         reason = rule.reason or f"Rule {number} matches{condition}."
-        also = {then for then, _, _ in matched} - {"allow", ruling} if self.version > 1 else set()
-        lesser = sorted(also, key=STRICTNESS.__getitem__, reverse=True)
-        return Decision(ruling, reason, min(deadlines, default=deadline_ms), also=tuple(lesser))
+        also = _others((other.need for _, _, other in matched), rule.need) if self.version > 1 else ()
+        reviewers = tuple(rule.reviewers) if rule.reviewers else None
+        return Decision(ruling, reason, min(deadlines, default=deadline_ms), None, also, reviewers, number)
 
     def _holds(self, rule: Rule, tool: ToolName, variables: Variables) -> bool:
         """A rule that restricts a tool by reading its name goes on doing so under another name."""
@@ -239,8 +272,7 @@ def _together(decisions: list[Decision | None]) -> Decision | None:
     if not (made := [each for each in decisions if each]):
         return None
     worst = max(made, key=lambda each: STRICTNESS[each.ruling])
-    also = {grade for each in made for grade in each.grades} - {"allow", worst.ruling}
-    lesser = tuple(sorted(also, key=STRICTNESS.__getitem__, reverse=True))
+    lesser = _others((grade for each in made for grade in each.grades), worst.grades[0])
     return worst._replace(deadline_ms=min(each.deadline_ms for each in made), also=lesser)
 
 

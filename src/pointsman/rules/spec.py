@@ -1,5 +1,6 @@
 """The policy as it is written. The descriptions also feed the file's JSON Schema."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -15,6 +16,7 @@ Duration = Annotated[str, Meta(pattern=DURATION)]
 NAME = r"^\w[\w.@+-]*$"
 STEP_ID = r"^\w[\w-]*$"
 Name = Annotated[str, Meta(pattern=NAME, max_length=64)]
+Roles = Annotated[list[Name], Meta(min_length=1)]
 Tools = Annotated[
     str | Annotated[list[str], Meta(min_length=1)], Meta(description="A name, a glob or a list of them.")
 ]
@@ -31,6 +33,29 @@ def about(description: str) -> Meta:
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """Defaults are left out of the digest, so a key that a later release adds changes no policy."""
+
+
+class Reviewers(Section, frozen=True, kw_only=True):
+    """A grade, with other roles than its own."""
+
+    grade: Ruling
+    roles: tuple[str, ...]
+
+
+Need = Ruling | Reviewers  # what one rule asks of a review
+
+
+def need_of(grade: Ruling, roles: Sequence[str] | None) -> Need:
+    return grade if roles is None or grade in ("allow", "deny") else Reviewers(grade=grade, roles=(*roles,))
+
+
+def grade_of(need: Need) -> Ruling:
+    return need if isinstance(need, str) else need.grade
+
+
+def in_order(needs: Iterable[Need]) -> tuple[Need, ...]:
+    """Each once, and the same in every process."""
+    return tuple(sorted({*needs}, key=lambda each: (grade_of(each), getattr(each, "roles", ()))))
 
 
 class ToolUse(Section, frozen=True, kw_only=True):
@@ -202,9 +227,19 @@ class Rule(Section, frozen=True, kw_only=True):
     then: Annotated[
         Ruling | None, about("Allow the call, deny it, or hold it for a review of this grade.")
     ] = None
+    reviewers: Annotated[
+        Roles | None, about("The roles that must approve, one person for each, in place of the grade's.")
+    ] = None
+    mode: Annotated[
+        Literal["enforce", "observe"], about("With `observe`, it only logs what it would have done.")
+    ] = "enforce"
     reason: Annotated[str, about("What the agent and the reviewers are told.")] = ""
     deadline: Annotated[Duration | None, about("Replaces `review_deadline` for these calls.")] = None
     halt_after: Annotated[Trip | None, about("Halt after so many denials or unknown outcomes.")] = None
+
+    @property
+    def need(self) -> Need:
+        return need_of(self.then or "allow", self.reviewers)
 
 
 class Budget(Section, frozen=True, kw_only=True):
@@ -238,9 +273,6 @@ class Pack(Section, frozen=True, kw_only=True):
     shipped: bool = False  # it comes with Pointsman, so an upgrade may bring another version
     tools: dict[str, PackTool] = {}  # by the server's own names
     rules: list[Rule] = []
-
-
-Roles = Annotated[list[Name], Meta(min_length=1)]
 
 
 class PolicySpec(Section, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from pointsman.rules.errors import LedgerFault
 from pointsman.rules.governance import EVERYTHING, Governance
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Review
-from pointsman.rules.spec import Grade, Ruling, Stage
+from pointsman.rules.spec import Grade, Need, Ruling, Stage, grade_of
 from pointsman.rules.tools import ToolName
 
 Track = Literal["mainline", "siding", "depot"]
@@ -52,7 +52,7 @@ class PlanSeal(Frozen, frozen=True, kw_only=True):
     undo_steps: dict[str, ToolName] = {}
     reads: tuple[ToolName, ...] = ()  # one for each expectation, and for each check that a contract adds
     hypothesis: int | None = None  # a ledger index
-    also: tuple[Ruling, ...] = ()  # every grade that a rule gives one of its steps
+    also: tuple[Need, ...] = ()  # every grade that a rule gives one of its steps
     place: Place | None = None
 
     def tools(self) -> list[ToolName]:
@@ -69,9 +69,11 @@ class Submission(Frozen, frozen=True, kw_only=True):
     files: dict[str, str] = {}  # SHA-256 by name
     plan: PlanSeal | None = None
 
-    @property
-    def grades(self) -> tuple[Ruling, ...]:
-        return (self.grade, *(self.plan.also if self.plan else ()))
+    def grades(self, staged: bool) -> tuple[Need, ...]:
+        """A staged task has a grade of its own. Any other has its plan's, whose rules may name the roles."""
+        also = self.plan.also if self.plan else ()
+        is_replaced = not staged and self.grade not in also and self.grade in map(grade_of, also)
+        return also if is_replaced else (self.grade, *also)
 
     def review_digest(self, task_id: str) -> str:
         return digest({"task": task_id, "submission": msgspec.to_builtins(self)})

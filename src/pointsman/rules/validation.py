@@ -8,6 +8,7 @@ from msgspec import inspect
 
 from pointsman.rules.errors import BadInput, KeyPath, Mistake
 from pointsman.rules.expressions import CALL_VARIABLES, expression
+from pointsman.rules.reviews import VIEWER
 from pointsman.rules.spec import NAME, READ_KEPT, STEP_ID, Contract, Pack, PolicySpec, SignedPolicy, Stage
 from pointsman.rules.tasks import APPROVAL, as_stages
 from pointsman.rules.text import DURATION, millis, shorten, suggestion, visible
@@ -139,6 +140,10 @@ def check_policy(spec: PolicySpec) -> None:
         check_expressions(("rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
         if rule.then is None and rule.halt_after is None:
             raise Mistake(("rules", number), "a rule needs `then`: allow, gentle, medium, steep or deny.")
+        if rule.reviewers:
+            _check_reviewers(("rules", number, "reviewers"), rule.reviewers, rule.then)
+        if rule.mode == "observe" and rule.halt_after:
+            raise Mistake(("rules", number, "mode"), "`halt_after` cannot be observed. Drop one.")
         if rule.halt_after and rule.halt_after.denials is None and rule.halt_after.unknown is None:
             raise Mistake(("rules", number, "halt_after"), "give a number of `denials` or of `unknown`.")
     for upstream, pack in spec.packs.items() if isinstance(spec, SignedPolicy) else ():
@@ -152,6 +157,13 @@ def check_policy(spec: PolicySpec) -> None:
         _check_stages(("stages", grade), as_stages(stages))
 
 
+def _check_reviewers(path: KeyPath, roles: list[str], then: str | None) -> None:
+    if then in (None, "allow", "deny"):
+        raise Mistake(path, "only a review has reviewers. Make `then` gentle, medium or steep.")
+    if VIEWER in roles:
+        raise Mistake(path, f"a {VIEWER} only reads. Name another role.")
+
+
 def check_pack(path: KeyPath, pack: Pack) -> None:
     """Raises Mistake."""
     for name, contract in pack.tools.items():
@@ -163,6 +175,8 @@ def check_pack(path: KeyPath, pack: Pack) -> None:
             raise Mistake(
                 (*path, "rules", number), "a pack's rule has `then`, and no `halt_after` or `deadline`."
             )
+        if rule.reviewers or rule.mode != "enforce":
+            raise Mistake((*path, "rules", number), "`reviewers` and `mode` belong in your own rules.")
 
 
 def _check_stages(path: KeyPath, stages: list[Stage]) -> None:

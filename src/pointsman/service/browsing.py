@@ -268,6 +268,7 @@ async def members(session: SignIn) -> Members:
     def read(tx: Transaction) -> Members:
         governance = tx.governance
         roles = [role for grade in ("gentle", "medium", "steep") for role in governance.policy.roles(grade)]
+        roles += [role for rule in governance.policy.spec.rules for role in rule.reviewers or ()]
         return {
             "people": list(governance.people.values()),
             "invitations": [each for each in governance.invitations.values() if each.expires > tx.now],

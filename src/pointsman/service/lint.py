@@ -305,8 +305,21 @@ def _of_packs(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
                     yield LintFinding(("tools", spelled), problem)
 
 
+def _too_few(roles: list[str]) -> str:
+    return (
+        f"too few people are enrolled to approve this: it needs a different person for each of "
+        f"{', '.join(roles)}. Enrol them with `pointsman people add`."
+    )
+
+
 def _of_reviews(policy: Policy, people: Collection[Person]) -> Iterator[LintFinding]:
-    for grade in dict.fromkeys([policy.spec.default, *(rule.then for rule in policy.spec.rules)]):
+    for number, rule in enumerate(policy.spec.rules):
+        if rule.reviewers and not can_fill(rule.reviewers, list(people)):
+            yield LintFinding(("rules", number, "reviewers"), _too_few(rule.reviewers))
+        if rule.mode == "observe":
+            yield LintFinding(("rules", number, "mode"), "this rule only observes, and decides nothing.")
+    plain = (rule.then for rule in policy.spec.rules if not rule.reviewers)
+    for grade in dict.fromkeys([policy.spec.default, *plain]):
         if grade and grade not in ("allow", "deny") and not can_fill(policy.roles(grade), list(people)):
             roles = ", ".join(policy.roles(grade))
             yield LintFinding(

@@ -1,7 +1,9 @@
 """Checks 13 to 16: each ruling, each attempt's authority, and that no effect was risked twice."""
 
 import re
-from functools import lru_cache
+from collections import Counter
+from functools import lru_cache, reduce
+from operator import and_
 from typing import Any
 
 from pointsman.ledger import entries as e
@@ -12,7 +14,15 @@ from pointsman.rules.canonical import canonical
 from pointsman.rules.expressions import expression, hides_secret
 from pointsman.rules.governance import Resolve, scopes_of
 from pointsman.rules.policy import Decision, Policy, strictest
-from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, STRICTNESS, Contract, Ruling
+from pointsman.rules.spec import (
+    CALL_SEVERAL,
+    OWN_UNDOS,
+    STRICTNESS,
+    Contract,
+    Need,
+    Ruling,
+    grade_of,
+)
 from pointsman.rules.text import millis
 from pointsman.rules.tools import Reply, ToolName
 from pointsman.verify.checks import Check
@@ -33,10 +43,15 @@ class ToolRules:
         rules = [(rule, rule.then) for _, rule in numbered if rule.then]
         self.conditions = [rule.when for rule, _ in rules if rule.when is not True]
         packed = policy.pack_rules(tool)
-        inner = policy.spec.rules if tool.name == CALL_SEVERAL else []  # its calls may meet any of these
+        enforced = [rule for rule in policy.spec.rules if rule.mode == "enforce"]
+        inner = enforced if tool.name == CALL_SEVERAL else []  # its calls may meet any of these
         deadlines = (rule.deadline for rule in (*(rule for rule, _ in rules), *packed, *inner))
         self.longest_ms = max(map(millis, [policy.spec.review_deadline, *filter(None, deadlines)]))
-        certain = [then for rule, then in rules if rule.when is True]
+        certain: list[Need] = [rule.need for rule, _ in rules if rule.when is True]
+        self._policy, self._needs = policy, [rule.need for rule in (*(rule for rule, _ in rules), *inner)]
+        if not certain:
+            self._needs += [policy.spec.default, *(rule.need for rule in packed)]
+        self._needs += ["steep"] if inner else []
         self.possible: set[Ruling] = {strictest(certain)} if certain else self._otherwise(policy, tool)
         self.possible |= {strictest([then, *certain]) for _, then in rules}
         if of_its_calls := {strictest([rule.then, *certain]) for rule in inner if rule.then}:
@@ -50,6 +65,13 @@ class ToolRules:
             self.possible, self.conditions = {"allow"}, []
         self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()
         self.mildest = min(self.possible, key=STRICTNESS.__getitem__)
+
+    def least_reviewers(self, ruling: Ruling) -> tuple[str, ...] | None:
+        """The roles that every way to this ruling asks for. None where those are the grade's own."""
+        needs = [need for need in self._needs if grade_of(need) == ruling]
+        if all(need == ruling for need in needs):
+            return None
+        return tuple(reduce(and_, (Counter(self._policy.roles(need)) for need in needs)).elements())
 
     def _otherwise(self, policy: Policy, tool: ToolName) -> set[Ruling]:
         """What a call may get that no rule of the policy's own matches."""
@@ -95,9 +117,8 @@ def decision_at_dispatch(
     """The policy's own ruling where that can be found, and else the claimed one if the policy can give it."""
     call, decision = action.call, _evaluated(case, action, rules) if rules.conditions else None
     if decision is None:
-        decision = Decision(
-            claimed if claimed in rules.possible else rules.mildest, "", 0, also=rules.certain
-        )
+        ruling = claimed if claimed in rules.possible else rules.mildest
+        decision = Decision(ruling, "", 0, also=rules.certain, reviewers=rules.least_reviewers(ruling))
     if (ruling := decision.ruling) != claimed:
         case.fail(Check.RULINGS, f"{action.id} is sent as `{claimed}`, but the policy rules `{ruling}`.")
     if rules.contract.disclose and "args" in (values := case.disclosed(action.values_at)):

@@ -50,7 +50,7 @@ def _unpassed(case: ReplayState, task: TaskRecord, submission: Submission, now: 
         return f"passes {submission.stage} without {min(absent)}, who answers for a high risk"
     if review is None:
         return None if _passes_by_rule(case, task, submission) else "passes a stop that needs a review"
-    if not authority.covers(review, submission.grades, governance) or not has_passed(
+    if not authority.covers(review, submission.grades(task.staged), governance) or not has_passed(
         review, governance.people
     ):
         return f"passes {submission.stage} without the votes that a {task.grade} task needs"

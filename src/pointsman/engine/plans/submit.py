@@ -39,7 +39,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.plans import Expectation, FrozenPlan, FrozenStep, Plan, Step, check_plan
 from pointsman.rules.policy import Decision, Policy, lookalike, strictest
 from pointsman.rules.sealed import scrub, seal
-from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Ruling
+from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Need, Ruling, in_order
 from pointsman.rules.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
 from pointsman.rules.text import millis
 from pointsman.rules.tools import ToolName
@@ -69,7 +69,7 @@ class Freezer:
         self.termed: Termed = []
         self.contents: dict[str, bytes] = {}  # of the files that its steps change, for its review
         self._touched: set[Path] = set()
-        self.grades: set[Ruling] = set()  # of every rule that matches a step or an undo
+        self.grades: set[Need] = set()  # of every rule that matches a step or an undo
         self.secrets: set[str] = set()
         self.deadline_ms = millis(self.policy.spec.review_deadline)
 
@@ -320,7 +320,7 @@ def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: st
         undo_steps=freezer.undo_tools,
         reads=tuple(freezer.reads),
         hypothesis=hypothesis,
-        also=tuple(sorted(freezer.grades - {"allow", "deny"})),
+        also=in_order(freezer.grades - {"allow", "deny"}),
         place=next(filter(None, (freezer.ctx.places.of(tool.upstream) for tool in freezer.tools())), None),
     )
     task = _task_for(tx, request, plan)
