@@ -4,13 +4,13 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import click
 from click import argument, option
 
-from pointsman.cli.output import path
+from pointsman.cli.output import path, say
 from pointsman.cli.session import Session
 
 Function = Callable[..., Any]
@@ -33,13 +33,14 @@ def port_option(default: int | None, help: str = "0 takes a free one.") -> Optio
 
 
 SUBJECT: Option = argument("subject", metavar="ID")
+SUBJECTS: Option = argument("subjects", metavar="ID...", nargs=-1, required=True)
 TASK: Option = argument("task_id", metavar="ID")
 ROLE: Option = option("--role", metavar="ROLE", help="In which role you vote, if you have several.")
 CSV = flag("--csv", "as_csv", help="Write CSV.")
 
 # These are gathered in the command's Session.
 _JSON = flag("--json", "as_json", help="Write JSON.")
-ON_FILE = (file_option("--config", help="Default: POINTSMAN_CONFIG, or ./pointsman.yaml."),)
+ON_FILE = (file_option("--config", help="Default: POINTSMAN_CONFIG, or your pointsman.yaml."),)
 ON_STORE = (*ON_FILE, option("--tenant", metavar="NAME", help="Default: POINTSMAN_TENANT, or `default`."))
 ANYWHERE = (
     *ON_STORE,
@@ -72,14 +73,22 @@ class _Command(click.Command):
             raise
 
 
-def command(*shared: tuple[Option, ...], reports: bool = True) -> Callable[[Function], click.Command]:
-    """Its function, async or not, takes a Session and its own options, and may return an exit status."""
+def command(
+    *shared: tuple[Option, ...], reports: bool = True, finds: bool = True
+) -> Callable[[Function], click.Command]:
+    """Its function, async or not, takes a Session and its own options, and may return an exit status.
+
+    Without `finds`, it looks for the configuration only in the current folder. That is for a command that
+    makes one, or that a program starts, since nobody would read which was chosen.
+    """
+    finds = finds and any(ON_FILE[0] in options for options in shared)
 
     def declare(function: Function) -> click.Command:
         def run(**given: Any) -> None:
             session = Session(**{f.name: given.pop(f.name) for f in fields(Session) if f.name in given})
             if session.tenant is not None:  # an empty name is a mistake, not the default
                 os.environ["POINTSMAN_TENANT"] = session.tenant or " "
+            session = with_found(session) if finds else session
             try:
                 sys.exit(_finished(function(session, **given)) or 0)
             except KeyboardInterrupt:
@@ -93,6 +102,17 @@ def command(*shared: tuple[Option, ...], reports: bool = True) -> Callable[[Func
         return declared
 
     return declare
+
+
+def with_found(session: Session) -> Session:
+    """With the configuration of another folder, if this one has none. It says which."""
+    from pointsman.service.finding import find_elsewhere
+
+    if session.config or session.server:
+        return session
+    if found := find_elsewhere():
+        say([f"Using {found}"], err=True)
+    return replace(session, config=found)
 
 
 def _finished(outcome: Any) -> Any:

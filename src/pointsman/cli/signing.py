@@ -29,7 +29,7 @@ from pointsman.service.view_types import (
     SubjectView,
 )
 
-_VERBS = {"pass": "Approve", "turn_back": "Reject", "depot": "Reject and halt"}
+VERBS = {"pass": "Approve", "turn_back": "Reject", "depot": "Reject and halt"}
 _WHY = "A passphrase keeps agents from approving with this key. To go without, use --no-passphrase."
 OWN_KEY = (
     file_option("--key", "key_file", help="An OpenSSH Ed25519 key, public or private. Default: a new one."),
@@ -124,7 +124,7 @@ async def confirmed_vote(
         raise Refused(f"{view['id']} is {view['state']}, and not under review. {view['reason']}".strip())
     if view["state"] == "held":
         signatory.refuse_agents()
-        session.confirm(render(view), f"{_VERBS[verdict]} this as {signatory.name}?")
+        session.confirm(render(view), f"{VERBS[verdict]} this as {signatory.name}?")
     return signatory.vote(view["review"], verdict, session.reason, role)
 
 

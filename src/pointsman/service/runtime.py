@@ -28,6 +28,7 @@ from pointsman.rules.errors import BadInput, PointsmanError, missing_extra
 from pointsman.rules.governance import Governance
 from pointsman.rules.text import millis, suggestion
 from pointsman.rules.tools import ToolName
+from pointsman.service.finding import remember
 from pointsman.service.observers import start_notifiers, start_telemetry
 from pointsman.store.database import Database
 from pointsman.store.sqlite import Sqlite
@@ -139,6 +140,7 @@ class Runtime:
             runtime = cls(config, store, keys, liveness)
             try:
                 if is_marked:
+                    remember(config.file.path)
                     await remembered.watch(store, runtime.ctx.spawn)
                 sound = mode == "inspects" or await runtime.engine.checkpoints.check()
                 if sound and (mode == "acts" or (mode == "reports" and not store.governance.policies)):

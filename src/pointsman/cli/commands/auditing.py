@@ -11,7 +11,7 @@ from typing import Any
 from click import argument, option, progressbar
 
 from pointsman.cli import output
-from pointsman.cli.options import CSV, ON_FILE, ON_STORE, command, file_option, flag
+from pointsman.cli.options import CSV, ON_FILE, ON_STORE, command, file_option, flag, with_found
 from pointsman.cli.output import REFUSED, View, say, table, write_csv, write_json
 from pointsman.cli.session import Session
 from pointsman.ledger.note import Checkpoint
@@ -125,7 +125,7 @@ def report_lines(report: Report) -> Iterator[str]:
         yield f"Verified: {passed} checks passed, none failed, {len(report.checks) - passed} not established."
 
 
-@command(VERIFIES, ON_STORE)
+@command(VERIFIES, ON_STORE, finds=False)
 @argument("proof", required=False, type=output.path)
 async def verify(
     session: Session,
@@ -165,7 +165,7 @@ async def _of_store(
 ) -> Report:
     from pointsman.service import proofs
 
-    async with session.local("inspects") as service:
+    async with with_found(session).local("inspects") as service:
         size = proofs.ledger_size(service.runtime)
         with progress(size, size > _ENTRIES_WORTH_A_BAR) as advance:
             return await proofs.verify_store(service.runtime, trust, earlier, require, advance)

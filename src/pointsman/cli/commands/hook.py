@@ -38,7 +38,7 @@ def _block(reason: str, status: int = _BLOCK) -> NoReturn:
         os._exit(status)
 
 
-@command(ANYWHERE, reports=False)
+@command(ANYWHERE, reports=False, finds=False)
 @option("--agent", metavar="NAME", help="Its name in rules and records. Default: claude-code.")
 @option("--for", "person", metavar="PERSON", help="The person for whom it acts.")
 @option(

@@ -34,7 +34,7 @@ _FATES = {
 }
 
 
-@command(OWN_KEY, ON_STORE)
+@command(OWN_KEY, ON_STORE, finds=False)
 @argument("words", metavar="[-- COMMAND...]", nargs=-1)
 @file_option("--from", "source", metavar="MCP_JSON", help="Take over the servers in a client's file.")
 @option("--skip", metavar="NAME", multiple=True, help="With --from: leave this server as it is.")

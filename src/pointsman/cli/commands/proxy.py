@@ -10,7 +10,7 @@ from pointsman.service.agents import AgentService, check_agent
 from pointsman.service.runtime import Runtime
 
 
-@command(ON_STORE, reports=False)
+@command(ON_STORE, reports=False, finds=False)
 @option("--agent", metavar="NAME", default="agent", help="Its name in rules and records. Default: agent.")
 @option("--for", "person", metavar="PERSON", help="The person for whom it acts.")
 @option("--upstream", "upstreams", metavar="NAME", multiple=True, help="Only this one. May be repeated.")

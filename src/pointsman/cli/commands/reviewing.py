@@ -1,20 +1,22 @@
 """pending, show, approve, reject, resolve and undo."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
 from click import option
 
 from pointsman.cli.connecting import reach_tools
-from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, command, flag
-from pointsman.cli.output import REFUSED, WAITING, json_value
-from pointsman.cli.render import after_vote, pending_lines, state_words, undo_lines, with_next
-from pointsman.cli.session import Session
-from pointsman.cli.signing import Signatory, confirmed_vote, make_change, report_change
-from pointsman.rules.errors import BadInput
+from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, SUBJECTS, command, flag
+from pointsman.cli.output import REFUSED, WAITING, json_value, say
+from pointsman.cli.render import after_vote, pending_lines, render, state_words, undo_lines, with_next
+from pointsman.cli.session import Service, Session
+from pointsman.cli.signing import VERBS, Signatory, confirmed_vote, make_change, report_change
+from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.governance import Resolve
 from pointsman.rules.lifecycle import UNFINISHED
-from pointsman.service.view_types import ActionView, UndoPreview
+from pointsman.rules.reviews import Verdict, Vote
+from pointsman.service.view_types import ActionView, SubjectView, UndoPreview
 
 GLANCE_S = 2.0  # how long a command waits to show what a live gateway made of its work
 
@@ -39,28 +41,80 @@ async def show(session: Session, subject: str, reveal: bool, full: bool) -> None
 
 
 @command(SIGNS, ANYWHERE)
-@SUBJECT
+@SUBJECTS
 @option("--set", "settings", metavar="ARG=JSON", multiple=True, help="Edit an argument. May be repeated.")
 @ROLE
-async def approve(session: Session, subject: str, settings: tuple[str, ...], role: str | None) -> None:
+async def approve(
+    session: Session, subjects: tuple[str, ...], settings: tuple[str, ...], role: str | None
+) -> int:
     """Show what is held, and sign your approval."""
-    edit = _edit(settings)
+    edit = parse_edit(settings)
+    if len(subjects) > 1:
+        if edit:
+            raise BadInput("--set edits one call. Give one ID with it.")
+        return await _vote_on_several(session, subjects, "pass", role)
+    subject = subjects[0]
     async with session.service() as service:
         editor = (await Signatory.at(session, service)).name
         view = await (service.preview_edit(subject, edit, editor) if edit else service.show(subject))
         vote = await confirmed_vote(session, service, view, "pass", role)
         view = await service.vote(vote, edit)
-        if view["state"] == "auditing" or (view["state"] in ("ready", "running") and not session.as_json):
-            view = await service.follow(subject, GLANCE_S)
-        lines = after_vote(session, view, vote.review if view["kind"] == "action" else "")
-        if view["kind"] == "change" and view["change"]["kind"] == "rewind" and view["state"] == "enacted":
-            from pointsman.cli.commands.rewinding import finish
-
-            lines = await finish(service, view["id"])
+        view, lines = await outcome_of_vote(session, service, view, vote, GLANCE_S)
     session.report(view, lines)
+    return 0
 
 
-def _edit(settings: Iterable[str]) -> dict[str, Any]:
+async def outcome_of_vote(
+    session: Session, service: Service, view: SubjectView, vote: Vote, wait_s: float
+) -> tuple[SubjectView, list[str]]:
+    """What became of a subject after this vote, also in words. A rewind that it passed is carried out."""
+    if vote.verdict != "pass":
+        halted = ["Its task or agent is halted; `pointsman pending` says how to resume."]
+        return view, after_vote(session, view) + halted * (
+            vote.verdict == "depot" and view["kind"] != "change"
+        )
+    if view["state"] == "auditing" or (view["state"] in ("ready", "running") and not session.as_json):
+        view = await service.follow(view["id"], wait_s)
+    if view["kind"] == "change" and view["change"]["kind"] == "rewind" and view["state"] == "enacted":
+        from pointsman.cli.commands.rewinding import finish
+
+        return view, await finish(service, view["id"])
+    return view, after_vote(session, view, vote.review if view["kind"] == "action" else "")
+
+
+async def _vote_on_several(session: Session, ids: Iterable[str], verdict: Verdict, role: str | None) -> int:
+    """Show them all and ask once. A mistyped ID signs nothing; a vote that is refused stops no other."""
+    async with session.service() as service:
+        signatory = await Signatory.at(session, service)
+        views = {view["id"]: view for view in [await service.show(each) for each in ids]}
+        held = {name: review for name, v in views.items() if v["state"] == "held" and (review := v["review"])}
+        problems = [
+            f"{name} is {views[name]['state']}, and not under review." for name in views if name not in held
+        ]
+        if held:
+            signatory.refuse_agents()
+            shown = [line for name in held for line in (*render(views[name]), "")]
+            which = "this" if len(held) == 1 else f"these {len(held)}"
+            session.confirm(shown, f"{VERBS[verdict]} {which} as {signatory.name}?")
+        counted, lines = list[Vote](), list[str]()
+        for name, review in held.items():
+            vote = signatory.vote(review, verdict, session.reason, role)
+            try:
+                views[name] = await service.vote(vote)
+                counted.append(vote)
+            except PointsmanError as error:
+                problems.append(f"{name}: {error}")
+        until = time.monotonic() + GLANCE_S
+        for vote in counted:
+            name, left = vote.review.partition("/")[0], max(until - time.monotonic(), 0)
+            views[name], words = await outcome_of_vote(session, service, views[name], vote, left)
+            lines += words
+    session.report(list(views.values()), lines)
+    say((f"pointsman: {problem}" for problem in problems), err=True)
+    return REFUSED if problems else 0
+
+
+def parse_edit(settings: Iterable[str]) -> dict[str, Any]:
     edit = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -71,20 +125,19 @@ def _edit(settings: Iterable[str]) -> dict[str, Any]:
 
 
 @command(SIGNS, ANYWHERE)
-@SUBJECT
+@SUBJECTS
 @flag("--depot", help="Also halt its task, or else its agent.")
 @ROLE
-async def reject(session: Session, subject: str, depot: bool, role: str | None) -> None:
+async def reject(session: Session, subjects: tuple[str, ...], depot: bool, role: str | None) -> int:
     """Reject a held call. One rejection ends its review."""
+    verdict: Verdict = "depot" if depot else "turn_back"
+    if len(subjects) > 1:
+        return await _vote_on_several(session, subjects, verdict, role)
     async with session.service() as service:
-        view = await service.show(subject)
-        view = await service.vote(
-            await confirmed_vote(session, service, view, "depot" if depot else "turn_back", role)
-        )
-    lines = after_vote(session, view)
-    if depot and view["kind"] != "change":
-        lines.append("Its task or agent is halted; `pointsman pending` says how to resume.")
+        vote = await confirmed_vote(session, service, await service.show(subjects[0]), verdict, role)
+        view, lines = await outcome_of_vote(session, service, await service.vote(vote), vote, 0)
     session.report(view, lines)
+    return 0
 
 
 @command(SIGNS, ANYWHERE)

@@ -48,7 +48,7 @@ async def run_server(app: "ASGIApp", host: str, port: int, tls: ssl.SSLContext |
         await stop.wait()
 
 
-@command(address(PORT, "Anything but loopback needs `public_url`."), ON_FILE, reports=False)
+@command(address(PORT, "Anything but loopback needs `public_url`."), ON_FILE, reports=False, finds=False)
 @flag("--production", help="Refuse to start on what is unsafe.")
 async def serve(session: Session, host: str, port: int, production: bool) -> None:
     """Serve a team: MCP at /mcp, the REST API at /v1, and the console."""

@@ -13,7 +13,7 @@ from pointsman.service.runtime import Runtime
 _SHORTEST_SECRET = 32
 
 
-@command(address(8702), ON_STORE, reports=False)
+@command(address(8702), ON_STORE, reports=False, finds=False)
 async def admission(session: Session, host: str, port: int) -> None:
     """Answer a Kubernetes API server, as its admission webhook.
 

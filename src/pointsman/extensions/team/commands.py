@@ -74,7 +74,7 @@ skills = group(
 )
 
 
-@command(ON_STORE)
+@command(ON_STORE, finds=False)
 @option("--url", metavar="URL", required=True, help="Where workers reach `pointsman serve`.")
 @file_option("--out", metavar="DIR", required=True, help="Where to write.")
 @option("--name", metavar="NAME", default="pointsman", help="The team's name. Default: pointsman.")
