@@ -13,7 +13,7 @@ from pointsman.ledger.note import Checkpoint, b64
 from pointsman.ledger.proof import Excerpt, Header, Line, Trust, encode_line
 from pointsman.rules.actions import ActionRecord, step_key
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.governance import Governance, Proposal, Resume, Rewind
+from pointsman.rules.governance import Governance, Grant, Proposal, Resume, Rewind
 from pointsman.rules.policy import matches
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import suggestion
@@ -95,8 +95,8 @@ def _excerpt(
     shown = set(own)
     for index, entry in governing_entries(tx):
         shown.add(index)
-        if isinstance(entry, e.Enacted) and isinstance(entry.change, Rewind):
-            continue  # its review matters only to its own undos
+        if isinstance(entry, e.Enacted) and isinstance(entry.change, Rewind | Grant):
+            continue  # its review matters only to the calls that it covers
         reviewed = [tx.subject(entry.subject)] if entry.subject else []
         if isinstance(entry, e.Enacted) and isinstance(entry.change, Resume):  # at that task's grade
             reviewed += filter(None, [tx.task_named(entry.change.scope.removeprefix("task:"))])
@@ -123,7 +123,7 @@ def _with_paths(
 def _related(tx: Transaction, subject: Subject) -> list[Subject]:
     """A subject with what it cannot be judged without.
 
-    That is a task's or a rewind's actions, an action's task, plan and undo, and an undo's rewind.
+    That is a task's or a rewind's actions, an action's task, plan, grant and undo, and an undo's rewind.
     """
     found: dict[str, Subject] = {}
     waiting = [subject, *tx.find(f"task {subject.id}")]
@@ -137,7 +137,7 @@ def _related(tx: Transaction, subject: Subject) -> list[Subject]:
             call = each.call
             waiting += tx.find(f"undoes {each.id}")
             waiting += [tx.subject(call.undoes)] if call.undoes else []
-            waiting += filter(None, [tx.task_named(call.task), tx.proposal_named(call.rewind)])
+            waiting += filter(None, [tx.task_named(call.task), tx.proposal_named(call.grant or call.rewind)])
         elif isinstance(each, TaskRecord):
             waiting += _steps(tx, each)
     return list(found.values())

@@ -26,7 +26,13 @@ SECTIONS = {
         "halt": "halting",
         "log": "log",
     },
-    "For reviewers": {"show": "reviewing", "resolve": "reviewing", "resume": "halting", "console": "console"},
+    "For reviewers": {
+        "grants": "grants",
+        "show": "reviewing",
+        "resolve": "reviewing",
+        "resume": "halting",
+        "console": "console",
+    },
     "For whoever sets the rules": {
         "check": "check",
         "apply": "apply",

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -28,6 +28,7 @@ from pointsman.service.view_types import (
     ChangePreview,
     EnactedView,
     GovernanceView,
+    GrantView,
     HaltMade,
     Json,
     LogRow,
@@ -138,6 +139,15 @@ class RemoteService(PersonApi):
                 "POST", "/halts", {n: getattr(entry, n) for n in ("scope", "reason", "nonce", "signature")}
             ),
         )
+
+    async def grants(self) -> list[GrantView]:
+        return await self._items("/grants")
+
+    async def revoke_grants(
+        self, grant_ids: Sequence[str] | None, by: str = "", reason: str = ""
+    ) -> list[GrantView]:
+        body = {"grants": grant_ids or [], "all": grant_ids is None, "reason": reason}
+        return list((await self._ask("POST", "/grants/revoke", body))["items"])
 
     async def look(self, action_id: str) -> ActionView:
         return cast(ActionView, await self._ask("POST", f"/actions/{path_part(action_id)}/look"))

@@ -155,7 +155,7 @@ def action_lines(view: ActionView, full: bool = False) -> Iterator[str]:
     arguments = "not kept" if view["args"] is None else _arguments(name, view["args"], effect, full)
     yield from section("Arguments", arguments)
     yield from section("Agent", view["agent"] + (f", for {view['person']}" if view["person"] else ""))
-    for label in ("resource", "task", "step", "repeats", "undoes"):
+    for label in ("resource", "task", "step", "repeats", "undoes", "grant"):
         yield from section(label.capitalize(), view[label])
     if place := view["place"]:
         others = [root for root in place["roots"] if root != place["folder"]]
@@ -230,6 +230,8 @@ def change_lines(change: ChangeView) -> Iterator[str]:
         name = each["tool"] + (" (new)" if each["before"] is None else "")
         yield from section("Tool", [name, *difference(each["before"] or {}, each["after"])])
     yield from section("Takes back", change.get("takes_back"))
+    if place := change.get("place"):
+        yield from section("Only in", list(dict.fromkeys([place["folder"], *place.get("roots", ())])))
     yield from section("Trusted", change.get("trusted"))
     yield from section("Keys", change.get("keys"))
     if change.get("result"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from pointsman.engine import drafts, recognition
+from pointsman.engine import drafts, grants, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.comparing import (
     change_under_undo,
@@ -56,6 +56,9 @@ class StoreFacts:
     def proposal(self, proposal_id: str) -> Proposal | None:
         return self._tx.proposal_named(proposal_id)
 
+    def uses(self, grant_id: str) -> int:
+        return sum(bool(each.attempts) for each in grants.users(self._tx, grant_id))
+
     def original(self, undo: ActionRecord) -> ActionRecord:
         return self._tx.action(undo.call.undoes)
 
@@ -94,9 +97,11 @@ def obstacle(
     return found and found._replace(reason=draft.masked(found.reason))
 
 
-def authorise(tx: Transaction, action: ActionRecord, listed: Listed, watch: Any) -> Authorised | None:
+def authorise(
+    tx: Transaction, action: ActionRecord, listed: Listed, watch: Any, protected: bool = False
+) -> Authorised | None:
     """Check again all that a ready action's authority rests on. None if it has none, or must wait."""
-    if (action := reconsider(tx, action, watch)).state != "ready":
+    if (action := reconsider(tx, action, watch, protected)).state != "ready":
         return None
     if action.sends_at and tx.now < action.sends_at:
         attend_at(tx, action, action.sends_at)
@@ -358,6 +363,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
     """Send an action that has waited."""
     policy = ctx.store.governance.policy
     watch: Any = None
+    protected = False
     usable = (listed := ctx.catalog.own(action.call.tool)) is not None and await listed.tool.reachable()
     if usable:
         draft = await ctx.store.read(lambda tx: recorded_draft(tx, action))
@@ -365,6 +371,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
             watch = await read_watch(
                 ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
             )
+            protected = grants.now_protected(ctx, policy, draft, watch)
         except ExpressionError:
             usable = False
     if action.call.undoes and not action.call.watch:  # ordered without the tool; its original's is compared
@@ -391,7 +398,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
             if change.difference:
                 current = record_difference(tx, current, change.difference)
             move(tx, current, "denied", f"{change.reason} {how_to_force(current.call.undoes)}", "changed")
-        elif authorised := authorise(tx, current, listed, watch):
+        elif authorised := authorise(tx, current, listed, watch, protected):
             Dispatch(ctx, tx, authorised, listed)
 
     await ctx.store.write(begin)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from pointsman.engine import waiting
+from pointsman.engine import grants, waiting
 from pointsman.engine.comparing import record_left, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, authorise, passport_for, record_answer
@@ -62,13 +62,14 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
         watch = await read_watch(
             ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
         )
+        protected = grants.now_protected(ctx, policy, draft, watch)
     except ExpressionError:
         return answer, None
 
     def offer(tx: Transaction, seen: ActionRecord) -> tuple[Authorised, Passport] | None:
         current, listed = tx.action(action.id), ctx.catalog.own(action.call.tool)
         unchanged = current.last == seen.last and tx.governance.policy is policy
-        if unchanged and listed and (authorised := authorise(tx, current, listed, watch)):
+        if unchanged and listed and (authorised := authorise(tx, current, listed, watch, protected)):
             return authorised, passport_for(tx, authorised.action, authorised.ruling, authorised.charges)
         return None
 

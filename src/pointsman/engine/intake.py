@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import drafts, kept, recognition
+from pointsman.engine import drafts, grants, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, CallerContext, Dispatch, obstacle
@@ -27,7 +27,7 @@ from pointsman.rules.admission import wrong_caller
 from pointsman.rules.authority import halt_on, halt_words, plan_covers, rewind_covers
 from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.errors import BadInput, NotFound, Refused
-from pointsman.rules.expressions import ExpressionError, Variables
+from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, Policy, at_least, judged_fields, lookalike, strictest
 from pointsman.rules.sealed import seal
@@ -132,18 +132,11 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     try:
         variables = call_variables(base, "", "", {"args": args, "context": context})
         watch = await read_watch(ctx, listed.name, contract, variables, base.place)
-        return arrival._replace(watch=watch, protected=_protected(ctx, policy, base, variables, watch))
+        return arrival._replace(
+            watch=watch, protected=grants.protected_words(ctx, policy, base, variables, watch)
+        )
     except ExpressionError as error:
         return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
-
-
-def _protected(ctx: Context, policy: Policy, call: Call, variables: Variables, watch: Any) -> str:
-    contract, places = policy.contract(call.tool), ctx.places
-    if policy.spec.mode != "enforce" or policy.is_read(call.tool, variables):
-        return ""
-    bases = [places.folder_of(call.tool.upstream, call.place), *(call.place.roots if call.place else ())]
-    known = watch if contract.keep and watch is not UNSET else None
-    return kept.protected(contract, variables, known, bases, places.protected)
 
 
 def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> str | None:
@@ -204,16 +197,14 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
         decision, overspent = decision._replace(observed="deny", reason=overspent), ""
     if twins := recognition.twins(tx, draft.call, action_id):
         draft = draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS]))
-    grade, decision = _grade(
-        tx,
-        draft,
-        decision,
-        cover,
-        next(
-            iter(twins.values()), recognition.booked_words(tx, draft.call) or draft.masked(arrival.protected)
-        ),
-        arrival.unread,
+    warning = next(
+        iter(twins.values()), recognition.booked_words(tx, draft.call) or draft.masked(arrival.protected)
     )
+    grade, decision = _grade(tx, draft, decision, cover, warning, arrival.unread)
+    if grade and grade != "deny":
+        draft = _with_cautions(draft, arrival, bool(warning or (cover and cover.hold)))
+        if grant := grants.covering(tx, draft, decision):
+            grade, (draft, decision) = None, grants.under(grant, draft, decision)
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):
         return Admission(_deny(tx, action_id, key, draft.call, draft, *refusal))
     action = _request(tx, action_id, key, draft, decision, grade, arrival.listed)
@@ -225,6 +216,13 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     authorised = Authorised(action, draft, decision.ruling, charges)
     dispatch = Dispatch(ctx, tx, authorised, arrival.listed, arrival.caller)
     return Admission(dispatch.action, None, dispatch)
+
+
+def _with_cautions(draft: Draft, arrival: Arrival, warned: bool) -> Draft:
+    """Record what only this process can tell of a call, for a grant that may come while it waits."""
+    undeclared = arrival.listed is None or any(arrival.listed.schema.undeclared(arrival.args or {}))
+    call = replace(draft.call, ungrantable=warned or bool(arrival.unread), undeclared=undeclared)
+    return draft._replace(call=call)
 
 
 def _sealed(tx: Transaction, arrival: Arrival, contract: Contract) -> Values:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pointsman.audit import erasure
 from pointsman.config.settings import MATRIX_ID
+from pointsman.engine.grants import unlike_its_action
 from pointsman.engine.plans.steps import frozen_plan, open_outcomes, roles_of, task_actions
 from pointsman.engine.records import move, record
 from pointsman.engine.requests import check_label, check_name
@@ -13,6 +14,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import BadInput, Refused
+from pointsman.rules.expressions import CALL_VARIABLES, expression
 from pointsman.rules.governance import (
     Accept,
     Activate,
@@ -20,6 +22,7 @@ from pointsman.rules.governance import (
     Enrol,
     EnrolAgent,
     Erase,
+    Grant,
     Invite,
     Proposal,
     Redeem,
@@ -31,6 +34,7 @@ from pointsman.rules.governance import (
     TakeOver,
     change_digest,
     objection_to,
+    requester_of,
 )
 from pointsman.rules.reviews import Review, has_passed
 from pointsman.rules.spec import Ruling, SignedPolicy
@@ -41,6 +45,7 @@ from pointsman.store.transaction import Transaction, Values
 from pointsman.store.upkeep import rekey
 
 _KEY = re.compile(rf"(ssh-ed25519 \S+|(webauthn|jws) \S+ \S+ \S+|oidc \S+ [ -~]+|matrix {MATRIX_ID})")
+_LONGEST_GRANT = "30d"
 
 
 def check_document(policy: dict[str, Any]) -> None:
@@ -72,6 +77,14 @@ def check_change(change: Change) -> None:
         raise BadInput("An age cannot be negative.")
     if isinstance(change, Rewind) and not (change.actions and change.grades and "deny" not in change.grades):
         raise BadInput("A rewind names its actions, and the grades that their undos need.")
+    if isinstance(change, Grant):
+        check_label(change.tool, "A grant's tool")
+        if not 0 < change.lasts <= millis(_LONGEST_GRANT):
+            raise BadInput(
+                f"A grant lasts more than no time, and at most {_LONGEST_GRANT}. For longer, write a rule."
+            )
+        if change.when:
+            expression(change.when).check(CALL_VARIABLES, condition=True)
     if isinstance(change, Resolve) and change.result:
         raise BadInput("Give the result itself, beside the change.")
 
@@ -107,7 +120,7 @@ def propose(
         raise Refused(problem)
     proposal_id, (grade, roles) = tx.new_id("c"), _review_of(tx, change)
     deadline = tx.now + millis(tx.governance.policy.spec.review_deadline)
-    review = Review(f"{proposal_id}/r", digest, grade, tuple(roles), deadline)
+    review = Review(f"{proposal_id}/r", digest, grade, tuple(roles), deadline, requester_of(change))
     proposal: Proposal = tx.append(
         e.Proposed(subject=proposal_id, change=change, by=by, reason=reason, review=review), values
     )
@@ -124,6 +137,11 @@ def reconsider_proposal(tx: Transaction, proposal: Proposal) -> Proposal:
         stale = "Nobody decided before its deadline."
     elif (grade, tuple(roles)) != (review.grade, review.roles):
         stale = "The review that it needs has changed."
+    elif isinstance(grant := proposal.change, Grant) and any(
+        grant.ends_at_halt(scope) and index > (position_of(proposal.id) or 0)
+        for scope, index in tx.governance.last_halted.items()
+    ):
+        stale = "A halt ended it."
     if problem := stale or objection(tx, proposal.change):
         proposal = tx.append(e.Dropped(subject=proposal.id, state="expired", reason=problem))
     elif has_passed(review, tx.governance.people):
@@ -140,6 +158,8 @@ def objection(tx: Transaction, change: Change) -> str | None:
         return _resolve_objection(tx, change)
     for action_id in change.actions if isinstance(change, Rewind) else ():
         tx.action(action_id)  # raises NotFound
+    if isinstance(change, Grant) and (problem := unlike_its_action(tx, change)):
+        return problem
     if isinstance(change, TakeOver):
         return _closing_objection(tx, change) if change.close else _takeover_objection(tx, change)
     if isinstance(change, Erase) and (problem := erasure.first_obstacle(tx, change.subjects)):

@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import recognition
+from pointsman.engine import grants, recognition
 from pointsman.engine.drafts import Draft, decide, describe, new_review, recorded_draft, resealed
 from pointsman.engine.records import move, record, same_json
 from pointsman.ledger import entries as e
+from pointsman.ledger.fold import position_of
 from pointsman.rules import authority
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.admission import wrong_caller
@@ -75,6 +76,7 @@ def revised(
     tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision, grade: Ruling | None
 ) -> e.Revised:
     """With a grade, the revision is held for a new review."""
+    draft = draft._replace(call=replace(draft.call, grant="")) if grade else draft
     digest = draft.call.review_digest(action.id)
     review_id = f"{action.id}/r{action.last}"
     grades = at_least(grade or "allow", decision.grades)
@@ -91,8 +93,13 @@ def revised(
     )
 
 
-def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> ActionRecord:
-    """Leaves it ready only if it has authority now. A review, once opened, is never dropped."""
+def reconsider(
+    tx: Transaction, action: ActionRecord, watch: Any = UNSET, protected: bool = False
+) -> ActionRecord:
+    """Leaves it ready only if it has authority now. Only a grant takes the place of an open review.
+
+    `protected` says that it would now write to a file of the guard itself.
+    """
     action = expire_if_due(tx, action)
     if action.state not in ("held", "ready"):
         return action
@@ -108,7 +115,16 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
     if problem := wrong_caller(draft.call, governance):
         return move(tx, action, "denied", problem, "denied")
     draft, twin = with_twins(tx, action, draft)
-    if why := twin or _why_review_again(tx, action, draft, decision):
+    if action.call.grant:
+        draft = draft._replace(call=replace(draft.call, ungrantable=protected))
+        draft, decision = grants.under(grants.covering(tx, draft, decision, action.id), draft, decision)
+    why = twin or _why_review_again(tx, action, draft, decision)
+    waits = why or (review and not has_passed(review, governance.people))
+    if waits and not protected and (grant := _grant_for(tx, action, draft, decision)):
+        draft, decision = grants.under(grant, draft, decision)
+        return record(tx, revised(tx, action, draft, decision, None), draft.values)
+    if why:
+        draft = draft._replace(call=replace(draft.call, ungrantable=draft.call.ungrantable or protected))
         grade = strictest((decision.ruling, review.grade if review else "gentle"))
         entry = revised(tx, action, draft, decision._replace(reason=f"{why} {decision.reason}"), grade)
         return record(tx, entry, draft.values)
@@ -123,12 +139,21 @@ def reconsider(tx: Transaction, action: ActionRecord, watch: Any = UNSET) -> Act
         governance,
         tx.now,
         task,
-        tx.proposal_named(action.call.rewind),
+        tx.proposal_named(draft.call.grant or action.call.rewind),
     ):
         return move(tx, action, "denied", lack.reason, "denied" if lack.code == "unapproved" else lack.code)
     if draft.call == action.call:
         return action
     return record(tx, revised(tx, action, draft, decision, None), draft.values)
+
+
+def _grant_for(tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision) -> str:
+    """Only for a call whose request recorded whether a grant may cover it, and that nobody has edited."""
+    if not tx.governance.grants or action.review is None or action.edited_by:
+        return ""
+    request, _ = tx.entry(position_of(action.id) or 0)
+    was_held = isinstance(request, e.Requested) and (request.review or request.call.grant)
+    return grants.covering(tx, draft, decision, action.id) if was_held and request.v > 1 else ""
 
 
 def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decision: Decision) -> str:
@@ -141,6 +166,8 @@ def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decis
             if call.watch != action.call.watch
             else "Its contract has changed."
         )
+    if review is None and action.call.grant and decision.ruling != "allow":
+        return "" if call.grant else f"The grant {action.call.grant} no longer covers it."
     if review is None and call.rewind:
         return ""  # where its rewind no longer covers it, it is denied
     if review is None:

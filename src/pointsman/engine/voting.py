@@ -18,7 +18,7 @@ from pointsman.rules import reviews
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.authority import halt_on, halt_words
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.governance import Proposal, TakeOver, objection_to_attested
+from pointsman.rules.governance import Grant, Proposal, TakeOver, objection_to_attested
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import ANYONE, strictest
 from pointsman.rules.reviews import Vote
@@ -73,6 +73,8 @@ def _objection(tx: Transaction, subject: Subject, vote: Vote, attested: bool) ->
     if problem := objection_to_attested(vote, governance):
         return problem
     if isinstance(subject, Proposal):
+        if isinstance(subject.change, Grant) and vote.verdict == "pass" and not vote.signature:
+            return "A grant takes only signed votes."
         taker = subject.change.person if isinstance(subject.change, TakeOver) else vote.person
         return None if taker == vote.person else f"Only {taker} can accept this takeover."
     stop = (

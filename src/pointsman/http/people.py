@@ -43,6 +43,12 @@ class HaltBody(Body, kw_only=True):
     signature: Annotated[str, Meta(max_length=4000)] = ""
 
 
+class RevocationBody(Body, kw_only=True):
+    grants: list[Label] = []
+    all: bool = False
+    reason: Reason = ""
+
+
 class ProposedChange(Body, kw_only=True):
     change: Change
     reason: Reason = ""
@@ -143,6 +149,21 @@ async def preview_edit(call: Incoming) -> Any:
 async def halt(call: Incoming) -> Any:
     """Stop writes at once. To resume, propose a change of the kind `resume`."""
     return await _service(call).halt(Halted(by=call.who.name, **msgspec.structs.asdict(call.body)))
+
+
+@routes.add("GET", "/grants", "person", returns=Items)
+async def list_grants(call: Incoming) -> Any:
+    """The grants that are in force or wait for signatures. To make one, propose a change of that kind."""
+    return {"items": await _service(call).grants()}
+
+
+@routes.add("POST", "/grants/revoke", "person", body=RevocationBody, returns=Items)
+async def revoke_grants(call: Incoming) -> Any:
+    """End these grants, or all, at once."""
+    body = call.body
+    if bool(body.grants) == body.all:
+        raise BadInput("Give `grants`, or `all`.", "invalid_arguments")
+    return {"items": await _service(call).revoke_grants(body.grants or None, reason=body.reason)}
 
 
 @routes.add("POST", "/changes/preview", "person", body=ProposedChange)

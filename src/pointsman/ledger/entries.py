@@ -88,6 +88,14 @@ class Halted(Governing, kw_only=True, tag="halted"):
         return canonical({"format": "pointsman.halt/1", "origin": origin, **fields})
 
 
+class GrantsRevoked(Governing, kw_only=True, tag="grants_revoked"):
+    """It only takes authority away, so it needs no review and no key."""
+
+    grants: tuple[str, ...]
+    by: str
+    reason: str = ""
+
+
 class Offered(Governing, kw_only=True, tag="offered"):
     upstream: str
     tools: dict[str, str]  # definitions that differ from the pinned ones

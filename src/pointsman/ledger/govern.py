@@ -1,5 +1,6 @@
 """What each governing entry does to a tenant's governance."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +15,8 @@ from pointsman.rules.governance import (
     Enrol,
     EnrolAgent,
     Governance,
+    Grant,
+    Granted,
     Halt,
     Invite,
     Redeem,
@@ -42,11 +45,13 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
                 name: replace(each, expires=each.expires - entry.by)
                 for name, each in after.invitations.items()
             }
-            return replace(after, invitations=lapsing)
+            grants = {id: replace(each, expires=each.expires - entry.by) for id, each in after.grants.items()}
+            return replace(after, invitations=lapsing, grants=grants)
         case e.Named() if not (entry.was and entry.upstream in before.names.histories):
             return _named(after, entry)
         case e.Halted():
             halt = Halt(index, entry.scope, entry.by, entry.reason, entry.time)
+            after = _ending(after, lambda granted: granted.terms.ends_at_halt(entry.scope))
             after = replace(after, restored=index) if entry.by == RESTORE else after
             return replace(
                 after, halts=after.halts | {index: halt}, last_halted=after.last_halted | {entry.scope: index}
@@ -55,9 +60,20 @@ def govern(before: Governance, entry: e.Governing, index: int) -> Governance:
             return replace(after, offered=after.offered | {entry.upstream: entry.tools})
         case e.Booked():
             return replace(after, booked=after.booked | set(entry.keys))
+        case e.GrantsRevoked():
+            return _ending(after, lambda granted: granted.id in entry.grants)
+        case e.Enacted(change=Grant() as grant):
+            granted = Granted(entry.subject, grant, entry.time + grant.lasts)
+            return replace(after, grants=after.grants | {granted.id: granted})
         case e.Enacted():
             return _enact(after, entry.change, index)
     raise LedgerFault(f"`{entry.type}` cannot follow here")
+
+
+def _ending(governance: Governance, ends: Callable[[Granted], bool]) -> Governance:
+    return replace(
+        governance, grants={each.id: each for each in governance.grants.values() if not ends(each)}
+    )
 
 
 def _with_policies(governance: Governance) -> Governance:
@@ -103,6 +119,7 @@ def _enact(governance: Governance, change: Change, index: int) -> Governance:
                 governance, agents=governance.agents | {change.name: change}, revoked_agents=revoked
             )
         case RevokeAgent():
+            governance = _ending(governance, lambda granted: granted.terms.agent == change.name)
             revoked = governance.revoked_agents | {change.name}
             return replace(
                 governance, agents=_without(governance.agents, change.name), revoked_agents=revoked

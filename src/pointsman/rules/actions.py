@@ -79,6 +79,9 @@ class Call(Frozen, frozen=True, kw_only=True):
     ordered_by: str = ""  # the person who ordered this undo
     forced: bool = False  # this undo runs whatever has changed since its original
     rewind: str = ""  # the proposal whose review covers this undo
+    grant: str = ""  # the proposal whose review stands in for its own
+    ungrantable: bool = False  # it is held for a cause that only its own review lifts
+    undeclared: bool = False  # it needs a review, and has an argument that its tool does not declare
     undoable: bool = False  # whether it can be taken back, as far as is known beforehand
     twins: tuple[str, ...] = ()  # actions that may have done the same, which its reviewers are shown
 
@@ -89,6 +92,8 @@ class Call(Frozen, frozen=True, kw_only=True):
             keys.append(f"repeats {self.repeats}")
         if self.undoes:
             keys.append(f"undoes {self.undoes}")
+        if self.grant:
+            keys.append(f"grant {self.grant}")
         if self.task:
             keys.append(f"task {self.task}")
         if self.step and not self.undoes:

@@ -22,6 +22,7 @@ from pointsman.rules.expressions import (
     sources_in,
 )
 from pointsman.rules.governance import Governance, Proposal
+from pointsman.rules.grants import out_of_bounds
 from pointsman.rules.plans import Expectation, FrozenPlan, Step, steps_read
 from pointsman.rules.policy import Decision
 from pointsman.rules.sealed import MASK, scrub
@@ -57,6 +58,9 @@ class Facts(Protocol):
 
     def proposal(self, proposal_id: str) -> Proposal | None: ...
 
+    def uses(self, grant_id: str) -> int:
+        """How many calls were sent under it."""
+
     def original(self, undo: ActionRecord) -> ActionRecord | None: ...
 
     def seen(self, action: ActionRecord) -> Seen: ...
@@ -74,7 +78,7 @@ def objections(action: ActionRecord, decision: Decision, facts: Facts, now: int)
     """`decision` is what the active policy says of the call. The most telling objection comes first."""
     call, governance = action.call, facts.governance
     if lack := lack_of_authority(
-        action, decision, governance, now, facts.task(call.task), facts.proposal(call.rewind)
+        action, decision, governance, now, facts.task(call.task), facts.proposal(call.grant or call.rewind)
     ):
         code = "denied" if lack.code == "unapproved" else lack.code
         yield Objection("halts" if code == "halted" else "authority", lack.reason, code)
@@ -169,6 +173,14 @@ def _twin_unseen(action: ActionRecord, facts: Facts, now: int) -> str | None:
     shown = action.call.twins if action.review else ()
     unseen = [why for twin, why in facts.twins(action, now).items() if twin not in shown]
     return f"No reviewer was shown its twin. {unseen[0]}" if unseen and len({*shown}) < MOST_TWINS else None
+
+
+def _beyond_its_grant(action: ActionRecord, facts: Facts, now: int) -> str | None:
+    call, governance = action.call, facts.governance
+    if action.review or (granted := governance.grants.get(call.grant)) is None:
+        return None  # then it needs none, or has no authority
+    uses = facts.uses(call.grant) if granted.terms.uses else 0
+    return out_of_bounds(call, facts.seen(action), uses, governance, now)
 
 
 def _not_as_planned(action: ActionRecord, facts: Facts, _now: int) -> str | None:
@@ -350,6 +362,7 @@ _FIRST_ATTEMPT: list[tuple[Topic, Callable[[ActionRecord, Facts, int], str | Non
     ("rulings", _not_a_read),
     ("rulings", _not_undoable),
     ("rulings", _not_its_resource),
+    ("authority", _beyond_its_grant),
     ("once", _twin_unseen),
     ("plans", _not_as_planned),
     ("plans", _not_the_undo),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pointsman.rules.actions import ActionRecord, Call
 from pointsman.rules.governance import Governance, Halt, Proposal, Rewind, scope_words, scopes_of
+from pointsman.rules.grants import reaches
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review, has_passed
 from pointsman.rules.spec import STRICTNESS, Need
@@ -91,15 +92,22 @@ def rewind_covers(rewind: Proposal | None, call: Call, decision: Decision, gover
     )
 
 
+def grant_covers(grant: Proposal | None, call: Call, decision: Decision, governance: Governance) -> bool:
+    """Whether a grant's review is enough for this call. Its bounds are asked only of a first attempt."""
+    if grant is None or not reaches(grant, call, governance):
+        return False
+    return covers(grant.review, decision.grades, governance)
+
+
 def lack_of_authority(
     action: ActionRecord,
     decision: Decision,
     governance: Governance,
     now: int,
     task: TaskRecord | None,
-    rewind: Proposal | None = None,
+    proposal: Proposal | None = None,
 ) -> Lack | None:
-    """`decision` is what the active policy says of the call, which may name a `task` or a `rewind`."""
+    """`decision` is what the active policy says of the call, which may name a `task` or a `proposal`."""
     call, review, ruling = action.call, action.review, decision.ruling
     if halt := halt_on(call, governance):
         return Lack("halted", halt_words(halt))
@@ -114,8 +122,11 @@ def lack_of_authority(
     scopes = (
         scopes_of(call, governance) if governance.last_halted and not (call.read or call.ordered_by) else []
     )
+    if review is None and call.grant:
+        covered = grant_covers(proposal, call, decision, governance)
+        return None if covered else Lack("unapproved", "Its grant does not cover it.")
     if review is None and call.rewind:
-        covered = rewind_covers(rewind, call, decision, governance)
+        covered = rewind_covers(proposal, call, decision, governance)
         return None if covered else Lack("unapproved", "The approval of its rewind does not cover it.")
     if review is None:
         if call.plan and not plan_covers(task, call, decision, governance):

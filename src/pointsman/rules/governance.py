@@ -1,18 +1,20 @@
 """Who and what governs a tenant, and changes to that. Each process adds it up from the ledger."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pointsman.rules.actions import Call, Frozen
+from pointsman.rules.actions import Call, Frozen, Place
 from pointsman.rules.canonical import canonical, digest
 from pointsman.rules.policy import ANYONE, Policy, strictest
 from pointsman.rules.reviews import Person, Review, Vote, can_fill
 from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Need, Ruling
+from pointsman.rules.text import exact_span
 from pointsman.rules.tools import Names, ToolName
 from pointsman.rules.versions import VERSION
 
@@ -117,6 +119,33 @@ class Rewind(_Change, frozen=True, kw_only=True, tag="rewind"):
     grades: tuple[Need, ...]  # that the policy gives those undos
 
 
+class Grant(_Change, frozen=True, kw_only=True, tag="grant"):
+    """One review for an agent's coming calls."""
+
+    action: str  # from which it has its agent, person, place and reviewers
+    agent: str
+    person: str = ""
+    place: Place | None = None
+    tool: str  # a glob
+    when: str = ""
+    lasts: int  # milliseconds, from the last signature
+    uses: int = 0  # 0 for any number
+    grade: Ruling
+    roles: tuple[str, ...]
+
+    @property
+    def words(self) -> str:
+        tool, when = "any tool" if self.tool == "*" else self.tool, self.when and f" when {self.when}"
+        uses = f", at most {self.uses} time{'s' * (self.uses > 1)}" if self.uses else ""
+        return f"let {self.agent} call {tool}{when}, for {exact_span(self.lasts)}{uses}"
+
+    def ends_at_halt(self, scope: str) -> bool:
+        kind, _, name = scope.partition(":")
+        if kind == "tool":
+            return fnmatchcase(name.rpartition("/")[2], self.tool.rpartition("/")[2])
+        return scope in (EVERYTHING, f"agent:{self.agent}")
+
+
 Change = (
     Enrol
     | Revoke
@@ -133,11 +162,17 @@ Change = (
     | Erase
     | Retain
     | Rewind
+    | Grant
 )
 
 
 def change_digest(change: Change) -> str:
     return digest(msgspec.to_builtins(change))
+
+
+def requester_of(change: Change) -> str:
+    """Who may not fill a role in its review, if that needs several people."""
+    return change.person if isinstance(change, Grant) else ""
 
 
 class Proposal(Frozen, frozen=True, kw_only=True, tag="proposal"):
@@ -165,6 +200,12 @@ class Halt(Struct, frozen=True):
     time: int
 
 
+class Granted(Struct, frozen=True):
+    id: str  # of its proposal
+    terms: Grant
+    expires: int
+
+
 def scopes_of(call: Call, governance: "Governance") -> list[str]:
     tools = (f"tool:{name}" for name in governance.names.spellings(call.tool))
     return [EVERYTHING, f"agent:{call.agent}", f"task:{call.task}", *tools]
@@ -189,6 +230,7 @@ class Governance(Struct, frozen=True, kw_only=True):
     revoked_agents: frozenset[str] = frozenset()  # and not enrolled since
     names: Names = Names()
     booked: frozenset[str] = frozenset()  # business keys that only an upstream's books know of
+    grants: dict[str, Granted] = {}  # that no revocation or halt has ended
     restored: int = -1  # the latest halt for a store that went back in time
     halts: dict[int, Halt] = {}  # in force
     last_halted: dict[str, int] = {}  # by scope, lifted or not
@@ -259,6 +301,8 @@ class Governance(Struct, frozen=True, kw_only=True):
             return "allow", [ANYONE]
         if isinstance(change, Rewind):
             return strictest(change.grades), self.policy.roles(*change.grades)
+        if isinstance(change, Grant):
+            return change.grade, list(change.roles)
         if isinstance(change, Resume) and task_grade:
             grade = strictest((task_grade, "gentle"))
             return grade, self.policy.roles(grade)
@@ -309,6 +353,11 @@ def objection_to(change: Change, governance: Governance, now: int) -> str | None
             return _other_roles(governance.invitations[change.name], governance)
         case Rewind() if not (change.actions and change.grades) or strictest(change.grades) == "deny":
             return "A rewind names its actions, and the grades that their undos need."
+        case Grant():
+            if change.lasts <= 0 or change.uses < 0 or not change.roles or change.grade in ("allow", "deny"):
+                return "A grant names how long it lasts, and the grade and roles of its review."
+            if any(change.ends_at_halt(halt.scope) for halt in governance.halts.values()):
+                return "A halt is in force, and a halt ends a grant. Make it after `pointsman resume`."
         case Erase() if change.settled_before > now:
             return "That time has not come yet. Give an earlier one."
         case EnrolAgent():

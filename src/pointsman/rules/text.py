@@ -77,6 +77,13 @@ def span(milliseconds: int) -> str:
     return f"{max(milliseconds, 0) // 1000}s"
 
 
+def exact_span(milliseconds: int) -> str:
+    """In the largest unit that leaves nothing over, such as 90m."""
+    return next(
+        f"{milliseconds // size}{unit}" for unit, size in _UNIT_MS.items() if milliseconds % size == 0
+    )
+
+
 def timestamp(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

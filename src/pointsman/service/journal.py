@@ -16,6 +16,7 @@ from pointsman.rules.governance import (
     Enrol,
     EnrolAgent,
     Erase,
+    Grant,
     Invite,
     Proposal,
     Redeem,
@@ -102,7 +103,7 @@ def _row(tx: Transaction, index: int, entry: e.Entry, wanted: Filter) -> LogRow 
         vote.person
         if vote
         else entry.by
-        if isinstance(entry, e.Halted | e.Proposed)
+        if isinstance(entry, e.Halted | e.Proposed | e.GrantsRevoked)
         else getattr(entry, "edited_by", "")
     )
     return {
@@ -135,6 +136,8 @@ def _detail(entry: e.Entry) -> str:
             return change_words(entry.change)
         case e.Halted():
             return f"{scope_words(entry.scope)}: {entry.reason}".removesuffix(": ")
+        case e.GrantsRevoked():
+            return f"{', '.join(entry.grants)}: {entry.reason}".removesuffix(": ")
         case e.Offered():
             return f"{entry.upstream}: {', '.join(entry.tools) or 'as pinned'}"
         case e.Booked():
@@ -227,6 +230,8 @@ def change_words(change: Change) -> str:
             return f"erase the values of settled work once it is {span(change.age)} old"
         case Rewind():
             return f"rewind {len(change.actions)} action{'s' * (len(change.actions) != 1)}"
+        case Grant():
+            return change.words
         case Resolve():
             return f"resolve {change.action}: it {'happened' if change.happened else 'did not happen'}"
     return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"

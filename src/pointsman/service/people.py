@@ -1,7 +1,7 @@
 """All that a person can do, and who may do it. The command line, REST, the console and chat ask here."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Protocol, cast
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pointsman.engine import proposals, voting
 from pointsman.engine import tasks as stages
 from pointsman.engine.drafts import recorded_draft
+from pointsman.engine.grants import revoke
 from pointsman.engine.plans.driver import can_drive
 from pointsman.engine.proposals import check_change, check_document
 from pointsman.engine.records import attend_at, contract_of, seal_reply
@@ -27,6 +28,7 @@ from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
 from pointsman.service import effects, journal, rewinding, views
+from pointsman.service.grants import grant_view, open_grants
 from pointsman.service.halt_names import halt_doubts
 from pointsman.service.replay import ReplayView, replay
 from pointsman.service.runtime import Runtime
@@ -35,6 +37,7 @@ from pointsman.service.view_types import (
     ChangePreview,
     EnactedView,
     GovernanceView,
+    GrantView,
     HaltMade,
     Json,
     LogRow,
@@ -82,6 +85,10 @@ class PersonApi(Protocol):
         self, change: Change, by: str = "", reason: str = "", result: Any = None
     ) -> ProposalView | EnactedView: ...
     async def halt(self, entry: Halted) -> HaltMade: ...
+    async def grants(self) -> list[GrantView]: ...
+    async def revoke_grants(
+        self, grant_ids: Sequence[str] | None, by: str = "", reason: str = ""
+    ) -> list[GrantView]: ...
     async def look(self, action_id: str) -> ActionView: ...
     async def undo(self, action_id: str, person: str = "", force: bool = False) -> ActionView: ...
     async def foresee_rewind(
@@ -286,6 +293,27 @@ class PersonService(PersonApi):
             "scope": entry.scope,
             "next": [views.resume_command(entry.scope)],
         }
+
+    async def grants(self) -> list[GrantView]:
+        """Those in force, and those that wait for signatures. `grants.approve_with_grant` makes one."""
+        await self.runtime.catch_up()
+        return await self._store.read(open_grants)
+
+    async def revoke_grants(
+        self, grant_ids: Sequence[str] | None, by: str = "", reason: str = ""
+    ) -> list[GrantView]:
+        """End these at once; with None, all. Calls that they cover and that are not yet sent are held."""
+        by = self._reviewer(by)
+
+        def end(tx: Transaction) -> list[GrantView]:
+            named = [each["id"] for each in open_grants(tx)] if grant_ids is None else grant_ids
+            # One that is used up may still cover a call that has yet to be sent.
+            revoke(tx, [*named, *tx.governance.grants] if grant_ids is None else named, by, reason)
+            return [grant_view(tx, each) for each in map(tx.proposal_named, named) if each]
+
+        ended = await self._store.write(end)
+        await self.runtime.engine.scheduler.reconsider_open_work()
+        return ended
 
     async def look(self, action_id: str) -> ActionView:
         """Have whichever process has the tool run the action's lookup once more, and wait for that."""

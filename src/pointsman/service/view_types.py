@@ -140,6 +140,25 @@ class UndoPreview(TypedDict):
     preview: EffectView
 
 
+class GrantView(TypedDict):
+    id: str
+    kind: Literal["grant"]
+    state: str  # `held`, `active`, `used_up`, `expired`, `rejected` or `ended`
+    title: str
+    action: str  # from which it was made
+    agent: str
+    person: str | None
+    place: PlaceView | None
+    tool: str
+    when: str | None
+    uses: int | None
+    used: int
+    expires: str | None
+    seconds_left: int | None
+    signers: list[str]
+    waiting_for: list[str]
+
+
 class ActionView(TypedDict):
     id: str
     kind: Literal["action"]
@@ -161,6 +180,7 @@ class ActionView(TypedDict):
     edited_by: str | None
     repeats: str | None
     undoes: str | None
+    grant: str | None  # that stood in for its review
     forced: bool
     difference: list[str]
     twins: list[TwinView]
@@ -206,6 +226,7 @@ class ChangeView(TypedDict, total=False):
     agent: str
     action: str
     task: str
+    place: Json
     result: Any
     # What a reviewer is shown beside it:
     before: Json

@@ -160,6 +160,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "edited_by": action.edited_by or None,
         "repeats": call.repeats or None,
         "undoes": call.undoes or None,
+        "grant": call.grant or None,
         "forced": call.forced,
         "difference": difference_found(tx, action),
         "twins": [_twin_view(tx, tx.action(twin)) for twin in call.twins],

@@ -30,6 +30,7 @@ from pointsman.verify.state import ReplayState
 
 _LONG_INTEGER = re.compile(r"-?\d{16,}")
 _UNDECIDED = {
+    "authority": "A grant's condition reads values that are withheld, erased or secret.",
     "rulings": "Resources, reads and `undoable` are the operator's word where values are withheld or secret.",
     "plans": "Some steps or undos cannot be compared with their plan: values are withheld, erased or secret.",
 }

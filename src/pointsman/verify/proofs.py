@@ -10,7 +10,7 @@ from pointsman.ledger.note import Checkpoint
 from pointsman.ledger.proof import Excerpt, Line, Trust, read_proof
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import BadInput
-from pointsman.rules.governance import Rewind
+from pointsman.rules.governance import Grant, Rewind
 from pointsman.rules.reviews import Review, Vote
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.versions import NewerVersion
@@ -56,10 +56,14 @@ class Summary:
         if isinstance(subject, ActionRecord):
             told |= {"agent": subject.call.agent, "tool": str(subject.call.tool), "undone": subject.undone}
             told |= {"attempts": len(subject.attempts), **self._case.disclosed(subject.values_at)}
+            if (grant := self._case.grant_over(subject)) and isinstance(grant.change, Grant):
+                told["grant"], review = {"id": grant.id, "title": grant.change.words}, grant.review
         elif isinstance(subject, TaskRecord):
             told |= {"agent": subject.agent, "title": subject.title, "track": subject.track}
             told |= {"verdict": subject.verdict, "checked": subject.checked, "handoffs": self._handoffs}
             review = review or subject.approval
+        elif isinstance(subject.change, Grant):
+            told["title"] = subject.change.words
         elif isinstance(subject.change, Rewind):
             actions = {each: self._case.action(each) for each in subject.change.actions}
             told["left"] = [each for each, action in actions.items() if not (action and action.undone)]

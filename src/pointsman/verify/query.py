@@ -45,6 +45,10 @@ class Query:
             if rewind := self._case.rewind_over(subject):
                 approvers = f"{self._approvers(rewind.review)}, for the rewind {rewind.id}"
                 self._case.note("approvers", subject.id, approvers)
+            elif grant := self._case.grant_over(subject):
+                self._case.note(
+                    "approvers", subject.id, f"{self._approvers(grant.review)}, for the grant {grant.id}"
+                )
             elif review := subject.review or (task and task.approval):
                 via = "" if subject.review else f", for the plan of {subject.call.task}"
                 self._case.note("approvers", subject.id, self._approvers(review) + via)

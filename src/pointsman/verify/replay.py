@@ -10,7 +10,7 @@ from pointsman.ledger.govern import govern
 from pointsman.ledger.proof import Line
 from pointsman.rules.actions import ActionRecord, step_key
 from pointsman.rules.errors import LedgerFault, PointsmanError
-from pointsman.rules.governance import Activate, Erase, Retain, Rewind, change_digest
+from pointsman.rules.governance import Activate, Erase, Grant, Retain, Rewind, change_digest, requester_of
 from pointsman.rules.sealed import salted_digest
 from pointsman.rules.tasks import TaskRecord
 from pointsman.verify import actions, tasks
@@ -82,7 +82,7 @@ class Replay:
                 raise LedgerFault(f"it is of version {entry.v}, which is not the ledger's at this point")
             if entry.v < _first_version_of(entry):
                 raise LedgerFault(f"version {entry.v} has no such entry")
-            if self._is_unrelated_rewind(entry):
+            if self._is_unrelated(entry):
                 pass
             elif entry.subject:
                 after = self._play_subject(entry)
@@ -99,10 +99,15 @@ class Replay:
             self._abandon(entry.subject, Check.ORDER, cause)
         return after
 
-    def _is_unrelated_rewind(self, entry: e.Entry) -> bool:
-        """An excerpt may leave out a rewind's review. That rewind then covers no undo."""
-        is_rewind = isinstance(entry, e.Enacted) and isinstance(entry.change, Rewind) and entry.subject != ""
-        return is_rewind and not self.case.whole and self.case.subject(entry.subject) is None
+    def _is_unrelated(self, entry: e.Entry) -> bool:
+        """An excerpt may leave out the review of a rewind or a grant, which then covers no call."""
+        covers = isinstance(entry, e.Enacted) and isinstance(entry.change, Rewind | Grant)
+        return (
+            covers
+            and entry.subject != ""
+            and not self.case.whole
+            and self.case.subject(entry.subject) is None
+        )
 
     def _abandon(self, subject_id: str, check: Check, cause: str) -> None:
         self.case.fail(check, f"{cause[:1].upper()}{cause[1:].removesuffix('.')}.")
@@ -208,6 +213,8 @@ class Replay:
         if action.attempts:
             actions.check_resend(case, action, entry)
             return
+        if grant := case.grant_over(action):
+            case.count_use(grant.id)
         self._keys.first_attempt(action, rules.contract)
         if rules.budgets or passport.budget:
             self._budgets.check(action, passport.budget, rules.budgets, entry.time)
@@ -217,7 +224,13 @@ class Replay:
         if isinstance(entry, e.Voted) and before:
             people.vote(before, entry)
         elif isinstance(entry, e.Proposed):
-            people.opening(entry.subject, entry.review, change_digest(entry.change), "", first=True)
+            people.opening(
+                entry.subject,
+                entry.review,
+                change_digest(entry.change),
+                requester_of(entry.change),
+                first=True,
+            )
         elif isinstance(entry, e.Enacted):
             people.enacting(before, entry)
         elif isinstance(entry, e.Submitted) and entry.review:
@@ -229,10 +242,11 @@ class Replay:
 
 def _first_version_of(entry: e.Entry) -> int:
     if isinstance(entry, e.Proposed | e.Enacted):
-        return 2 if isinstance(entry.change, Erase | Retain | Rewind) else 1
+        return 2 if isinstance(entry.change, Erase | Retain | Rewind | Grant) else 1
     if isinstance(entry, e.Answered):
         return 2 if entry.outcome == "failed" else 1
     later = e.ClockSet | e.Named | e.Retimed | e.Rekeyed | e.Watched | e.Booked | e.Reconciled
+    later |= e.GrantsRevoked
     return 2 if isinstance(entry, later) else 1
 
 

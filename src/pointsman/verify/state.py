@@ -79,6 +79,7 @@ Note = Literal[
     "approvers",
     "request",
     "caseless",
+    "uses",
 ]
 
 
@@ -133,6 +134,18 @@ class ReplayState:
     def rewind_over(self, undo: ActionRecord) -> Proposal | None:
         """The rewind whose review stands in for the undo's own."""
         return None if undo.review else self.proposal(undo.call.rewind)
+
+    def grant_over(self, action: ActionRecord) -> Proposal | None:
+        """The grant whose review stands in for the action's own."""
+        return None if action.review else self.proposal(action.call.grant)
+
+    def uses(self, grant_id: str) -> int:
+        if not self.whole:
+            self.doubt(Check.AUTHORITY, "How often a grant was used shows only in the whole ledger.")
+        return int(self.noted("uses", grant_id) or 0)
+
+    def count_use(self, grant_id: str) -> None:
+        self.note("uses", grant_id, str(int(self.noted("uses", grant_id) or 0) + 1))
 
     def enacted(self, proposal_id: str) -> Change | None:
         proposal = self.subject(proposal_id)

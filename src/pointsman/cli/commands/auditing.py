@@ -89,6 +89,8 @@ def _subject_lines(subject: View) -> Iterator[str]:
     for each in subject.get("handoffs", ()):
         cites = ", citing " * bool(each["cites"]) + ", ".join(f"K{index}" for index in each["cites"])
         yield f"  K{each['index']}: {each['agent']} hands {each['kind']} to {each['to']}{cites}"
+    if grant := subject.get("grant"):
+        yield f"  under the grant {grant['id']}: {grant['title']}"
     yield from (f"  {_vote_words(vote)}" for vote in subject.get("votes", ()))
     for undo in subject.get("undos", ()):
         under = f", under the rewind {undo['rewind']}" * (undo["rewind"] not in ("", subject["id"]))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from click import option
+from click import IntRange, option
 
 from pointsman.cli.connecting import reach_tools
 from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, SUBJECTS, command, flag
@@ -43,12 +43,21 @@ async def show(session: Session, subject: str, reveal: bool, full: bool) -> None
 @command(SIGNS, ANYWHERE)
 @SUBJECTS
 @option("--set", "settings", metavar="ARG=JSON", multiple=True, help="Edit an argument. May be repeated.")
+@option("--grant", "lasts", metavar="DURATION", help="Also let this agent make such calls, such as for 1h.")
+@option("--tool", metavar="GLOB", help="With --grant: the tools that it covers. Default: this one.")
+@option("--when", metavar="EXPR", help="With --grant: only calls that meet this, such as action.undoable.")
+@option("--uses", type=IntRange(1, 10**9), metavar="N", help="With --grant: at most so many further calls.")
 @ROLE
 async def approve(
-    session: Session, subjects: tuple[str, ...], settings: tuple[str, ...], role: str | None
+    session: Session, subjects: tuple[str, ...], settings: tuple[str, ...], role: str | None, **terms: Any
 ) -> int:
     """Show what is held, and sign your approval."""
     edit = parse_edit(settings)
+    if any(term is not None for term in terms.values()):
+        from pointsman.cli.commands.grants import approve_and_grant
+
+        await approve_and_grant(session, subjects, edit, role, **terms)
+        return 0
     if len(subjects) > 1:
         if edit:
             raise BadInput("--set edits one call. Give one ID with it.")
