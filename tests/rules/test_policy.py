@@ -52,7 +52,7 @@ def test_a_rule_that_reads_what_is_not_known_is_steep():
 
 def test_an_observing_policy_allows_and_tells_what_it_would_have_ruled():
     assert decide({"then": "deny"}, mode="observe")[:4:3] == ("allow", "deny")
-    assert decide({"then": "allow"}, mode="observe")[::3] == ("allow", None)
+    assert decide({"then": "allow"}, mode="observe")[:4:3] == ("allow", None)
 
 
 @pytest.mark.parametrize(
