@@ -10,6 +10,10 @@ from tests.support.world import World
 pytest_plugins = ["tests.support.fixtures"]
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command under test compiles everything again
+os.environ["POINTSMAN_DESKTOP"] = "off"
+os.environ["PATH"] = (
+    os.path.join(os.path.dirname(__file__), "support", "silent") + os.pathsep + os.environ["PATH"]
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -21,6 +21,7 @@ SECTIONS = {
     "Start here": {
         "demo": "..demo.command",
         "init": "init",
+        "review": "queue",
         **dict.fromkeys(("pending", "approve", "reject", "undo"), "reviewing"),
         "rewind": "rewinding",
         "halt": "halting",
@@ -36,6 +37,7 @@ SECTIONS = {
     "For whoever sets the rules": {
         "check": "check",
         "apply": "apply",
+        "suggest": "suggest",
         "tools": "tools",
         "people": "people",
         "schema": "schema",

@@ -131,6 +131,7 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     upstreams: Annotated[dict[Name, UpstreamSpec], about("Where calls go, by a name that you choose.")] = {}
     ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
     notify: Annotated[list[NotifySpec], about("Where to send notifications.")] = []
+    desktop: Annotated[bool, about("Whether a proxy or hook notifies this desktop of what waits.")] = True
     reconcile: Annotated[ReconcileSpec | None, about("When `serve` runs `reconcile` by itself.")] = None
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
     telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None

@@ -54,6 +54,7 @@ class Scene:
         # None of the user's own keys or settings reach the scenario.
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("POINTSMAN_")}
         self.env["POINTSMAN_HOME"] = str(folder / "home")
+        self.env["POINTSMAN_DESKTOP"] = "off"
         self._steps = 0
 
     @classmethod

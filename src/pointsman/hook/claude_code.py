@@ -87,14 +87,22 @@ async def open_local(config: "Config", agent: str, person: str | None, rules: bo
     """One that only reports leaves all due work alone, or it would settle the call before its report."""
     from pointsman.gateway import Gateway
     from pointsman.service.agents import AgentService
+    from pointsman.service.desktop import announce
     from pointsman.service.runtime import Runtime
 
     async with Runtime.open(config) as runtime:  # it starts no upstream
         gateway, service = Gateway(runtime), AgentService(runtime, agent)
         if rules:
             await runtime.catch_up()
+
+        async def passport(*call: Any, **options: Any) -> Action:
+            action = await gateway.passport(*call, agent=agent, person=person, **options)
+            if action.state == "held":
+                await announce(runtime, agent)
+            return action
+
         yield Backend(
-            partial(gateway.passport, agent=agent, person=person),
+            passport,
             partial(gateway.wait, agent=agent),
             partial(gateway.report, agent=agent),
             service.report_edit,

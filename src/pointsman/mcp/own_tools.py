@@ -47,7 +47,7 @@ def one_text(name: str) -> dict[str, Any]:
 
 async def _wait(agent: AgentService, call: OwnCall) -> types.CallToolResult:
     answer = await agent.wait_for_either(text_argument(call, "id"))
-    return task_result(answer) if isinstance(answer, TaskAnswer) else result_of(answer)
+    return task_result(answer) if isinstance(answer, TaskAnswer) else result_of(answer, waited=True)
 
 
 async def _withdraw(agent: AgentService, call: OwnCall) -> types.CallToolResult:
@@ -76,7 +76,10 @@ def _plan_schema() -> dict[str, Any]:
     return plan | {"$defs": parts}
 
 
-_WAIT = "Wait for a held or running action, or a task, and get its outcome."
+_WAIT = (
+    "Wait for a held or running action, or a task, and get its outcome. "
+    "It returns as soon as a person decides. While it is still held, call this again."
+)
 _WITHDRAW = "Take back an action of yours that has not run yet."
 _REPEAT = "Do a second time, on purpose, what one of your actions has done."
 _PLAN = (

@@ -15,10 +15,15 @@ from pointsman.service.agents import Answer, TaskAnswer
 
 Fits = Callable[[dict[str, Any]], bool]  # whether a result fits the tool's output schema
 _WAIT = 'Call pointsman_wait with {{"id": "{id}"}} for the outcome.'
+_UNTIL_DECIDED = "It returns as soon as they decide, so nobody needs to tell you."
+_STILL_HELD = (
+    "is held still, and has not run: it awaits a decision until {deadline}. {reason} "
+    'Call pointsman_wait with {{"id": "{id}"}} again. ' + _UNTIL_DECIDED
+)
 _ADVICE = {
     "held": "is held for a person's review, and has not run. {reason} "
     "Ask {who} to run `pointsman approve {id}` before {deadline}; it then runs once, by itself. "
-    "Do not work around the hold. " + _WAIT,
+    "Do not work around the hold, and do not end your turn to wait. " + _WAIT + " " + _UNTIL_DECIDED,
     "ready": "is approved and about to run. " + _WAIT,
     "running": "is still running. Do not send it again. " + _WAIT,
     "in_doubt": "may have taken effect; the gateway is finding out. {reason} Do not send it again. " + _WAIT,
@@ -60,7 +65,7 @@ def refusal(error: PointsmanError, preface: str) -> types.CallToolResult:
     return text_result(f"{preface}{error}", True, {"pointsman/action": about})
 
 
-def result_of(answer: Answer, fits: Fits | None = None) -> types.CallToolResult:
+def result_of(answer: Answer, fits: Fits | None = None, waited: bool = False) -> types.CallToolResult:
     action, reply = answer.action, answer.reply
     if action is None:
         return _passed_on(reply or Reply("lost"), None, fits)
@@ -75,7 +80,7 @@ def result_of(answer: Answer, fits: Fits | None = None) -> types.CallToolResult:
     if reply and (action.state == "succeeded" or reply.kind == "error"):
         result = _passed_on(reply, meta, fits)
     else:
-        words = _ADVICE[action.state].format(
+        words = (_STILL_HELD if waited and action.state == "held" else _ADVICE[action.state]).format(
             id=action.id, reason=action.reason, deadline=timestamp(action.deadline), who=_reviewers(action)
         )
         if action.state == "ready" and action.sends_at:
@@ -88,8 +93,13 @@ def result_of(answer: Answer, fits: Fits | None = None) -> types.CallToolResult:
         edited = (
             f"{action.edited_by} edited this call. It ran with these arguments: {_text(answer.edited_args)}"
         )
-        result.content.append(types.TextContent(type="text", text=edited))
+        result.content.append(types.TextContent(type="text", text=edited + _editors_reason(action)))
     return result
+
+
+def _editors_reason(action: ActionRecord) -> str:
+    votes = (vote for _, vote in action.review.votes) if action.review else ()
+    return "".join(f"\nTheir reason: {v.reason}" for v in votes if v.person == action.edited_by and v.reason)
 
 
 def _reviewers(action: ActionRecord) -> str:

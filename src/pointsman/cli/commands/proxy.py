@@ -7,6 +7,7 @@ from pointsman.cli.output import warn
 from pointsman.cli.session import Session
 from pointsman.config.load import load_config
 from pointsman.service.agents import AgentService, check_agent
+from pointsman.service.desktop import announcing
 from pointsman.service.runtime import Runtime
 
 
@@ -30,4 +31,5 @@ async def proxy(session: Session, agent: str, person: str | None, upstreams: tup
             warn(f"writes will be denied. {runtime.unapplied}")
         server = StdioProxy(AgentService(runtime, agent, person or ""))
         await runtime.work()
-        await server.serve()
+        async with announcing(runtime, agent):
+            await server.serve()
