@@ -9,8 +9,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-integration lint format docs lock setup dist
 
+# Without Node.js the first scenario says so and exits with 2, and the second still runs.
 run: $(READY)
-	@$(BIN)/pointsman demo
+	@PATH="$$PATH:$(CURDIR)/tests/node/node_modules/.bin" $(BIN)/pointsman demo rewind || [ $$? = 2 ]
+	@echo
+	@$(BIN)/pointsman demo shop
 
 # More workers than cores, because many tests wait for other processes.
 test: setup
@@ -40,6 +43,8 @@ dist: $(READY)
 
 bench-%: $(READY)
 	@$(BIN)/python -m bench.$* $(ARGS)
+
+bench-rewind: setup
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

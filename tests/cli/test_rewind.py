@@ -6,11 +6,15 @@ import subprocess
 
 import pytest
 
+from bench.rewind.workplace import Workplace
+from pointsman import Client
 from pointsman.gateway import Gateway
 from pointsman.service import rewinding
 from tests.hook.test_pack import Claude
+from tests.http.running import Server
 from tests.support.outside import node_program
 from tests.support.project import POINTSMAN, Project, about
+from tests.support.world import until
 
 ALLOW = "rules: [{then: allow}]\n"
 
@@ -154,3 +158,63 @@ def test_it_takes_back_claude_codes_edits_whether_or_not_they_were_reported(cli)
     assert len(cli.json("rewind", "--yes")["undone"]) == 3
     assert (notes.read_text(), new.parent.exists()) == ("notes", False)
     cli.run("verify")
+
+
+async def test_it_starts_the_upstreams_that_it_needs_and_goes_on_without_one_that_is_broken(tmp_path):
+    place = Workplace(tmp_path.resolve() / "place")
+    project, repo = Project(place.home), {"repo_path": str(place.real.folder)}
+    project.run("people", "add", "olga", "--role", "owner", "--no-passphrase")
+    async with project.proxy() as client:
+        calls = [
+            await client.call_tool(tool, args)
+            for tool, args in (
+                ("delete_entities", {"entityNames": ["ada"]}),
+                ("create_entities", {"entities": [{"name": "ada", "entityType": "cat", "observations": []}]}),
+                ("write_file", {"path": "README.md", "content": "mess"}),
+                ("git_add", {"files": ["."]} | repo),
+                ("git_commit", {"message": "Mess"} | repo),
+            )
+        ]
+    project.run("undo", about(calls[-1])["id"], "--yes")
+    assert "Mess" not in place.real.git("log")
+    config = project.config.read_text()
+    project.write(config.replace("mcp-server-memory", "no-such-server"))
+    report = project.json("rewind", "--yes", status=1)
+    assert (len(report["undone"]), ["no-such-server" in each["reason"] for each in report["left"]]) == (
+        2,
+        [True] * 2,
+    )
+    project.write(config)
+    project.run("rewind", "--yes")
+    assert place.real.state() == place.start.state()
+
+
+def test_it_works_through_a_server(tmp_path):
+    with (server := Server(tmp_path)).serving():
+        agent = Client(server.url, server.token("support"))
+        paid = [agent.call("refund", {"order_id": order, "amount": 1}).id for order in "AB"]
+        stays = agent.call("deploy", {"amount": 1}).id
+        server.remotely("rewind", "--dry-run", status=1)
+        report = json.loads(server.remotely("rewind", "--yes", "--json", status=1).stdout)
+    assert (ids(report["undone"]), ids(report["left"])) == (paid[::-1], [stays])
+
+
+async def test_it_waits_for_the_program_that_has_the_tool(project):
+    project.write("default: allow\ntools: {hire: {undo: {tool: fire, args: {name: args.name}}}}")
+    project.run("people", "add", "olga", "--role", "owner", "--no-passphrase")
+    staff = []
+
+    def hire(name: str):
+        staff.append(name)
+
+    def fire(name: str):
+        staff.remove(name)
+
+    async with Gateway.open(project.config) as gateway:
+        gateway.tool(hire), gateway.tool(fire)
+        await gateway.call("hire", {"name": "ada"})
+    for how in ("--dry-run", "--yes"):
+        assert "a running program that has the tool fire" in project.run("rewind", how, status=3).stdout
+    async with Gateway.open(project.config) as gateway:
+        gateway.tool(hire), gateway.tool(fire)
+        await until(lambda: staff == [])

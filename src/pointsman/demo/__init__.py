@@ -4,6 +4,7 @@
 """
 
 SCENARIOS = {
+    "rewind": "An agent makes a mess of a real folder, and one command takes it back. It needs Node.js.",
     "shop": "An allowed, a held, a denied and a retried refund, ending in a verified proof.",
     "refund": "A refund and its ticket as one plan: automatic, approved, compensated, and unknown.",
     "release": "Releases of an HTTP service: low risk, high risk, a failed health gate, an unknown outcome.",

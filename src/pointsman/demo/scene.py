@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import click
 from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
 from mcp_types import CallToolResult, TextContent
 
 from pointsman.rules.errors import BadInput, PointsmanError
@@ -119,11 +120,12 @@ class Scene:
     async def json(self, *words: str, status: int = 0) -> Any:
         return json.loads(await self.run(*words, "--json", status=status, show=False))
 
-    async def agent(self, name: str) -> "McpAgent":
-        """An MCP client on a proxy process of its own, until the scenario ends."""
+    async def agent(self, name: str, log: str | None = None) -> "McpAgent":
+        """An MCP client on a proxy process of its own, until the scenario ends. `log` takes its chatter."""
         program, *args = (*_PROGRAM, "proxy", "--agent", name)
         proxy = StdioServerParameters(command=program, args=args, cwd=self.folder, env=self.env)
-        return McpAgent(self, name, await self.stack.enter_async_context(Client(proxy)))
+        errors = self.stack.enter_context((self.folder / log).open("w")) if log else sys.stderr
+        return McpAgent(self, name, await self.stack.enter_async_context(Client(stdio_client(proxy, errors))))
 
 
 class Process:

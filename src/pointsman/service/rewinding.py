@@ -33,6 +33,7 @@ from pointsman.store.transaction import Transaction
 
 PAUSE_MS = 4 * 3600 * 1000  # with no filter, a rewind goes back to the last pause of this length
 _GLANCE_S = 2.0  # how long another process gets to take up an undo that this one cannot send
+_APPLY = "`pointsman apply`, since the configuration has changed"
 
 
 class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -331,10 +332,7 @@ async def foresee(runtime: Runtime, wanted: Selection, person: str, settle: bool
     def view(tx: Transaction) -> Outlook:
         may_vote, waits_for = _review(tx, change, person) if change else (False, [])
         absent = [name for step in going if is_alone and (name := _absent_tool(ctx, tx, step.action))]
-        notes = [
-            *chosen.notes,
-            *filter(None, [runtime.unapplied if going and not ctx.file_is_applied else ""]),
-        ]
+        needs = [*[_APPLY] * bool(going and not ctx.file_is_applied), *map(_a_program_with, absent[:1])]
         return {
             "to_undo": _views(tx, going),
             "left": _views(tx, (step for step in steps if step.left)),
@@ -346,11 +344,11 @@ async def foresee(runtime: Runtime, wanted: Selection, person: str, settle: bool
                 for place, count in chosen.elsewhere.most_common()
             ],
             "older": chosen.older,
-            "notes": notes,
+            "notes": chosen.notes,
             "under_way": list(chosen.under_way),
             "change": msgspec.json.decode(msgspec.json.encode(change)),
             "may_vote": may_vote,
-            "waits_for": waits_for or [_a_program_with(name) for name in absent[:1]],
+            "waits_for": waits_for or needs,
         }
 
     return await ctx.store.read(view)
@@ -361,11 +359,14 @@ def _review(tx: Transaction, change: Rewind, name: str) -> tuple[bool, list[str]
     people = tx.governance.people
     earlier: list[Proposal] = tx.find(f"change {change_digest(change)}", 1)
     roles, voters = tx.governance.review_of(change)[1], []
+    # As with one undo, the person for whom an agent acts has no part in a review by several.
+    is_barred = len(roles) > 1 and any(tx.action(each).call.person == name for each in change.actions)
     if earlier and earlier[0].state == "held" and tx.now < (review := earlier[0].review).deadline:
         roles, voters = open_roles(review, people), [vote.person for vote in counted_votes(review, people)]
     own = [
         role for role in roles if name in people and name not in voters and can_fill([role], [people[name]])
     ]
+    own = [] if is_barred else own
     return bool(own), list((Counter(roles) - Counter(own[:1])).elements())
 
 
@@ -444,7 +445,7 @@ def _stalled(runtime: Runtime, tx: Transaction, proposal: Proposal, quiet_s: flo
     if step is None:
         return []
     if (undo := step.undo) is None:
-        return [] if ctx.file_is_applied else ["`pointsman apply`, since the configuration has changed"]
+        return [] if ctx.file_is_applied else [_APPLY]
     if undo.state == "held":
         return [f"a review of its own: pointsman approve {undo.id}"]
     if undo.state == "ready" and not ctx.has(undo.call.tool, undo.call.place):
