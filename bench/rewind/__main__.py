@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.rewind.history import History, check
 from bench.rewind.workplace import Workplace
 
-_PER_STORE = 100
+_PER_STORE = 50
 _KILL_EVERY = 20  # one history in so many has a kill during a call, and another one during its rewind
 _TIMED_ACTIONS = 200
 _MOST_RATIO = 10

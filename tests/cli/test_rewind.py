@@ -193,10 +193,10 @@ def test_it_works_through_a_server(tmp_path):
     with (server := Server(tmp_path)).serving():
         agent = Client(server.url, server.token("support"))
         paid = [agent.call("refund", {"order_id": order, "amount": 1}).id for order in "AB"]
-        stays = agent.call("deploy", {"amount": 1}).id
-        server.remotely("rewind", "--dry-run", status=1)
-        report = json.loads(server.remotely("rewind", "--yes", "--json", status=1).stdout)
-    assert (ids(report["undone"]), ids(report["left"])) == (paid[::-1], [stays])
+        assert "2 actions of support" in server.remotely("rewind", "--dry-run").stdout
+        assert "Did you mean `support`" in server.remotely("rewind", "--agent", "suport", status=2).stderr
+        report = json.loads(server.remotely("rewind", "--yes", "--json").stdout)
+    assert (ids(report["undone"]), report["left"]) == (paid[::-1], [])
 
 
 async def test_it_waits_for_the_program_that_has_the_tool(project):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pointsman.engine import kept
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
+from pointsman.engine.local.git import GitFailed
 from pointsman.engine.reading import ReadRefused, read_watch, use
 from pointsman.engine.records import contract_of, record, same_json, stored_reply, undo_of
 from pointsman.ledger import entries as e
@@ -227,6 +228,10 @@ def needs_are_gone(trace: Trace, refused: Refused) -> Drift:
     return Drift(f"What is needed to undo {trace.action.id} is gone.", _masked([str(refused)], trace.draft))
 
 
+def incomparable(trace: Trace, error: Exception) -> Drift:
+    return Drift(f"What {trace.action.id} left cannot be compared.", _masked([str(error)], trace.draft))
+
+
 def _overwritten(action: ActionRecord, later: ActionRecord) -> Drift:
     return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
 
@@ -247,20 +252,29 @@ async def _drift_of_kept(
     ctx: Context, trace: Trace, left: kept.Kept, now: kept.Kept, gone: Collection[str]
 ) -> Drift | None:
     """Only what the undo would touch counts."""
+    sides = trace.before, left, now, trace.contents
     try:
-        lines = await asyncio.to_thread(kept.conflicts, trace.before, left, now, trace.contents)
+        lines = await asyncio.to_thread(kept.conflicts, *sides)
+        paths = [] if lines else await asyncio.to_thread(kept.already_back, *sides)
     except Refused as refused:
         return needs_are_gone(trace, refused)
+    except (GitFailed, OSError) as error:
+        return incomparable(trace, error)
     if lines and "repo" not in left["state"]:
         both = {**trace.contents, **getattr(now, "contents", {})}
         lines += await asyncio.to_thread(kept.described, left, now, both, _MOST_LINES)
     if lines:
         return changed(trace, lines)
-    # A file that a later action moved away looks undone, but it would come back with that action's undo.
-    if paths := kept.already_back(trace.before, left, now):
-        for later, before, after in await ctx.store.read(lambda tx: _kept_since(tx, trace.action, gone)):
-            if await asyncio.to_thread(kept.changes_any, before, after, paths):
-                return _overwritten(trace.action, later)
+    return await carried_off(ctx, trace, paths, gone)
+
+
+async def carried_off(ctx: Context, trace: Trace, paths: list[str], gone: Collection[str]) -> Drift | None:
+    """These look undone. But what a later action took away would come back with that action's undo."""
+    since = await ctx.store.read(lambda tx: _kept_since(tx, trace.action, gone)) if paths else []
+    for later, before, after in since:
+        bears_on_it = "repo" in before["state"] or "repo" not in trace.before["state"]
+        if bears_on_it and await asyncio.to_thread(kept.changes_any, before, after, paths):
+            return _overwritten(trace.action, later)
     return None
 
 

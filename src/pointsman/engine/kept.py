@@ -131,17 +131,21 @@ def conflicts(before: Kept, after: Kept, now: Kept, contents: Contents) -> list[
     return found
 
 
-def already_back(before: Kept, after: Kept, now: Kept) -> list[str]:
-    """The files that the write changed, and that are as they were before it."""
-    is_git = "repo" in before["state"]
-    return [] if is_git else files.already_back(before["state"], after["state"], now["state"])
+def already_back(before: Kept, after: Kept, now: Kept, contents: Contents) -> list[str]:
+    """The files that the write changed or staged, and that are as they were before it."""
+    states = before["state"], after["state"], now["state"]
+    return (
+        git.already_back(*states, contents.__getitem__)
+        if "repo" in states[0]
+        else files.already_back(*states)
+    )
 
 
 def changes_any(before: Kept, after: Kept, paths: Sequence[str]) -> bool:
-    """Whether a write, a move or a checkout changed one of these files."""
+    """Whether a write, a move, a commit or a checkout changed one of these files."""
     old, new = before["state"], after["state"]
     if "repo" in old:
-        return not set(paths).isdisjoint(git.switched(old, new))
+        return not set(paths).isdisjoint(git.passed_over(old, new))
     tops = [files.native(top) for top in old["paths"] if old["entries"][top] != new["entries"].get(top)]
     return any(files.within(path, top) for path in paths for top in tops)
 

@@ -9,6 +9,7 @@ from pointsman.engine.comparing import (
     Reading,
     State,
     Trace,
+    carried_off,
     changed,
     drift_from,
     needs_are_gone,
@@ -16,7 +17,7 @@ from pointsman.engine.comparing import (
     undo_calls,
 )
 from pointsman.engine.context import Context
-from pointsman.engine.local import files
+from pointsman.engine.local import files, git
 from pointsman.engine.local.rehearsal import Rehearsal
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import Refused
@@ -61,11 +62,7 @@ class Foresight:
     async def _restore(self, trace: Trace, after: kept.Kept) -> Drift | None:
         states, blob = (trace.before["state"], after["state"]), trace.contents.__getitem__
         if "repo" in after["state"]:
-            try:
-                lines = await asyncio.to_thread(self._local.revert, *states, blob)
-            except Refused as refused:
-                return needs_are_gone(trace, refused)
-            return changed(trace, lines) if lines else None
+            return await self._revert(trace, after)
         now = await asyncio.to_thread(self._files, trace.before)
         if found := await drift_from(self._ctx, trace, {"value": now}, self._gone):
             return found
@@ -73,6 +70,20 @@ class Foresight:
             self._local.restore, *states, now["state"], blob, files.native(now["folders"])
         )
         return None
+
+    async def _revert(self, trace: Trace, after: kept.Kept) -> Drift | None:
+        states, blob = (trace.before["state"], after["state"]), trace.contents.__getitem__
+        model = await asyncio.to_thread(self._local.repository, after["state"])
+        now = files.portable(model.now)
+        try:
+            if lines := await asyncio.to_thread(git.conflicts, *states, now, blob, model):
+                return changed(trace, lines)
+            paths = await asyncio.to_thread(git.already_back, *states, now, blob, model)
+            if not (found := await carried_off(self._ctx, trace, paths, self._gone)):
+                await asyncio.to_thread(model.undo, git.Change(*states, blob))
+        except Refused as refused:
+            return needs_are_gone(trace, refused)
+        return found
 
     def _files(self, earlier: kept.Kept) -> kept.Captured:
         folders = files.native(earlier["folders"])

@@ -13,10 +13,19 @@ from msgspec.structs import replace
 
 from pointsman.engine import doubts
 from pointsman.engine.catalog import changed_words
-from pointsman.engine.comparing import Drift, Trace, difference_found, how_to_force, state_now, trace_of
+from pointsman.engine.comparing import (
+    Drift,
+    Trace,
+    difference_found,
+    how_to_force,
+    incomparable,
+    state_now,
+    trace_of,
+)
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.intake import admit
+from pointsman.engine.local.git import GitFailed
 from pointsman.engine.records import contract_of, stored_reply, undo_of
 from pointsman.engine.rehearsing import Foresight
 from pointsman.engine.requests import Request
@@ -129,8 +138,8 @@ async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> 
     is_begun = undo is not None and undo.unfinished and bool(undo.attempts)
     try:
         drift = await foresight.take_back(trace, can_compare(ctx, action.call, request) and not is_begun)
-    except ExpressionError as error:
-        drift = Drift(trace.draft.masked(f"What it left cannot be compared: {error}."))
+    except (ExpressionError, GitFailed, OSError) as error:
+        drift = incomparable(trace, error)
     return Step(action, drift, grades=decision.grades)
 
 

@@ -708,14 +708,24 @@ def _write(path: Path, content: bytes) -> None:
     scratch.replace(path)
 
 
-def switched(before: State, after: State) -> list[str]:
-    """The absolute paths that a checkout replaced."""
-    with suppress(PointsmanError):
-        if (change := Change(before, after, None)).checkout:
-            git = Git(change.after["repo"])
-            paths = git.between(before["commit"], after["commit"])
-            return list(map(git.place, paths))
+def passed_over(before: State, after: State) -> list[str]:
+    """The absolute paths in which the two sides of a commit or a checkout differ."""
+    with suppress(PointsmanError, KeyError):
+        git = Git(native(after["repo"]))
+        return list(map(git.place, git.between(before["commit"], after["commit"])))
     return []
+
+
+def already_back(before: State, after: State, now: State, blob: Blob, git: Git | None = None) -> list[str]:
+    """The absolute paths that were staged or unstaged, and whose entries are as they were before that."""
+    change, now = Change(before, after, blob), native(now)
+    if not change.entries or "unreadable" in now:
+        return []
+    git = git or Git(now["repo"])
+    due = Undo(
+        change, git, now, git.staged(now["commit"]) if now["staged"] is None else now["staged"]
+    ).entries
+    return [git.place(path) for path in change.entries if path not in due]
 
 
 def conflicts(

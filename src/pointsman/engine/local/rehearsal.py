@@ -104,7 +104,7 @@ class _Disk(Disk):
             self.nodes[path] = _Node(entry | {"mode": mode})
 
 
-class _Git(Git):
+class RehearsedGit(Git):
     disk: _Disk
 
     def __init__(self, disk: _Disk, now: State) -> None:
@@ -221,7 +221,7 @@ class _Git(Git):
 class Rehearsal:
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}
-        self._repositories: dict[str, _Git] = {}
+        self._repositories: dict[str, RehearsedGit] = {}
 
     def capture(self, earlier: State, folders: Sequence[str]) -> Capture:
         """Of the files that an earlier state covers."""
@@ -242,12 +242,9 @@ class Rehearsal:
             if disk.is_folder(path):
                 disk.remove(path)
 
-    def revert(self, before: State, after: State, blob: Blob) -> list[str]:
-        """Rehearse `git.restore`, or return what is in its way. Raises Refused if what it needs is gone."""
-        repo = files.native(before["repo"])
-        if (model := self._repositories.get(repo)) is None:
+    def repository(self, earlier: State) -> RehearsedGit:
+        repo = files.native(earlier["repo"])
+        if repo not in self._repositories:
             now = files.native(git.capture(repo, LIMITS.kept_bytes, contents=False).state)
-            model = self._repositories[repo] = _Git(_Disk([repo], self._nodes), now)
-        if not (found := git.conflicts(before, after, files.portable(model.now), blob, model)):
-            model.undo(git.Change(before, after, blob))
-        return found
+            self._repositories[repo] = RehearsedGit(_Disk([repo], self._nodes), now)
+        return self._repositories[repo]
