@@ -176,14 +176,14 @@ async def test_each_step_of_a_plan_shows_its_effect(world, shop):
 
 
 async def test_credentials_in_a_file_are_masked_and_cannot_hide_what_an_agent_adds(world, shop):
-    (shop.folder / "env").write_text('DB_PASSWORD=hunter2\n"apiKey": "sk-1",\nport=1\n')
+    (shop.folder / "env").write_text('DB_PASSWORD=hunter2\n"apiKey": "sk-1",\nport=1\nsecret = ask()\n')
     await shop.open("")
     action = await shop.call(
         "edit_file", path="env", edits=[{"oldText": "port=1", "newText": "secret=`evil`"}]
     )
     view = await world.show(action.id)
     assert not re.search("hunter2|sk-1", json.dumps(view)) and view["masked"] == ["PASSWORD", "apiKey"]
-    assert "+secret=`evil`" in view["preview"]["files"][0]["lines"]
+    assert view["preview"]["files"][0]["lines"][-2:] == ["+secret=`evil`", " secret = ask()"]
     assert "hunter2" in json.dumps(await world.service.show(action.id, reveal=True))
 
 
@@ -251,6 +251,25 @@ tools:
         return await changed() == {"fields.plan", "fields.password", "fields.seen"}
 
     await until(has_all)
+
+
+@pytest.mark.parametrize(
+    ("undo", "fields", "guessed"),
+    [
+        ("", [{"name": "amount", "before": 900, "after": 50}], True),
+        (
+            "undo: {tool: refund, args: {amount: watch.paid}}",
+            [{"name": "amount", "before": 7, "after": 50}],
+            False,
+        ),
+        ("undo: {tool: cancel_refund, args: {refund_id: result.id}}", [], False),
+    ],
+)
+async def test_an_argument_is_not_passed_off_as_a_fields_new_value(world, undo, fields, guessed):
+    watch = '{tool: get_order, args: {order_id: args.order_id}, value: \'{"amount": 900, "paid": 7}\'}'
+    await world.open(f"tools: {{get_order: {{effect: read}}, refund: {{watch: {watch}, {undo}}}}}")
+    effect = (await world.show((await world.refund(50)).id))["preview"]
+    assert (effect["fields"], "by name" in "".join(effect["notes"])) == (fields, guessed)
 
 
 async def test_with_no_pack_arguments_are_laid_out_beside_the_servers_words(office, cli, notes):

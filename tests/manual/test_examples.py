@@ -23,6 +23,10 @@ NOT_RUN = {  # by page, and by how the block begins
     ("README.zh-CN.md", "pip install"): INSTALLS,
     ("docs/guides/coding-agent.md", "pip install"): INSTALLS,
     ("docs/reference/formats.md", "ORIGIN"): "It is a grammar.",
+    (
+        "docs/reference/reviews.md",
+        "a16-ujmw",
+    ): "It is part of a screen, which tests/cli/test_effects.py checks.",
     ("docs/reference/production.md", "pointsman signer"): "It needs certificates, and has its own tests.",
 }
 # A page that links to this section goes on from its commands.

@@ -1,8 +1,11 @@
 """A diff is true of any two texts."""
 
+from unittest.mock import patch
+
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pointsman.rules import diffs
 from pointsman.rules.diffs import NO_FINAL_NEWLINE, unified
 
 TEXTS = st.lists(
@@ -28,7 +31,9 @@ def applied(old, lines):
 
 @given(TEXTS.map("".join), TEXTS.map("".join))
 def test_applying_a_diff_gives_the_new_text(old, new):
-    assert applied(old, list(unified(old, new))) == new
+    for most_pairs in (0, 4, 90_000):  # so that short texts are also split at their unique lines
+        with patch.object(diffs, "_MOST_PAIRS", most_pairs):
+            assert applied(old, list(unified(old, new))) == new
 
 
 def test_changes_far_apart_in_a_long_text_are_shown_alone():

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 NO_FINAL_NEWLINE = "\\ No newline at end of file"
 _MOST_PAIRS = 90_000  # of lines, in one stretch: difflib's time grows faster than this
+_MOST_ANCHORED = 100_000  # lines between the first and the last difference; more are shown as replaced
 
 
 def unified(old: str, new: str) -> Iterator[str]:
@@ -33,32 +34,25 @@ def _signed(sign: str, lines: list[str]) -> Iterator[str]:
 
 
 class _Matcher(SequenceMatcher[str]):
-    """Gives difflib only the stretches between lines that are unique, so that no text can stall it."""
+    """Only groups the matches into hunks."""
 
     def __init__(self, one: list[str], other: list[str]) -> None:
-        super().__init__(None, one, other)
-        self._one, self._other = one, other
+        super().__init__()
+        self._blocks: list[Match] = []
+        for block in map(Match._make, _matches(one, other)):
+            last = self._blocks[-1] if self._blocks else None
+            if last and (last.a + last.size, last.b + last.size) == block[:2]:
+                self._blocks[-1] = last._replace(size=last.size + block.size)
+            elif block.size:
+                self._blocks.append(block)
+        self._blocks.append(Match(len(one), len(other), 0))
 
     def get_matching_blocks(self) -> list[Match]:
-        one, other, blocks = self._one, self._other, list[Match]()
-        ends = [(-1, -1), *_anchors(one, other), (len(one), len(other))]
-        for (a, b), (a_end, b_end) in pairwise(ends):
-            found = [
-                Match(a + 1 + i, b + 1 + j, size)
-                for i, j, size in _matches(one[a + 1 : a_end], other[b + 1 : b_end])
-            ]
-            for block in (*found, Match(a_end, b_end, int(a_end < len(one)))):
-                last = blocks[-1] if blocks else None
-                if last and (last.a + last.size, last.b + last.size) == block[:2]:
-                    blocks[-1] = last._replace(size=last.size + block.size)
-                elif block.size:
-                    blocks.append(block)
-        return [*blocks, Match(len(one), len(other), 0)]
+        return self._blocks
 
 
-def _matches(one: list[str], other: list[str]) -> Iterator[tuple[int, int, int]]:
-    if not (one and other):
-        return
+def _matches(one: list[str], other: list[str], anchored: bool = False) -> Iterator[tuple[int, int, int]]:
+    """difflib gets only short stretches between lines that are unique, so that no text can stall it."""
     start = _alike(one, other)
     end = _alike(one[start:][::-1], other[start:][::-1])
     left, right = one[start : len(one) - end], other[start : len(other) - end]
@@ -66,6 +60,11 @@ def _matches(one: list[str], other: list[str]) -> Iterator[tuple[int, int, int]]
     if 0 < len(left) * len(right) <= _MOST_PAIRS:
         for a, b, size in SequenceMatcher(None, left, right).get_matching_blocks():
             yield start + a, start + b, size
+    elif left and right and not anchored and len(left) + len(right) <= _MOST_ANCHORED:
+        for (a, b), (a_end, b_end) in pairwise([(-1, -1), *_anchors(left, right), (len(left), len(right))]):
+            for i, j, size in _matches(left[a + 1 : a_end], right[b + 1 : b_end], anchored=True):
+                yield start + a + 1 + i, start + b + 1 + j, size
+            yield start + a_end, start + b_end, int(a_end < len(left))
     yield len(one) - end, len(other) - end, end
 
 

@@ -42,12 +42,14 @@ _MOVED = "What it starts from has changed since the last review. This is the cha
 _EDITED = "The edit points it at something that has not been read yet."
 _LATER = "It rests on an earlier step."
 _FORCED = "It also overwrites any later change, which is not shown here."
+_BY_NAME = "These fields are paired with its arguments by name. The tool may treat them otherwise."
 _SECRET = "Its contents are secret, so they are not shown."
-# A line of a file that sets a credential to a literal, as `DB_PASSWORD=x` and `"apiKey": "x",` do.
+_LINE_END = re.compile(r"\s*$|\s+#")
 _CREDENTIAL = "|".join(name.replace("_", "[_-]?") for name in CREDENTIALS)
+# A line of a file that sets a credential, as `DB_PASSWORD=x` and `"apiKey": "x",` do.
 _SETTING = re.compile(
     rf"""(?P<name>{_CREDENTIAL})["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}"""
-    r"""(?P<value>"(?:[^"\\]|\\.){1,4000}"|'[^']{1,4000}'|[^\s"'(\[{=][^\s(\[]{0,4000}(?=\s*$|\s+#))""",
+    r"""(?P<value>"(?:[^"\\]|\\.){1,4000}"|'[^']{1,4000}'|(?P<bare>[^\s"'(\[{=]\S*))""",
     re.IGNORECASE,
 )
 
@@ -307,7 +309,8 @@ def _masked(case: _Case, lines: list[str], names: set[str]) -> list[str]:
 
 def _without_settings(lines: list[str], names: set[str]) -> list[str]:
     """Masks the credentials that the file holds already. `names` gathers theirs."""
-    held = {found["value"] for line in lines if line[0] != "+" for found in _SETTING.finditer(line)}
+    settings = (found for line in lines if line[0] != "+" for found in _SETTING.finditer(line))
+    held = {found["value"] for found in settings if _is_literal(found)}
 
     def masked(found: re.Match[str]) -> str:
         if found["value"] not in held:
@@ -318,45 +321,63 @@ def _without_settings(lines: list[str], names: set[str]) -> list[str]:
     return [_SETTING.sub(masked, line) for line in lines] if held else lines
 
 
+def _is_literal(setting: re.Match[str]) -> bool:
+    """`password = ask()` is code."""
+    bare = setting["bare"]
+    return not bare or bool(not {"(", "["} & {*bare} and _LINE_END.match(setting.string, setting.end()))
+
+
 # Records
 
 
 def _with_fields(view: EffectView, case: _Case, left: Sealed | None) -> EffectView:
     real, shown = case.real.values, case.shown.values
     if left and "value" in left.private:
-        after = left.value["value"]
-        name = _watched_name(case.contract) if not isinstance(after or real["watch"], dict) else ""
-        pairs = [(real["watch"], left.private["value"]), (shown["watch"], after)]
-        view["fields"] = list(_changed(name, *pairs[0], *pairs[1], partial=False))
+        old, new = real["watch"], left.private["value"]
+        name = "" if isinstance(old if new is None else new, dict) else _watched_name(case.contract)
+        view["fields"] = list(_changed(name, old, new, shown["watch"], left.value["value"], partial=False))
     elif real["watch"] is None and case.contract.watch and case.contract.watch.absent_when:
         view["notes"].append("It does not exist yet.")
-    else:
-        view["fields"] = _foreseen_fields(case)
+    elif case.contract.undo is None or _reads_watch(case.contract.undo.args):
+        # An undo that needs nothing of the watched value, such as a refund's, shows that it is not replaced.
+        restoring = _restoring_args(case)
+        view["fields"] = list(_foreseen_fields(case, restoring))
+        view["notes"] += [_BY_NAME] * (bool(view["fields"]) and not restoring)
     return view
 
 
-def _foreseen_fields(case: _Case) -> list[FieldChange]:
-    """An undo by the same tool says what each argument's value is now. Otherwise the names must agree."""
+def _reads_watch(template: Any) -> bool:
+    return any("watch" in expression(source).variables for source in sources_in(template))
+
+
+def _restoring_args(case: _Case) -> Json:
+    """An undo by the same tool says, for each argument, where its present value is."""
+    undo, tool = case.contract.undo, case.call.tool
+    is_own = undo and undo.tool in (tool.bare, *tool.spellings())
+    return {name: each for name, each in undo.args.items() if _reads_watch(each)} if undo and is_own else {}
+
+
+def _foreseen_fields(case: _Case, restoring: Json) -> Iterator[FieldChange]:
     contract, real, shown = case.contract, case.real, case.shown
     address = _names(contract.watch.args) if contract.watch else set()
-    undo, fields = contract.undo, list[FieldChange]()
-    tool = case.call.tool
-    restores = undo.args if undo and undo.tool in (tool.bare, *tool.spellings()) else {}
 
     def present(variables: Variables, name: str) -> Any:
         watch = variables.values["watch"]
-        if name in restores and any("watch" in expression(s).variables for s in sources_in(restores[name])):
-            return _evaluated(variables, restores[name])
+        if restoring:
+            return _evaluated(variables, restoring[name]) if name in restoring else msgspec.UNSET
         if isinstance(watch, dict) and name in watch:
             return watch[name]
         return watch if name == _watched_name(contract) else msgspec.UNSET
 
     for name, value in real.values["args"].items():
-        if name not in address and (now := present(real, name)) is not msgspec.UNSET:
+        if name in address or (
+            isinstance(value, list) and not restoring
+        ):  # it may list what to add or delete
+            continue
+        if (now := present(real, name)) is not msgspec.UNSET:
             masked = shown.values["args"][name]
             was = MASK if masked == MASK else present(shown, name)
-            fields += _changed(name, now, value, MASK if was is msgspec.UNSET else was, masked, partial=True)
-    return fields
+            yield from _changed(name, now, value, MASK if was is msgspec.UNSET else was, masked, partial=True)
 
 
 def _watched_name(contract: Contract) -> str:
@@ -371,9 +392,9 @@ def _changed(name: str, old: Any, new: Any, was: Any, now: Any, partial: bool) -
         old, new, was, now = (each if each is not None else {} for each in (old, new, was, now))
     if all(isinstance(each, dict) for each in (old, new, was, now)):
         for key in new if partial else old | new:
-            sides = [each.get(key, msgspec.UNSET) for each in (old, new)]
-            masks = [each.get(key, MASK) for each in (was, now)]
-            yield from _changed(f"{name}.{key}" if name else key, *sides, *masks, partial=partial)  # type: ignore[misc]
+            one, other, path = old.get(key, msgspec.UNSET), new.get(key, msgspec.UNSET), f"{name}.{key}"
+            masks = was.get(key, MASK), now.get(key, MASK)
+            yield from _changed(path if name else key, one, other, *masks, partial=partial)
     elif not same_json(old, new):
         change: FieldChange = {"name": name or "value"}
         if old is not msgspec.UNSET:
@@ -408,6 +429,8 @@ def _undoing_beforehand(case: _Case, undo: ToolUse | None) -> Undoing:
         return {"possible": True, "words": "It only reads, so there is nothing to undo."}
     if undo is None and millis(case.contract.delay or "0s"):
         return _cannot("Once approved, it can be called back only until its delay ends.")
+    if undo is None and case.contract.delay:
+        return _cannot(f"It waits {case.contract.delay} before it is sent, and can be stopped until then.")
     if undo is None:
         return _cannot("No undo is known for this tool.")
     if not case.contract.keep_values:
