@@ -15,7 +15,7 @@ from tests.support.outside import ROOT, node_program, program, python_with
 from tests.surface.commands import command_line
 
 QUICK = ("README.md", "docs/guides/coding-agent.md")
-INSTALLS = "It installs the project, which .ci/run and tests/using/test_installing.py do."
+INSTALLS = "It installs the project, which .ci/run and tests/cli/test_installing.py do."
 NOT_RUN = {  # by page, and by how the block begins
     ("README.md", "make run"): INSTALLS,
     ("README.md", "pip install"): INSTALLS,
@@ -53,7 +53,7 @@ def test_a_page_does_what_it_shows(page, tmp_path):
     checkout, python = tmp_path / "checkout", sys.executable
     made_by_use = shutil.ignore_patterns(".pointsman", "books.json")
     shutil.copytree(ROOT / "examples/shop", checkout / "examples/shop", ignore=made_by_use)
-    if "mcp-server-filesystem" in read(page):
+    if "mcp-server-filesystem" in read(page) or "demo rewind" in read(page):
         node_program("mcp-server-filesystem")
     if "$ curl" in read(page):
         program("curl")
