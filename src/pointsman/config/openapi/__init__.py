@@ -1,0 +1,1 @@
+"""From an OpenAPI document to tools and their inferred contracts. `upstreams/openapi` sends the requests."""

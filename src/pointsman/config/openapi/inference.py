@@ -1,0 +1,347 @@
+"""Contracts from a document's shape. None lets a write be sent again, and none names an application."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from pointsman.config.openapi.document import Document
+from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, ApiTool, Item, Json, Request
+from pointsman.config.openapi.operations import PARAMETER, Operation
+from pointsman.config.sections import KEY_ARG
+from pointsman.rules.sealed import CREDENTIALS
+
+_VERSIONS = ("etag", "rev", "revision", "lockversion", "resourceversion", "rowversion")
+_SECRETS = {name.replace("_", "") for name in CREDENTIALS}
+_ABSENT = 'error.startsWith("HTTP 404") || error.startsWith("HTTP 410")'
+_WAS_THERE = '"a read beforehand did not show that the item was new"'
+_NOT_CREATED = '"the reply was not 201 Created, so the item may have been there before"'
+
+
+class _Guess(NamedTuple):
+    contract: Json = {}
+    item: Item | None = None
+
+
+class Inference:
+    def __init__(self, document: Document, operations: Iterable[Operation]) -> None:
+        self._document = document
+        self._routes: dict[str, dict[str, Operation]] = {}
+        for each in operations:
+            self._routes.setdefault(_shape(each.path), {})[each.method] = each
+
+    def tool(self, operation: Operation, marker: str = "") -> tuple[ApiTool, Json]:
+        """With its contract. `marker` names the argument that carries the action's key."""
+        request = replace(operation.request, marker=marker)
+        tool = ApiTool(description=operation.description, schema=operation.schema, request=request)
+        if operation.is_read:
+            return tool, {"effect": "read"}
+        contract, item = self._on_item(operation) or self._creation(operation) or _Guess()
+        contract = contract | {"summary": _summary(operation)}
+        if request.key_header or marker:
+            contract |= {"key_arg": KEY_ARG, "key_lifetime": "0s"}
+        listing = self._beside(operation.path, "GET") if marker else None
+        if listing and self._list_in(listing) is not None and _is_plain(listing):
+            contract["lookup"] = {
+                "tool": LOOK_UP + operation.name,
+                "args": {"at": [_arg(name) for name in operation.address], "key": "action.key"},
+                "found": "size(result) > 0",
+                "value": "result[0]",
+            }
+            tool = replace(tool, listing=listing.request)
+        return replace(tool, item=item, undoable="undo" in contract), contract
+
+    def _beside(self, path: str, method: str) -> Operation | None:
+        return self._routes.get(_shape(path), {}).get(method)
+
+    # Reading an item
+
+    def _record(self, operation: Operation) -> tuple[str, dict[str, Json]]:
+        """The field that wraps its result, if one does, and the result's own fields."""
+        fields = self._document.properties(operation.result)
+        objects = [name for name, each in fields.items() if "object" in self._document.kinds(each)]
+        is_wrapped = "id" not in fields and ("data" in objects or len(objects) == len(fields) == 1)
+        if not is_wrapped:
+            return "", fields
+        within = "data" if "data" in objects else objects[0]
+        return within, self._document.properties(fields[within])
+
+    def _list_in(self, read: Operation) -> str | None:
+        """The field that holds its list; empty if the result is the list, and None if it gives none."""
+        if self._document.kinds(read.result) - {"null"} == {"array"}:
+            return ""
+        fields = self._document.properties(read.result)
+        lists = [name for name, each in fields.items() if "array" in self._document.kinds(each)]
+        return lists[0] if len(lists) == 1 and "id" not in fields else None
+
+    def _item(self, read: Operation, delete: Operation | None) -> Item:
+        within, shown = self._record(read)
+        writes = [each for m in ("PUT", "PATCH", "POST") if (each := self._beside(read.path, m))]
+        if within and any(within in each.request.arguments for each in writes):  # both ways are wrapped
+            within, shown = "", self._document.properties(read.result)
+        needed = _needed(delete) if delete else []
+        versions = [name for name, each in shown.items() if name in needed or _is_version(name, each)]
+        fields = {name for each in writes for name in self._restorable(each, shown)} - {*versions}
+        times = [name for name, each in shown.items() if each.get("format") == "date-time"]
+        return Item(
+            read=read.request,
+            within=within,
+            fields=sorted(fields),
+            clocks=sorted({*times, *(n for n in versions if _is_version(n, shown[n]))} - fields),
+            children=self._children(read.path) if delete else [],
+            delete=delete.request if delete else None,
+            versions=versions,
+        )
+
+    def _children(self, path: str) -> list[Request]:
+        """Only those that someone can add to. A history grows with every write."""
+        below, found = _shape(path) + "/", []
+        for shape, methods in self._routes.items():
+            if shape.startswith(below) and "{" not in shape[len(below) :] and (read := methods.get("GET")):
+                adds = "POST" in methods or {"PUT", "POST"} & self._routes.get(shape + "/{}", {}).keys()
+                if adds and _is_plain(read) and self._list_in(read) is not None:
+                    found.append(read.request)
+        return found
+
+    def _restorable(self, write: Operation, shown: dict[str, Json]) -> list[str]:
+        """The write's arguments whose fields a read gives in the form in which they are written."""
+        return [
+            name
+            for name, each in write.request.arguments.items()
+            if each.place == "field" and name == each.name and name in shown and _folded(name) not in _SECRETS
+            if self._alike(write.schema_of(name), shown[name])
+        ]
+
+    def _alike(self, written: Any, read: Any, depth: int = 0) -> bool:
+        document = self._document
+        written, read = document.merged(written), document.merged(read)
+        kinds = document.kinds(read) - {"null"}
+        if written.get("writeOnly") or written.get("format") == "password" or depth > 4:
+            return False
+        if not kinds or not kinds <= document.kinds(written):
+            return False
+        if "array" in kinds:
+            return self._alike(written.get("items"), read.get("items"), depth + 1)
+        ours, theirs = document.properties(written), document.properties(read)
+        return ours.keys() == theirs.keys() and all(
+            _folded(name) not in _SECRETS and self._alike(ours[name], theirs[name], depth + 1) for name in ours
+        )
+
+    # A write to the item's own address
+
+    def _on_item(self, write: Operation) -> _Guess | None:
+        read, is_named = self._beside(write.path, "GET"), write.path.rstrip("/").endswith("}")
+        if not read or not _is_plain(read) or (write.method == "POST" and not is_named):
+            return None
+        if self._document.kinds(read.result) == {"array"}:
+            return None
+        delete = self._beside(write.path, "DELETE")
+        about = set(delete.request.placed("field", "query")) if delete else set()  # the request, not the item
+        item = replace(self._item(read, delete), selectors=_selectors(write, read, about))
+        address = {"at": [_arg(name) for name in write.address], "given": _given([*item.selectors])}
+        watch: Json = {"tool": WATCH + write.name, "absent_when": _ABSENT, "item": _path(write)}
+        if write.method == "DELETE":
+            return _Guess({"watch": watch | {"args": address}}, replace(item, children=[], delete=None))
+        # `new_branch`, beside `branch`, sends the write to where the read does not look.
+        about -= {name for name in about for each in item.selectors if each in name and each != name}
+        about |= {*item.versions, *item.selectors}
+        restorable = [n for n in self._restorable(write, self._shown(read, item)) if n not in about]
+        is_update = write.method != "POST" or not (
+            "201" in write.statuses or self._beside(write.path, "PUT") or self._beside(write.path, "PATCH")
+        )
+        restorable = restorable if is_update else []
+        creates = write.method != "PATCH" and delete is not None and _can_send(delete, write, item)
+        item = item if creates else replace(item, delete=None, children=[])
+        fields = [name for name in write.request.placed("field") if name not in about]
+        named = _text(fields) + ("" if write.method == "PUT" else ".filter(f, f in args)")
+        watch["args"] = address | {"fields": named}
+        watch["after"] = {"fields": f"watch == null ? null : dyn({named})"} if creates else {}
+        moved = self._renamed(write, read, restorable) if is_named else None
+        at = [*address["at"][:-1], moved] if moved else address["at"]
+        watch["after"] |= {"at": at} if moved else {}
+        if not (restorable or creates):
+            return _Guess({"watch": watch}, item)
+        carried = [*item.selectors, *(n for n in _needed(write) if n in about or n not in fields)]
+        carried += _needed(delete) if delete and creates else []
+        undo = {
+            "tool": UNDO + write.name,
+            "args": {
+                "at": at,
+                "given": _given([n for n in dict.fromkeys(carried) if n not in item.versions]),
+                "before": "watch",
+                **({"back_at": address["at"]} if moved else {}),
+            },
+            "why_not": self._why_not_restored(write, restorable, about, creates),
+            "inferred": True,
+        }
+        return _Guess({"watch": watch, "undo": undo}, replace(item, fields=sorted({*item.fields, *restorable})))
+
+    def _shown(self, read: Operation, item: Item) -> dict[str, Json]:
+        return self._record(read)[1] if item.within else self._document.properties(read.result)
+
+    def _renamed(self, write: Operation, read: Operation, restorable: list[str]) -> str | None:
+        """Its last parameter afterwards, where the write can change that."""
+        last = write.address[-1]
+        field = self._naming_field(read, self._record(read)[1])
+        return f"{_has(field)} ? {_arg(field)} : {_arg(last)}" if field and field in restorable else None
+
+    def _why_not_restored(self, write: Operation, restorable: list[str], about: set[str], creates: bool) -> str:
+        harmless = sorted({*write.address, *write.request.placed("header"), *about} & {*write.request.arguments})
+        emptied = [
+            name
+            for name in restorable
+            if "null" in self._document.kinds(write.schema_of(name))
+            or (write.method == "PUT" and name not in _needed(write))
+        ]
+        back = f"f in {_text(restorable)} && f in watch && (watch[f] != null || f in {_text(emptied)})"
+        lost = f"sorted(args.filter(f, !(f in {_text(harmless)} || {back})))"
+        words = f'"it sets " + {lost}.join(", ") + ", whose earlier value cannot be read and written back"'
+        if_there = f'size({lost}) > 0 ? {words} : size(watch) == 0 ? "nothing of it could be read" : ""'
+        delete = self._beside(write.path, "DELETE")
+        astray = sorted({*delete.request.placed("field", "query")} - about) if delete else []
+        astray += [name for name in write.request.placed("query") if name not in about]
+        if_new = f'{_text(astray)}.exists(f, f in args) ? "it may write where no read looks" : ""'
+        absent = if_new if creates else '"its item could not be read beforehand"'
+        return f"watch == null ? ({absent}) : ({if_there if restorable else _WAS_THERE})"
+
+    # A write to a collection, whose reply names the new item
+
+    def _creation(self, write: Operation) -> _Guess | None:
+        within, made = self._record(write)
+        if write.method != "POST" or not made or not (found := self._item_made(write)):
+            return None
+        delete, item, parents = found
+        if not (field := self._naming_field(delete, made)) or not _can_send(delete, write, item):
+            return None
+        if _shape(item.read.path) == _shape(write.path):
+            item = replace(item, listed_by=field)
+        result = _select("result", within) if within else "result"
+        parent, new = [_arg(name) for name in parents], _select(result, field)
+        spellings = (field, f"{delete.address[-1]}_{field}")
+        chosen = next((name for name in spellings if name in _needed(write)), None)
+        if not chosen and "201" not in write.statuses:
+            return None
+        why_not = f'status == 201 ? "" : {_NOT_CREATED}'
+        if chosen:
+            why_not = f'watch != null ? {_WAS_THERE} : status != 0 && {new} == {_arg(chosen)} ? "" : {why_not}'
+        watch = {
+            "tool": WATCH + write.name,
+            "args": {"at": [*parent, _arg(chosen)]} if chosen else {},
+            "after": {"at": [*parent, new]},
+            "absent_when": _ABSENT,
+            "item": f'{_path(write)} + "/" + string({new})',
+        }
+        identity = {name: _select(result, name) for name in (field, "id") if name in made}
+        if "id" in identity and field != "id":
+            identity["id"] = f"{result}.?id.orValue(null)"
+        args = {"at": [*parent, new], "given": _given([n for n in _needed(delete) if n not in item.versions])}
+        undo = {"tool": UNDO + write.name, "args": args | {"made": identity}, "why_not": why_not}
+        return _Guess({"watch": watch, "undo": undo | {"inferred": True}}, item)
+
+    def _item_made(self, write: Operation) -> tuple[Operation, Item, list[str]] | None:
+        """Its DELETE, how it is read, and the write's parameters that begin its address."""
+        below = _shape(write.path) + "/{}"
+        read, delete = self._beside(below, "GET"), self._beside(below, "DELETE")
+        if read and delete and _is_plain(read):
+            return delete, self._item(read, delete), write.address
+        # What is made at /posts/{post}/comments may live at /posts/comments/{id}.
+        if (aside := re.sub(r"(?<=[^}])/\{\}(/[^/{]+/\{\})$", r"\1", below)) != below:
+            there, remove = self._beside(aside, "GET"), self._beside(aside, "DELETE")
+            if there and remove and _is_plain(there) and self._record(there) == self._record(write):
+                return remove, self._item(there, remove), write.address[:-1]
+        listing = self._beside(write.path, "GET")
+        if delete and listing and _is_plain(listing) and (within := self._list_in(listing)) is not None:
+            times = [name for name, e in self._record(write)[1].items() if e.get("format") == "date-time"]
+            children = self._children(delete.path)
+            item = Item(read=listing.request, within=within, clocks=times, children=children)
+            return delete, replace(item, delete=delete.request), write.address
+        return None
+
+    def _naming_field(self, on_item: Operation, fields: dict[str, Json]) -> str | None:
+        """The field of a record that is the last parameter of its path. `index` is never taken for `id`."""
+        parameter = on_item.address[-1]
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", parameter).lower().replace("-", "_").split("_")
+        is_text = "string" in self._document.kinds(on_item.schema_of(parameter))
+        wanted = ["".join(words), words[-1]]
+        if words[-1] in ("index", "idx", "num", "no"):
+            wanted += ["number", "index"]
+        elif words[-1] == "pk":
+            wanted += ["id"]
+        elif len(words) == 1 and _folded(on_item.path.rstrip("/").split("/")[-2]).startswith(words[0][:-1]):
+            wanted += ["slug", "key", "name", "id"] if is_text else ["id"]
+        plain = {_folded(n): n for n, e in fields.items() if self._document.kinds(e) & {"string", "number"}}
+        return next((plain[name] for name in wanted if name in plain), None)
+
+
+def _shape(path: str) -> str:
+    return PARAMETER.sub("{}", path).rstrip("/")
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _is_version(name: str, schema: Json) -> bool:
+    return _folded(name) in _VERSIONS or (name == "version" and schema.get("type") == "integer")
+
+
+def _needed(operation: Operation) -> list[str]:
+    """Its required arguments, apart from its address."""
+    arguments = operation.request.arguments
+    return [name for name, e in arguments.items() if e.required and e.name not in operation.address]
+
+
+def _is_plain(read: Operation) -> bool:
+    return not _needed(read)
+
+
+def _can_send(delete: Operation, write: Operation, item: Item) -> bool:
+    return all(name in item.versions or name in _needed(write) for name in _needed(delete))
+
+
+def _selectors(write: Operation, read: Operation, about: set[str]) -> dict[str, str]:
+    """Arguments that choose among items of one address, as a branch does for a file."""
+    found = {}
+    for option in read.request.placed("query"):
+        words = re.findall(r"\w+", str(read.schema_of(option).get("description", "")).lower())
+        if option in write.request.placed("query") or (option in about and option in write.request.arguments):
+            found[option] = option
+        elif len(named := [n for n in write.request.placed("field") if n in about and n in words]) == 1:
+            found[named[0]] = option
+    return found
+
+
+# Expressions. A name from the document only ever enters one as a quoted text or a plain identifier.
+
+
+def _text(text: str | list[str]) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _select(value: str, name: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in ("in", "true", "false", "null")
+    return f"{value}.{name}" if is_plain else f"{value}[{_text(name)}]"
+
+
+def _arg(name: str) -> str:
+    return _select("args", name)
+
+
+def _has(name: str) -> str:
+    return f"{_text(name)} in args"
+
+
+def _given(names: list[str]) -> Json:
+    return {name: f"{_has(name)} ? {_arg(name)} : null" for name in names}
+
+
+def _path(operation: Operation, before: str = "") -> str:
+    parts = PARAMETER.split(operation.path.rstrip("/"))
+    parts[0] = before + parts[0]
+    return " + ".join(f"string({_arg(p)})" if n % 2 else _text(p) for n, p in enumerate(parts) if p or not n)
+
+
+def _summary(write: Operation) -> str:
+    return _path(write, f"{write.title or write.name}: {write.method} ")

@@ -1,0 +1,72 @@
+"""What is kept of a document: each tool's request, and how its item is read and put back."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pointsman.rules.spec import Pack
+
+Json = dict[str, Any]
+WATCH, UNDO, LOOK_UP = "watch.", "undo.", "lookup."  # before a write's name: the gateway's own tools for it
+
+
+class _Kept(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Argument(_Kept, frozen=True, kw_only=True):
+    place: Literal["path", "query", "header", "field", "body"]  # a field of the body, or all of it
+    name: str  # the API's own, which a tool cannot use twice
+    required: bool = False
+    joined_by: str = ""  # for a list that does not repeat its name
+
+
+class Request(_Kept, frozen=True, kw_only=True):
+    method: str
+    path: str
+    arguments: dict[str, Argument] = {}
+    media_type: str = ""  # of the body
+    open_body: bool = False  # any other argument is a field of it
+    accept: str = ""  # where it cannot answer in JSON
+    key_header: str = ""
+    marker: str = ""  # the text argument to which the action's key is added
+
+    def placed(self, *places: str) -> list[str]:
+        return [name for name, each in self.arguments.items() if each.place in places]
+
+
+class Item(_Kept, frozen=True, kw_only=True):
+    """What a write changes. Its address is the values of its path's parameters, in order."""
+
+    read: Request
+    within: str = ""  # the field of the reply that wraps it, or the list
+    listed_by: str = ""  # where `read` gives a list: the field that holds the last of its address
+    selectors: dict[str, str] = {}  # the write's arguments that choose it, with `read`'s names for them
+    fields: list[str] = []  # that some update of it sets as they are read
+    clocks: list[str] = []  # fields that move with any write, an undo too
+    children: list[Request] = []  # lists of what would be deleted with it
+    delete: Request | None = None
+    versions: list[str] = []  # fields that a write must quote as they are now
+
+
+class ApiTool(_Kept, frozen=True, kw_only=True):
+    description: str
+    schema: Json
+    request: Request
+    item: Item | None = None
+    undoable: bool = False
+    listing: Request | None = None  # in which its marker is looked for
+
+
+class Routes(_Kept, frozen=True, kw_only=True):
+    base_path: str
+    methods: dict[str, list[str]]  # by path, whatever `only` says
+
+
+class Inferred(_Kept, frozen=True, kw_only=True):
+    pack: Pack
+
+
+class Compiled(Inferred, frozen=True, kw_only=True):
+    routes: Routes
+    tools: dict[str, ApiTool]

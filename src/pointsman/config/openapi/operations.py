@@ -1,0 +1,195 @@
+"""A document's operations, each as a tool whose path, query and body fields are arguments side by side."""
+
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any
+
+from pointsman.config.openapi.document import Document, required_in
+from pointsman.config.openapi.model import Argument, Json, Request
+from pointsman.rules.text import shorten
+
+PARAMETER = re.compile(r"\{([^{}/]+)\}")
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_METHODS = ("get", "head", "post", "put", "patch", "delete")
+_KEY_HEADER = re.compile(r"(x-)?([a-z]+-)?idempoten(cy|ce|t)[-_]?(key|token|id)?", re.IGNORECASE)
+_NOT_FOR_AGENTS = re.compile(r"accept|content-.*|authorization|cookie|host|.*method.*", re.IGNORECASE)
+_SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
+
+
+class Operation:
+    def __init__(self, document: Document, method: str, path: str, shared: Json, sent: Collection[str]) -> None:
+        """`sent` names the headers that the configuration gives, in lower case."""
+        self.document, self.method, self.path, self._sent = document, method.upper(), path, sent
+        self._own, self._shared = document.resolved(shared[method]), shared
+        self.id = str(self._own.get("operationId") or method + PARAMETER.sub(r"by \1", path))
+        self.name = re.sub(r"[^A-Za-z0-9_-]+", "_", self.id).strip("_")[:100] or method
+        self.address = PARAMETER.findall(path)
+
+    @property
+    def is_read(self) -> bool:
+        return self.method in ("GET", "HEAD")
+
+    @property
+    def title(self) -> str:
+        return shorten(" ".join(str(self._own.get("summary") or "").split()), 100).rstrip(".")
+
+    @property
+    def description(self) -> str:
+        texts = (str(self._own.get(key) or "").strip() for key in ("summary", "description"))
+        lines = ["Deprecated." * (self._own.get("deprecated") is True), *texts, f"{self.method} {self.path}"]
+        return "\n\n".join(shorten(line, 2000) for line in dict.fromkeys(lines) if line)
+
+    @cached_property
+    def _parameters(self) -> list[Json]:
+        given = [*(self._shared.get("parameters") or ()), *(self._own.get("parameters") or ())]
+        named = {(each.get("in"), each.get("name")): each for each in map(self.document.resolved, given)}
+        for name in self.address:
+            named.setdefault(("path", name), {"in": "path", "name": name, "type": "string"})
+        return [each for (place, name), each in named.items() if name and (place != "path" or name in self.address)]
+
+    def _media(self, key: str) -> list[str]:
+        return self._own.get(key) or self.document.root.get(key) or ["application/json"]
+
+    @cached_property
+    def _body(self) -> tuple[str, Json, bool]:
+        """Its media type, its schema, and whether it is needed."""
+        if not self.document.is_swagger:
+            body = self.document.resolved(self._own.get("requestBody"))
+            if not (content := body.get("content")) or self.is_read:
+                return "", {}, False
+            media = min(content, key=_preference)
+            return media, (content[media] or {}).get("schema", {}), body.get("required") is True
+        for each in self._parameters:
+            if each["in"] == "body" and not self.is_read:
+                media = min(self._media("consumes"), key=_preference)
+                return media, each.get("schema", {}), each.get("required") is True
+        if not (form := {each["name"]: each for each in self._parameters if each["in"] == "formData"}):
+            return "", {}, False
+        schema = {"properties": form, "required": [name for name, e in form.items() if e.get("required")]}
+        return MULTIPART if MULTIPART in self._media("consumes") else FORM, schema, True
+
+    @cached_property
+    def _arguments(self) -> dict[str, tuple[Argument, Json]]:
+        """A name that is taken gets its place before it. The path's are first to choose."""
+        found: dict[str, tuple[Argument, Json]] = {}
+        for argument, schema in sorted(self._declared(), key=lambda pair: pair[0].place != "path"):
+            name = argument.name
+            while name in found:
+                name = f"{'body' if argument.place == 'field' else argument.place}_{name}"
+            found[name] = argument, schema
+        return found
+
+    def _declared(self) -> Iterator[tuple[Argument, Json]]:
+        for each in self._parameters:
+            place, name = each["in"], str(each["name"])
+            required = place == "path" or each.get("required") is True
+            is_ours = name.lower() in self._sent or _NOT_FOR_AGENTS.fullmatch(name) or _KEY_HEADER.fullmatch(name)
+            if place in ("path", "query") or (place == "header" and required and not is_ours):
+                schema = self.document.merged(each.get("schema", each if self.document.is_swagger else {}))
+                schema = schema | ({"description": each["description"]} if each.get("description") else {})
+                joined_by = self._separator(each) if "array" in self.document.kinds(schema) else ""
+                yield Argument(place=place, name=name, required=required, joined_by=joined_by), schema
+        media, schema, required = self._body
+        if not media:
+            return
+        if not (fields := self.document.properties(schema)) and not self._is_open:
+            yield Argument(place="body", name="body", required=required), self.document.merged(schema)
+        needed = required_in(self.document.merged(schema))
+        for name, field in fields.items():
+            if not field.get("readOnly") and not (_is_file(field) and "json" not in media):
+                yield Argument(place="field", name=name, required=name in needed), field
+
+    def _separator(self, parameter: Json) -> str:
+        if self.document.is_swagger:
+            return _SEPARATORS.get(parameter.get("collectionFormat", "csv"), "")
+        repeats = parameter.get("explode", parameter["in"] == "query" and parameter.get("style", "form") == "form")
+        return "" if repeats else _SEPARATORS.get(parameter.get("style", ""), ",")
+
+    @cached_property
+    def _is_open(self) -> bool:
+        schema = self.document.merged(self._body[1], choices=True)
+        if schema.get("properties"):
+            return schema.get("additionalProperties", False) is not False
+        return self.document.kinds(schema) == {"object"}
+
+    @property
+    def uploads(self) -> bool:
+        """Whether it cannot do without a file's bytes, which no argument carries."""
+        media, schema, _ = self._body
+        if "json" in media:
+            return False
+        files = {name for name, each in self.document.properties(schema).items() if _is_file(each)}
+        needs = files & set(required_in(self.document.merged(schema))) or not self.request.placed("field")
+        return _is_file(self.document.merged(schema)) or bool(files and needs)
+
+    @cached_property
+    def request(self) -> Request:
+        headers = (str(each["name"]) for each in self._parameters if each["in"] == "header")
+        answers = self._media("produces") if self.document.is_swagger else [*self._success.get("content", ())]
+        media = self._body[0]
+        return Request(
+            method=self.method,
+            path=self.path,
+            arguments={name: argument for name, (argument, _) in self._arguments.items()},
+            media_type="application/json" if "*" in media else media,
+            open_body=self._is_open,
+            accept="" if any("json" in each for each in answers) else ", ".join(answers),
+            key_header="" if self.is_read else next(filter(_KEY_HEADER.fullmatch, headers), ""),
+        )
+
+    def schema_of(self, name: str) -> Json:
+        return self._arguments[name][1]
+
+    @property
+    def schema(self) -> Json:
+        arguments = self.request.arguments
+        return {
+            "type": "object",
+            "properties": {name: self.document.json_schema(self.schema_of(name)) for name in arguments},
+            "required": [name for name, e in arguments.items() if e.required and not self._is_echo(name)],
+            "additionalProperties": self._is_open,
+        }
+
+    def _is_echo(self, name: str) -> bool:
+        """A field that has the name of a parameter of the path takes that value, if it must have one."""
+        argument = self.request.arguments[name]
+        return argument.place == "field" and argument.name in self.address
+
+    @property
+    def statuses(self) -> list[str]:
+        return sorted(status for status in self._own.get("responses") or () if status.startswith("2"))
+
+    @cached_property
+    def _success(self) -> Json:
+        status = "201" if "201" in self.statuses else next(iter(self.statuses), "default")
+        return self.document.resolved((self._own.get("responses") or {}).get(status))
+
+    @cached_property
+    def result(self) -> Any:
+        """The schema of a success."""
+        if content := self._success.get("content"):
+            return (content[min(content, key=_preference)] or {}).get("schema", {})
+        return self._success.get("schema", {})
+
+
+def _preference(media: str) -> tuple[bool, ...]:
+    return "json" not in media, "json-patch" in media, media != FORM, media != MULTIPART
+
+
+def _is_file(schema: Json) -> bool:
+    items = schema.get("items")
+    is_bytes = schema.get("type") == "file" or schema.get("format") == "binary"
+    return is_bytes or (isinstance(items, dict) and _is_file(items))
+
+
+def operations_of(document: Document, sent: Collection[str]) -> list[Operation]:
+    found, names = [], set[str]()
+    for path, node in document.root["paths"].items():
+        shared = document.resolved(node) if path.startswith("/") else {}
+        for method in (each for each in _METHODS if each in shared):
+            found.append(operation := Operation(document, method, path.partition("#")[0], shared, sent))
+            while operation.name in names:
+                operation.name += f"_{method}"
+            names.add(operation.name)
+    return found

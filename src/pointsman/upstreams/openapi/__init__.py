@@ -1,0 +1,1 @@
+"""Any API that has an OpenAPI document. `config/openapi` reads the document."""

@@ -1,0 +1,133 @@
+"""The gateway's own tools for a write: reading its item, taking it back, and finding its marker."""
+
+import asyncio
+import re
+from typing import Any
+
+from pointsman.config.openapi.model import Item, Json, Request
+from pointsman.config.openapi.operations import PARAMETER
+from pointsman.rules.canonical import canonical, digest
+from pointsman.rules.tools import Reply
+from pointsman.upstreams.openapi.sending import Sender, items_in
+from pointsman.upstreams.wire import Failure
+
+_CLOCK = re.compile(r"(date_?|time_?)?(updated|modified|changed|edited)(_?(at|on|by|date|time))?|last.*|etag", re.I)
+_GONE, _UNREADABLE = (404, 410), (403, 405, 501)
+
+
+def _refused(why: str) -> Failure:
+    return Failure(Reply("error", error=f"{why} Nothing was changed.", acted="no"))
+
+
+def _addressed(request: Request, at: list[Any]) -> Json:
+    return dict(zip(PARAMETER.findall(request.path), at, strict=False))
+
+
+def _present(given: Json) -> Json:
+    return {name: value for name, value in given.items() if value is not None}
+
+
+class ItemTools:
+    def __init__(self, sender: Sender, write: Request, item: Item) -> None:
+        self._sender, self._write, self._item = sender, write, item
+
+    async def _read(self, args: Json) -> Json:
+        item, at, given = self._item, args["at"], _present(args.get("given", {}))
+        asked = _addressed(item.read, at) | {item.selectors[n]: given[n] for n in given if n in item.selectors}
+        if item.listed_by:
+            for each in items_in(await self._sender.read_whole(item.read, asked)):
+                if isinstance(each, dict) and each.get(item.listed_by) == at[-1]:
+                    return each
+            raise Failure(Reply("error", error="HTTP 404: it is not in the list.", acted="no"), 404)
+        value = (await self._sender.send(item.read, asked)).value
+        if isinstance(value, dict) and isinstance(value.get(item.within), dict):
+            value = value[item.within]
+        if not isinstance(value, dict):
+            return {} if value is None else {"reply": value}
+        # An API may leave a large content out, and give only its size.
+        return {k: v for k, v in value.items() if not (k == "content" and not v and value.get("size"))}
+
+    async def watch(self, args: Json) -> Json:
+        """The fields that are named, or else all that a deletion would take."""
+        try:
+            record = await self._read(args)
+        except Failure as failure:
+            if failure.status in _UNREADABLE:  # a credential that can only write still can, with no undo
+                return {}
+            raise
+        if (names := args.get("fields")) is not None:
+            return self._fields(record, names)
+        children = await asyncio.gather(*(self._child(each, args["at"]) for each in self._item.children))
+        lasting = [name for name in record if name in self._item.fields or not self._is_clock(name)]
+        return self._fields(record, lasting) | {name: each for name, each in children if each}
+
+    def _is_clock(self, name: str) -> bool:
+        return name in self._item.clocks or _CLOCK.fullmatch(name) is not None
+
+    def _fields(self, record: Json, names: list[str]) -> Json:
+        exact = self._item.fields
+        return {name: record[name] if name in exact else _brief(record[name]) for name in names if name in record}
+
+    async def _child(self, listing: Request, at: list[Any]) -> tuple[str, list[Any]]:
+        name = listing.path.rpartition("}")[2].rstrip("/")
+        try:
+            items = items_in(await self._sender.read_whole(listing, _addressed(listing, at)))
+        except Failure as failure:
+            if failure.status not in (*_GONE, *_UNREADABLE):  # a feature that is switched off holds nothing
+                raise
+            items = []
+        return name, sorted(map(_brief, items), key=digest)
+
+    async def undo(self, args: Json) -> Any:
+        """The engine has compared the item with what the action left. Sends one write at most."""
+        try:
+            record = await self._read(args)
+        except Failure as failure:
+            raise _refused(f"The item could not be read ({failure.reply.error}).") from None
+        given = _present(args.get("given", {})) | {n: record[n] for n in self._item.versions if n in record}
+        if (before := args.get("before")) is not None:
+            return await self._restore(args, before, given)
+        if any(record.get(name) != value for name, value in _present(args.get("made", {})).items()):
+            raise _refused("What is at that address is not the item that the action made.")
+        if (delete := self._item.delete) is None:
+            raise _refused("The API has no way to delete it.")
+        return (await self._sender.send(delete, _declared(delete, given) | _addressed(delete, args["at"]))).value
+
+    async def _restore(self, args: Json, before: Json, given: Json) -> Any:
+        write = self._write
+        wanted = {name: value for name, value in before.items() if name in self._item.fields}
+        sent = _declared(write, given) | (_present(wanted) if write.method == "PUT" else wanted)
+        result = (await self._sender.send(write, sent | _addressed(write, args["at"]))).value
+        try:
+            now = await self._read(args | {"at": args.get("back_at", args["at"])})
+        except Failure:
+            return result
+        if stuck := [name for name in wanted if canonical(now.get(name)) != canonical(wanted[name])]:
+            raise Failure(Reply("error", error=f"The API took the undo, but did not restore {', '.join(stuck)}."))
+        return result
+
+
+def _declared(request: Request, given: Json) -> Json:
+    return {name: value for name, value in given.items() if name in request.arguments}
+
+
+def _brief(value: Any) -> Any:
+    """A record that another only refers to has a life of its own, so its ID stands for it."""
+    if isinstance(value, list):
+        return [_brief(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("id"), str | int):
+        return {"id": value["id"]}
+    return {name: _brief(each) for name, each in value.items() if not _CLOCK.fullmatch(name)}
+
+
+def marked(text: str | None, key: str) -> str:
+    """Markdown and HTML do not show it."""
+    return f"{text}\n\n<!-- pointsman:{key} -->" if text else f"<!-- pointsman:{key} -->"
+
+
+async def find_marker(sender: Sender, write: Request, listing: Request, args: Json) -> list[Any]:
+    field, marker = write.arguments[write.marker].name, marked("", args["key"])
+    items = items_in(await sender.read_whole(listing, _addressed(listing, args["at"])))
+    return [each for each in items if isinstance(each, dict) and marker in str(each.get(field))]
