@@ -126,6 +126,18 @@ for _tag in ("timestamp", "value", "merge"):
     _JsonValues.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
 
 
+def plain_yaml(content: bytes) -> Any:
+    """For a file that another program wrote. Raises BadInput."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _JsonValues
+    try:
+        return yaml.load(content)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", from line {mark.line + 1}" if mark else ""
+        raise BadInput(f"it is neither JSON nor YAML{where}. Check that it is the document itself.") from None
+
+
 class _Unsurprising(Composer):
     """Refuses what YAML would silently misread, as `! args.ok` for `args.ok`, which turns a rule round."""
 

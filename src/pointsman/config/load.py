@@ -13,23 +13,26 @@ from pointsman.config.extensions import settings, settings_in
 from pointsman.config.files import Checks, YamlFile, cut_short, misread_expression, misread_value, read_text
 from pointsman.config.packs import load_pack, restated_keys
 from pointsman.config.ready_contracts import with_ready_contracts
+from pointsman.config.sections import PRIVATE_FOLDER as PRIVATE_FOLDER
 from pointsman.config.settings import FileSpec, check_notify
-from pointsman.config.upstreams import UpstreamSpec, check_upstream
+from pointsman.config.upstreams import OpenApiSpec, UpstreamSpec, check_upstream
 from pointsman.rules.errors import BadInput, KeyPath, Mistake
 from pointsman.rules.policy import Policy
-from pointsman.rules.spec import PolicySpec, SignedPolicy
+from pointsman.rules.spec import Pack, PolicySpec, SignedPolicy
 from pointsman.rules.text import millis
 from pointsman.rules.validation import check_policy, convert
 
 _BLANK = "this has no value. Give one, or remove the line."
 _SPLIT = "this has no value. Put a space after a key's colon, and quote text that holds a comma."
 FILE_NAME = "pointsman.yaml"
-PRIVATE_FOLDER = ".pointsman"
 SECRETS_FILE = "secrets.json"
 PYTHON_UPSTREAM = "python"  # of functions that a program registers
 # What goes to another program stays as it was typed: YAML would read 1.10 as 1.1, and 007 as 7.
 _AS_TYPED = (
-    *(f"upstreams.*.{key}.*" for key in ("command", "env", "headers", "http.headers")),
+    *(
+        f"upstreams.*.{key}.*"
+        for key in ("command", "env", "headers", "http.headers", "openapi.headers", "openapi.only")
+    ),
     *("notify.*.command.*", "telemetry.headers.*"),
     *(f"{path}.{key}" for path, setting in settings().items() for key in setting.as_typed),
 )
@@ -165,9 +168,23 @@ def load_config(given: str | os.PathLike[str] | None = None) -> Config:
 
 def _with_packs(spec: FileSpec, document: dict[str, Any], folder: Path) -> SignedPolicy:
     packs = {name: load_pack(pack, folder, where).pack for name, (pack, where) in spec.named_packs().items()}
+    for name, upstream in spec.upstreams.items():
+        if upstream.openapi:
+            packs[name] = _inferred(name, upstream.openapi, folder, packs.get(name))
     restated = restated_keys(document.get("tools", {}), spec.tools) if packs else {}
     own = {name: getattr(spec, name) for name in PolicySpec.__struct_fields__}
     return SignedPolicy(**own, packs=packs, restated=restated)
+
+
+def _inferred(name: str, api: OpenApiSpec, folder: Path, own: Pack | None) -> Pack:
+    """A pack of the user's replaces the contracts of the tools that it names."""
+    from pointsman.config.openapi import compiled, model
+
+    try:
+        pack = compiled.load(name, api, folder, model.Inferred).pack
+    except BadInput as error:
+        raise Mistake(("upstreams", name, "openapi"), str(error)) from None
+    return replace(own, shipped=False, tools=pack.tools | own.tools) if own else pack
 
 
 def _is_section(key: str) -> bool:

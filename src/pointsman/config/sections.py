@@ -8,6 +8,7 @@ from msgspec import Meta, defstruct
 from pointsman.config.extensions import settings_in
 from pointsman.rules.spec import Section, about
 
+PRIVATE_FOLDER = ".pointsman"
 KEY_ARG = "idempotency_key"
 Text = str | int | float | bool  # YAML reads `8080` and `true` as values
 Command = Annotated[list[Text], Meta(min_length=1)]

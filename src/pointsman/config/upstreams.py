@@ -17,7 +17,7 @@ from pointsman.rules.spec import Name, Section, about
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _OBJECT = {"type", "properties", "additionalProperties"}  # the schema of one has some of these keys
-_KINDS = ("command", "url", "http", "stripe", "python", "plugin", *upstream_kinds())
+_KINDS = ("command", "url", "http", "openapi", "stripe", "python", "plugin", *upstream_kinds())
 _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings": "plugin"}
 
 
@@ -43,6 +43,24 @@ class HttpSpec(Section, frozen=True, kw_only=True):
     url: Annotated[str, about("What every tool's path is added to.")]
     headers: Annotated[dict[str, Text], about("Sent with every request. Write ${NAME} for a secret.")] = {}
     tools: Annotated[dict[Name, HttpToolSpec], about("The requests that agents may make, by tool name.")]
+
+
+class OpenApiSpec(Section, frozen=True, kw_only=True):
+    document: Annotated[str, about("A file of Swagger 2.0 or OpenAPI 3, as JSON or YAML.")]
+    url: Annotated[str, about("Where the API is. One with no path gets the document's base path.")]
+    only: Annotated[list[str], about("Globs of the operations that become tools. Default: all.")] = []
+    headers: Annotated[dict[str, Text], about("Sent with every request. Write ${NAME} for a secret.")] = {}
+    markers: Annotated[
+        dict[str, str], about("By operation: a text field that carries the action's key, for a lookup.")
+    ] = {}
+
+
+def check_openapi(path: KeyPath, spec: OpenApiSpec) -> None:
+    if "://" in spec.document or "${" in spec.document:
+        advice = "`pointsman init --add --openapi URL` saves a copy."
+        raise Mistake((*path, "document"), f"name a file, since the policy is signed over it. {advice}")
+    for header in spec.headers:
+        _check_header((*path, "headers", header), header)
 
 
 class StripeSpec(Section, frozen=True, kw_only=True):
@@ -92,6 +110,7 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     url: Annotated[str | None, about("An MCP server on streamable HTTP.")] = None
     headers: Annotated[dict[str, Text], about("HTTP headers for `url`.")] = {}
     http: Annotated[HttpSpec | None, about("Tools over a REST API.")] = None
+    openapi: Annotated[OpenApiSpec | None, about("Tools from an API's OpenAPI document.")] = None
     stripe: Annotated[StripeSpec | None, about("Stripe's refunds, with ready contracts.")] = None
     python: Annotated[Filled | None, about("A module, or a .py file, whose functions are the tools.")] = None
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
@@ -121,6 +140,8 @@ def check_upstream(name: str, upstream: UpstreamSpec) -> None:
             raise Mistake((*path, key), f"`{key}` goes with `{kind}`, not `{kinds[0]}`. Move or remove it.")
     if upstream.http:
         check_http((*path, "http"), upstream.http)
+    if upstream.openapi:
+        check_openapi((*path, "openapi"), upstream.openapi)
     if added := upstream.added_kind:
         upstream_kinds()[added][1].check((*path, added), getattr(upstream, added))
 

@@ -11,7 +11,7 @@ from pointsman.rules.governance import Governance
 from pointsman.rules.policy import matches
 from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT
 from pointsman.rules.text import shorten, suggestion, visible
-from pointsman.rules.tools import Names, Tool, ToolName
+from pointsman.rules.tools import Names, Tool, ToolName, is_hidden
 
 
 class Schema:
@@ -72,7 +72,7 @@ class Listed:
         return self._schema
 
     def among(self, globs: Sequence[str]) -> bool:
-        return "*" in globs or matches(list(globs), self.name)
+        return not is_hidden(self.tool) and ("*" in globs or matches(list(globs), self.name))
 
     def changed(self, governance: Governance) -> bool:
         return bool(self.digest) and self.digest != governance.pin_of(self.name)
@@ -93,6 +93,10 @@ class Catalog:
 
     def __iter__(self) -> Iterator[Listed]:
         return iter(list(self._by_name.values()))
+
+    def shown(self) -> list[ToolName]:
+        """Without the tools that only contracts call."""
+        return [each.name for each in self if not is_hidden(each.tool)]
 
     def replace(self, upstream: str, tools: Iterable[Tool]) -> None:
         """Set all the tools of one upstream."""
@@ -148,10 +152,16 @@ class Catalog:
         former = (each for each in tools if spelled in names.spellings(each.name))
         return next(chain(present, former), None)
 
-    def find(self, spelled: str, near: ToolName | None = None, permitted: Sequence[str] = ("*",)) -> Listed:
-        """A tool that is not permitted is not there at all."""
-        if (listed := self.get(spelled, near)) and listed.among(permitted):
+    def find(
+        self, spelled: str, near: ToolName | None = None, permitted: Sequence[str] | None = None
+    ) -> Listed:
+        """A tool that is not permitted is not there at all. The gateway itself gives no `permitted`."""
+        if (listed := self.get(spelled, near)) and (permitted is None or listed.among(permitted)):
             return listed
         shown = shorten(spelled, 80)
-        names = [name for name, each in self._by_name.items() if each.among(permitted)]
+        names = [
+            name
+            for name, each in self._by_name.items()
+            if each.among(("*",) if permitted is None else permitted)
+        ]
         raise NotFound(visible(f"There is no tool `{shown}`. {suggestion(shown, names)}"), "unknown_tool")

@@ -9,7 +9,7 @@ from pointsman.engine import kept
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.local.git import GitFailed
-from pointsman.engine.reading import ReadRefused, read_watch, use
+from pointsman.engine.reading import ReadRefused, afterwards, read_watch, use
 from pointsman.engine.records import contract_of, record, same_json, stored_reply, undo_of
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Call
@@ -123,8 +123,12 @@ async def state_now(ctx: Context, action: ActionRecord, contract: Contract, draf
     if contract.keep:
         before = draft.variables.values["watch"]
         return {"value": await asyncio.to_thread(kept.capture_again, contract.keep, before)}
+    variables = draft.variables
+    if contract.watch and contract.watch.after:
+        reply = await ctx.store.read(lambda tx: stored_reply(tx, tx.action(action.id)))
+        variables = variables.plus(result=reply.value) if reply and reply.kind == "ok" else variables
     try:
-        return {"value": await read_watch(ctx, action.call.tool, contract, draft.variables)}
+        return {"value": await read_watch(ctx, action.call.tool, afterwards(contract), variables)}
     except ReadRefused:
         return {}
 

@@ -299,7 +299,8 @@ class Dispatch:
     async def _record(self, reply: Reply, ended: bool = True) -> None:
         outcome = outcome_of(reply, self._contract, self._draft.variables)
         # With a lookup, a crash during this read costs nothing, so one commit can record both.
-        at_once = outcome == "ok" and self._contract.lookup is not None
+        needs_reply = self._contract.watch is not None and bool(self._contract.watch.after)
+        at_once = outcome == "ok" and self._contract.lookup is not None and not needs_reply
         left = await what_it_left(self._ctx, self.action, self._draft) if at_once else None
 
         def answer(tx: Transaction) -> ActionRecord:

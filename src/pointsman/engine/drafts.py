@@ -15,7 +15,7 @@ from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
-from pointsman.rules.spec import Ruling, ToolUse
+from pointsman.rules.spec import Ruling, ToolUse, Undo
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import Names
 from pointsman.store.transaction import Transaction, Values
@@ -52,8 +52,12 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
     args = values["args"]
     kept = values["watch"].value if contract.keep and "watch" in values else None
     restorable = contract.keep is None or (isinstance(kept, dict) and kept.get("unkept") == "")
-    base = replace(base, undoable=contract.undo is not None and restorable and not base.undoes)
+    vouched = contract.undo is not None and not contract.undo.inferred
+    base = replace(base, undoable=vouched and restorable and not base.undoes)
     variables = call_variables(base, action_id, key, plain(values))
+    if base.undoable and contract.undo and not _surely_undoable(contract.undo, variables):
+        base = replace(base, undoable=False)
+        variables = call_variables(base, action_id, key, plain(values))
     is_read = tx.governance.policy.is_read(base.tool, variables)  # its keys would shut out the real call
     if base.undoable and contract.undo and not _can_be_made(contract.undo, variables):
         variables = call_variables(base := replace(base, undoable=False), action_id, key, plain(values))
@@ -93,6 +97,13 @@ def _can_be_made(undo: ToolUse, variables: Variables) -> bool:
     except ExpressionError:
         return False
     return True
+
+
+def _surely_undoable(undo: Undo, variables: Variables) -> bool:
+    try:
+        return not variables.value(undo.why_not)
+    except ExpressionError:  # it rests on the reply
+        return False
 
 
 def _disclosed(args: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from pointsman.engine import kept
 from pointsman.engine.catalog import changed_words
@@ -65,8 +66,9 @@ async def read_watch(
     ctx: Context, tool: ToolName, contract: Contract, variables: Variables, place: Place | None = None
 ) -> Any:
     """UNSET where nothing is watched. Raises ExpressionError."""
-    if contract.watch is not None:
-        return await _watched(ctx, contract.watch, variables, tool)
+    if (watch := contract.watch) is not None:
+        exists_yet = watch.after.keys() <= watch.args.keys()
+        return await _watched(ctx, watch, variables, tool) if exists_yet else None
     upstream = ctx.catalog.upstream_of(tool)
     if (keep := contract.keep) is None or not ctx.places.is_local(upstream, place):
         return UNSET
@@ -79,6 +81,13 @@ async def read_watch(
             Variables({"result": await _watched(ctx, keep.folders, variables, tool)}), "result"
         )
     return await asyncio.to_thread(kept.capture, keep, variables, folders, base)
+
+
+def afterwards(contract: Contract) -> Contract:
+    """With its watch as it is read once the call has succeeded. That may need the call's `result`."""
+    if (watch := contract.watch) is None or not watch.after:
+        return contract
+    return replace(contract, watch=replace(watch, args=watch.args | watch.after, after={}))
 
 
 async def _watched(ctx: Context, watch: Watch, variables: Variables, tool: ToolName) -> Any:

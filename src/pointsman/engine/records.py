@@ -29,6 +29,7 @@ def seal_reply(tx: Transaction, reply: Reply, args: Any, secrets: Collection[str
     told = {"result": reply.value} | ({"error": reply.error} if reply.kind != "ok" else {})
     hidden = [*secrets, *credentials_in([args, told])]
     private = {"kind": reply.kind, "raw": reply.raw, "told": told if hidden else None}
+    private |= {"status": reply.status} if reply.status else {}
     sealed = Sealed(tx.random(16).hex(), scrub(told, args, hidden), private=private)
     return sealed.digest(), {"result": sealed}
 
@@ -53,7 +54,8 @@ def stored_reply(tx: Transaction, action: ActionRecord, masked: bool = False) ->
         return None
     told = sealed.shown() if masked else sealed.private["told"] or sealed.value
     raw = None if masked else sealed.private["raw"]
-    return Reply(sealed.private["kind"], told["result"], told.get("error", ""), raw)
+    status = sealed.private.get("status", 0)
+    return Reply(sealed.private["kind"], told["result"], told.get("error", ""), raw, status=status)
 
 
 def plain(values: Values) -> dict[str, Any]:

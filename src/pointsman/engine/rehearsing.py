@@ -21,7 +21,7 @@ from pointsman.engine.local import files, git
 from pointsman.engine.local.rehearsal import Rehearsal
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import Refused
-from pointsman.rules.expressions import ExpressionError, expression
+from pointsman.rules.expressions import ExpressionError, Variables, expression
 from pointsman.rules.spec import RESTORE_KEPT, Watch
 
 
@@ -119,21 +119,37 @@ class Foresight:
             return {"value": await asyncio.to_thread(self._files, trace.before)}
         now = await state_now(self._ctx, trace.action, contract, trace.draft)
         near = [each for each in self._watched if each.action.call.tool.upstream == upstream]
+        if (item := _item(trace)) is not None:
+            near = [each for each in near if _may_overlap(item, _item(each))]
         own = _what_is_watched(trace)
         if own and (same := [each for each in near if _what_is_watched(each) == own]):
             return {"value": same[-1].before}
-        return None if any(each.contract.watch != contract.watch for each in near) else now
+        unforeseen = any(item is not None or each.contract.watch != contract.watch for each in near)
+        return None if unforeseen else now
+
+
+def _seen_afterwards(trace: Trace) -> Variables:
+    return trace.draft.variables.plus(**({"result": trace.reply.value} if trace.reply else {}))
+
+
+def _item(trace: Trace) -> str | None:
+    watch = trace.contract.watch
+    try:
+        return f"{_seen_afterwards(trace).value(watch.item)}/" if watch and watch.item else None
+    except ExpressionError:
+        return None
+
+
+def _may_overlap(item: str, other: str | None) -> bool:
+    return other is None or item.startswith(other) or other.startswith(item)
 
 
 def _what_is_watched(trace: Trace) -> tuple[object, ...] | None:
     if (watch := trace.contract.watch) is None or not trace.action.call.watch:
         return None
     try:
-        return (
-            watch.tool,
-            watch.value,
-            canonical([trace.draft.variables.value(watch.args), _read_by(watch, trace)]),
-        )
+        args = _seen_afterwards(trace).value([watch.args, watch.args | watch.after])
+        return watch.tool, watch.value, canonical([args, _read_by(watch, trace)])
     except ExpressionError:
         return None
 

@@ -14,10 +14,10 @@ from pointsman.engine.records import move, plain, stored_reply, undo_of
 from pointsman.engine.requests import Request
 from pointsman.rules.actions import ActionRecord, Call
 from pointsman.rules.errors import Changed, PointsmanError, Refused
-from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import carrying
-from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, ToolUse
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, ToolUse, Undo
 from pointsman.rules.text import span
 from pointsman.rules.tools import Reply, Tool, ToolName
 from pointsman.store.transaction import Transaction
@@ -41,7 +41,10 @@ def undo_request(
     if undo.tool == RESTORE_KEPT and (why := _why_not_kept(tx, original, draft)):
         raise ExpressionError(why)
     reply = found or stored_reply(tx, original)
+    own = undo_of(tx, original)  # a plan keeps only the undo's tool and arguments
     try:
+        if own and _bare(own.tool) == _bare(undo.tool) and (why := why_not(own, draft.variables, reply)):
+            raise ExpressionError(why)
         args = draft.variables.plus(**({"result": reply.value} if reply else {})).value(undo.args)
     except ExpressionError as error:
         raise ExpressionError(draft.masked(str(error))) from None
@@ -56,6 +59,16 @@ def undo_request(
         task=call.task,
         secrets=(*secrets, *carrying(args, [plain(draft.values), reply and reply.value], secrets)),
     )
+
+
+def _bare(spelled: str) -> str:
+    return spelled.rpartition("/")[2]
+
+
+def why_not(undo: ToolUse, variables: Variables, reply: Reply | None) -> str:
+    """Empty unless the undo says that it is not for this call. Raises ExpressionError."""
+    seen = variables.plus(result=reply.value, status=reply.status) if reply else variables
+    return str(seen.value(undo.why_not) or "") if isinstance(undo, Undo) else ""
 
 
 def _why_not_kept(tx: Transaction, original: ActionRecord, draft: Draft) -> str:
@@ -142,7 +155,7 @@ async def undo_arrival(ctx: Context, request: Request, original: ActionRecord, *
     if listed and ctx.has(listed.name, original.call.place):
         arrival = await prepare(ctx, replace(request, tool=str(listed.name)), governance.policy)
     else:  # whichever process has the tool, and works in that place, finds the undo once it is ready
-        bare = request.tool.rpartition("/")[2]
+        bare = _bare(request.tool)
         if bare in OWN_UNDOS:
             tool = ToolName(bare, near.upstream)
         else:

@@ -31,7 +31,7 @@ _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
-_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "steps", "files", *_OF_STATEMENTS)
+_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "status", "steps", "files", *_OF_STATEMENTS)
 
 
 class ExpressionError(PointsmanError):

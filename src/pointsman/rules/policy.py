@@ -96,7 +96,8 @@ class Policy:
     @cached_property
     def own_digest(self) -> str:
         """Of what its writer decides. Another version of a shipped pack leaves it the same."""
-        if not (shipped := {name: pack.name for name, pack in self.spec.packs.items() if pack.shipped}):
+        packs = self.spec.packs.items()
+        if not (shipped := {name: pack.name + pack.source for name, pack in packs if pack.shipped}):
             return self.digest
         return digest(self.document | {"packs": self.document["packs"] | shipped})
 

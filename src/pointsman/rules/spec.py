@@ -22,6 +22,7 @@ Tools = Annotated[
 
 # The gateway's own tools. No agent can call one, and no upstream's tool has a colon in its name.
 RESTORE_KEPT, CALL_SEVERAL, READ_KEPT = "pointsman:restore", "pointsman:calls", "pointsman:state"
+INFERRED = "inferred"  # the name of a pack that is worked out from an API's document
 OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL)
 
 
@@ -54,12 +55,25 @@ class Watch(ToolUse, frozen=True, kw_only=True):
     leaves: Annotated[
         Source | None, about("What `result` becomes once the call has run, so that a rewind can foresee it.")
     ] = None
+    after: Annotated[
+        dict[str, Any],
+        about(
+            "Arguments that differ once the call has run. If `args` lacks one, `watch` is null until then."
+        ),
+    ] = {}
+    item: Annotated[
+        Source | None, about("A path for what is read. A rewind takes unrelated paths to be independent.")
+    ] = None
 
 
 class Undo(ToolUse, frozen=True, kw_only=True):
     also: Annotated[
         list[ToolUse], about("Further calls, in order. Each tool must then be `idempotent`.")
     ] = []
+    why_not: Annotated[
+        Source | None, about("Why this call cannot be undone, or empty text. It also sees the HTTP `status`.")
+    ] = None
+    inferred: Annotated[bool, about("Nobody has vouched for it, so `action.undoable` is false.")] = False
 
 
 class Statement(ToolUse, frozen=True, kw_only=True):
@@ -236,6 +250,7 @@ class Pack(Section, frozen=True, kw_only=True):
 
     name: str
     shipped: bool = False  # it comes with Pointsman, so an upgrade may bring another version
+    source: str = ""  # a digest of what it was inferred from
     tools: dict[str, PackTool] = {}  # by the server's own names
     rules: list[Rule] = []
 

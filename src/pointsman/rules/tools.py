@@ -47,6 +47,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     raw: Any = None  # the upstream's own message, for a proxy that passes it on unchanged
     acted: Literal["no", "maybe"] | None = None  # for an error, where the upstream's protocol says which
     retry_after_ms: int = 0  # the upstream asked not to be called again for this long
+    status: int = 0  # of a success over HTTP, where an undo may rest on it
 
 
 class Tool(Protocol):
@@ -75,6 +76,11 @@ async def read_whole(tool: Tool, args: dict[str, Any]) -> Reply:
     """For a read that is evidence. A tool whose `call` may give only one page has a `read_whole` too."""
     reply: Reply = await getattr(tool, "read_whole", tool.call)(args)
     return reply
+
+
+def is_hidden(tool: Tool) -> bool:
+    """Whether only contracts may call it. No agent sees such a tool."""
+    return bool(getattr(tool, "hidden", False))
 
 
 History = tuple[tuple[str, str], ...]  # each name and prefix that an upstream has had, the latest first

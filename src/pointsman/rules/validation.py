@@ -201,7 +201,10 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
         )
         check_expressions((*path, "watch", "value"), watch.value, (*_REQUEST, "result"))
         check_expressions((*path, "watch", "leaves"), watch.leaves, ("args", "result"))
+        check_expressions((*path, "watch", "after"), watch.after, (*_REQUEST, "watch", "result"))
+        check_expressions((*path, "watch", "item"), watch.item, (*_REQUEST, "result"))
     if contract.undo:
+        check_expressions((*path, "undo", "why_not"), contract.undo.why_not, (*_WITH_RESULT, "status"))
         check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
         for number, further in enumerate(contract.undo.also):
             check_expressions((*path, "undo", "also", number, "args"), further.args, _WITH_RESULT)

@@ -74,7 +74,7 @@ class CheckedFile:
     def __init__(self, runtime: Runtime, warnings: list[str]) -> None:
         self.runtime, self._warnings = runtime, warnings
         self._policy = Policy(runtime.config.policy.document, runtime.store.governance.names)
-        self._tools = [*(listed.name for listed in runtime.ctx.catalog), *hook_tools(self._policy)]
+        self._tools = [*runtime.ctx.catalog.shown(), *hook_tools(self._policy)]
 
     @classmethod
     @asynccontextmanager

@@ -10,9 +10,10 @@ from typing import Any, Literal, TypedDict
 
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.reading import read_watch, use
+from pointsman.engine.reading import afterwards, read_watch, use
 from pointsman.engine.records import same_json
 from pointsman.engine.requests import snapshot
+from pointsman.engine.undo import why_not
 from pointsman.rules import doubt
 from pointsman.rules.actions import Call, call_variables
 from pointsman.rules.canonical import canonical
@@ -99,6 +100,7 @@ class Drill:
         self._ctx, self._policy, self._listed, self._call, self._values = ctx, policy, listed, call, values
         self.tool, self.args, self.contract = listed.name, values["args"], policy.contract(listed.name)
         self.variables = self._new_action()
+        self._after = self.variables  # with the result, once there is one
         self.findings: list[DrillResult] = []
         self.standing: list[Any] = []  # the result of each effect that may still be there
         self._lag_s = 0.0
@@ -116,7 +118,8 @@ class Drill:
     async def read_watch(self) -> None:
         """Raises ExpressionError."""
         if self.contract.watch:
-            self._values = self._values | {"watch": await self._watched()}
+            before = await read_watch(self._ctx, self.tool, self.contract, self.variables)
+            self._values = self._values | {"watch": before}
             self.variables = self.variables.plus(watch=self._values["watch"])
 
     async def run(self) -> DrillReport:
@@ -138,12 +141,13 @@ class Drill:
             self._note("call", "not established", f"The call itself did not succeed. {words}")
             return
         self.standing.append(reply.value)
+        self._after = self.variables.plus(result=reply.value)
         if lookup:
             await self._recover(lookup, reply.value)
         if self.repeats_on:
             await self._repeat(self.repeats_on, reply.value)
         if self.contract.undo:
-            await self._undo(self.contract.undo)
+            await self._undo(self.contract.undo, reply)
 
     def _note(self, promise: str, verdict: Verdict, because: str) -> None:
         self.findings.append(
@@ -163,6 +167,12 @@ class Drill:
             return Reply("lost", error=f"No reply came in {contract.timeout}.")
 
     async def _watched(self) -> Any:
+        return await read_watch(self._ctx, self.tool, afterwards(self.contract), self._after)
+
+    async def _watched_at_first(self) -> Any:
+        """What the call made is looked for where it was made."""
+        if self._values["watch"] is None:
+            return await self._watched()
         return await read_watch(self._ctx, self.tool, self.contract, self.variables)
 
     async def _look(self, lookup: Lookup, variables: Variables) -> tuple[str, Any]:
@@ -225,9 +235,15 @@ class Drill:
 
     async def _view(self) -> Any:
         """All that the contract's reads show of the world; None if there are none, or one fails."""
-        readings = [each for each in (self.contract.lookup, self.contract.watch) if each]
+        watch = afterwards(self.contract).watch
+        readings = [each for each in (self.contract.lookup, watch) if each]
         try:
-            return [await use(self._ctx, each, self.variables, self.tool) for each in readings] or None
+            return [
+                await self._watched()
+                if each is watch and watch.absent_when
+                else await use(self._ctx, each, self._after, self.tool)
+                for each in readings
+            ] or None
         except ExpressionError:
             return None
 
@@ -265,7 +281,12 @@ class Drill:
         undo = self.contract.undo
         return self._undo_args(result) if undo and "result" in canonical(undo.args).decode() else None
 
-    async def _undo(self, undo: ToolUse) -> None:
+    async def _undo(self, undo: ToolUse, first: Reply) -> None:
+        try:
+            if why := why_not(undo, self.variables, first):
+                return self._note("undo", "not established", f"It is not for this call: {why}.")
+        except ExpressionError as error:
+            return self._note("undo", "broken", f"Its `why_not` fails: {error}.")
         listed, before = self._ctx.catalog.find(undo.tool, self.tool), await self._view()
         for result in reversed(self.standing.copy()):
             if (args := self._undo_args(result)) is None:
@@ -282,7 +303,7 @@ class Drill:
         if same_json(before, after):
             self.standing.append(undone)
             return self._note("undo", "not established", "It succeeded, but the reads show no change.")
-        if self.contract.watch and not same_json(await self._watched(), self._values["watch"]):
+        if self.contract.watch and not same_json(await self._watched_at_first(), self._values["watch"]):
             self.standing.append(undone)
             return self._note("undo", "broken", "The watched value is not back where it began.")
         return self._note("undo", "held", f"{listed.name.name} succeeded, and the reads show its work.")

@@ -11,8 +11,8 @@ from pointsman.engine import foreseeing
 from pointsman.engine.drafts import Draft
 from pointsman.engine.foreseeing import UNFORESEEN, Altered
 from pointsman.engine.kept import Kept
-from pointsman.engine.records import contract_of, plain, same_json, undo_of
-from pointsman.engine.undo import undo_request
+from pointsman.engine.records import contract_of, plain, same_json, stored_reply, undo_of
+from pointsman.engine.undo import undo_request, why_not
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord, Call, call_variables
@@ -20,10 +20,10 @@ from pointsman.rules.errors import LedgerFault
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import CREDENTIALS, MASK, Sealed, echoes, mask, scrub
-from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse
+from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse, Undo
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import millis, span
-from pointsman.rules.tools import ToolName
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.service.effect_text import cut
 from pointsman.service.view_types import (
     EffectBrief,
@@ -421,10 +421,11 @@ def _undoing(tx: Transaction, case: _Case, action: ActionRecord) -> Undoing:
     undo = undo_of(tx, action)
     if undo and undo.tool == RESTORE_KEPT and tx.now - action.requested > LIMITS.kept_ms:
         return _cannot(f"Its previous state was kept for only {span(LIMITS.kept_ms)}.")
-    return _undoing_beforehand(case, undo)
+    reply = stored_reply(tx, action, masked=True) if action.state == "succeeded" else None
+    return _undoing_beforehand(case, undo, reply)
 
 
-def _undoing_beforehand(case: _Case, undo: ToolUse | None) -> Undoing:
+def _undoing_beforehand(case: _Case, undo: ToolUse | None, reply: Reply | None = None) -> Undoing:
     if case.call.read:
         return {"possible": True, "words": "It only reads, so there is nothing to undo."}
     if undo is None and millis(case.contract.delay or "0s"):
@@ -441,6 +442,11 @@ def _undoing_beforehand(case: _Case, undo: ToolUse | None) -> Undoing:
     for source in () if case.unknown else sources_in(undo.args):
         if expression(source).variables <= known and _evaluated(case.real, source) is msgspec.UNSET:
             return _cannot("Its undo needs a value that this call does not have.")
+    with suppress(ExpressionError):  # it may rest on the reply
+        if not case.unknown and (why := why_not(undo, case.shown, reply)):
+            return _cannot(f"{why[0].upper()}{why[1:]}.")
+    if isinstance(undo, Undo) and undo.inferred:
+        return {"possible": True, "words": "It has an undo, which is inferred from the API's document."}
     tools = [undo.tool]
     if undo.tool == CALL_SEVERAL:
         tools = list(dict.fromkeys(each["tool"].strip('"') for each in undo.args["calls"]))

@@ -256,6 +256,8 @@ class Runtime:
 def _own_files(config: Config) -> list[Path]:
     """What an agent could change the guard through: keys, store, configuration, packs and installed code."""
     packs = [config.folder / Path(pack).expanduser() for pack, _ in config.spec.named_packs().values()]
+    apis = filter(None, (each.openapi for each in config.spec.upstreams.values()))
+    packs += [config.folder / Path(api.document).expanduser() for api in apis]
     code = [Path(__file__).parent.parent, *map(Path, {sysconfig.get_path("purelib"), sys.executable})]
     code += [Path(sysconfig.get_path("scripts"), "pointsman")]
     store = [

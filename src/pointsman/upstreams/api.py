@@ -31,11 +31,15 @@ def next_link(headers: httpx2.Headers) -> str | None:
 
 
 async def all_pages(
-    base: httpx2.URL, url: httpx2.URL, first: Response, get: Callable[[httpx2.URL], Awaitable[Response]]
+    base: httpx2.URL,
+    url: httpx2.URL,
+    first: Response,
+    get: Callable[[httpx2.URL], Awaitable[Response]],
+    link_in: Callable[[Response], str | None] = lambda page: next_link(page.headers),
 ) -> Any:
     """One value with the items of every page. Raises Failure, because a part proves no absence."""
     pages, seen = [first], {url}
-    while (link := next_link(pages[-1].headers)) is not None:
+    while (link := link_in(pages[-1])) is not None:
         url = _within(base, url, link)
         if url in seen:
             raise incomplete("its pages run in a circle")
@@ -43,7 +47,11 @@ async def all_pages(
             raise incomplete("it has too many pages")
         seen.add(url)
         pages.append(await get(url))
-    values = [page.value for page in pages]
+    return joined([page.value for page in pages])
+
+
+def joined(values: list[Any]) -> Any:
+    """The pages as one. Raises Failure."""
     if len(values) > 1 and {type(value) for value in values} not in ({list}, {dict}):
         raise incomplete("its pages are not all lists, or all objects")
     return _joined(values)[0]
@@ -79,8 +87,9 @@ Run = Callable[[dict[str, Any]], Awaitable[Any]]
 
 class Operation(NamedTuple):
     definition: dict[str, Any]  # in the shape of an MCP tool
-    run: Run  # raises Failure
+    run: Run  # gives the result, or a whole Reply; raises Failure
     run_whole: Run | None = None  # where `run` may give only a part of the answer
+    hidden: bool = False  # from agents: only contracts call it
     statement: OwnStatement | None = None
 
 
@@ -132,6 +141,7 @@ class ApiTool:
     def __init__(self, name: ToolName, operation: Operation, wire: Wire) -> None:
         self.name, self._wire = name, wire
         self.definition, self._operation = operation.definition, operation
+        self.hidden = operation.hidden
         self.statement = operation.statement
 
     async def reachable(self) -> bool:
@@ -150,7 +160,7 @@ class ApiTool:
 
 async def reply_of(running: Awaitable[Any]) -> Reply:
     try:
-        return Reply("ok", await running)
+        return result if isinstance(result := await running, Reply) else Reply("ok", result)
     except Failure as failure:
         return failure.reply
     except Exception as error:

@@ -90,13 +90,17 @@ class _InProcess:
 
             functions = await functions_of(spec, self._folder, self._stack)
             return [PythonTool(named(name), function, self._secrets) for name, function in functions.items()]
-        return start.tools_of(_make_api(self._name, spec))
+        return start.tools_of(_make_api(self._name, spec, self._folder))
 
     async def close(self) -> None:
         await self._stack.aclose()
 
 
-def _make_api(name: str, spec: UpstreamSpec) -> "Api":
+def _make_api(name: str, spec: UpstreamSpec, folder: Path) -> "Api":
+    if spec.openapi:
+        from pointsman.upstreams.openapi.tools import OpenApi
+
+        return OpenApi(name, spec.openapi, folder)
     if spec.http:
         from pointsman.upstreams.rest import HttpApi
 

@@ -1,7 +1,7 @@
 """Any REST API, with its tools declared in the file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -31,14 +31,28 @@ _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|signature", re.I
 _ENCODINGS = {"json": "application/json", "form": "application/x-www-form-urlencoded"}
 
 
+def headers_and_wire(name: str, url: httpx2.URL, given: dict[str, Any]) -> tuple[httpx2.Headers, Wire]:
+    """What goes with every request, and a wire that masks the credentials among it."""
+    own = {key: header_value(f"the header {key}", text_of(key, value)) for key, value in given.items()}
+    headers = httpx2.Headers({"Accept": "application/json", "User-Agent": "pointsman"})
+    headers.update(own)
+    named = [*own.items(), *url.params.multi_items(), ("password", url.password)]
+    return headers, Wire(name, [value.rpartition(" ")[2] for key, value in named if _CREDENTIAL.search(key)])
+
+
+def answered(response: Response, sent: httpx2.Headers, done_on: Collection[int] = ()) -> Response:
+    """Raises Failure unless it is the API's own word that all is done."""
+    if response.is_web_page and "html" not in sent["accept"].lower():
+        raise foreign(response, "a web page in place of the API's answer")
+    if not is_done(response.status) and response.status not in done_on:
+        raise unfinished(response.value)
+    return response
+
+
 class HttpApi:
     def __init__(self, name: str, spec: HttpSpec) -> None:
         self._spec, self._url = spec, base_url(spec.url)
-        own = {key: header_value(f"the header {key}", _text(key, v)) for key, v in spec.headers.items()}
-        self._headers = httpx2.Headers({"Accept": "application/json", "User-Agent": "pointsman"})
-        self._headers.update(own)
-        named = [*own.items(), *self._url.params.multi_items(), ("password", self._url.password)]
-        self.wire = Wire(name, [value.rpartition(" ")[2] for key, value in named if _CREDENTIAL.search(key)])
+        self._headers, self.wire = headers_and_wire(name, self._url, spec.headers)
 
     def operations(self) -> Iterator[Operation]:
         for name, tool in self._spec.tools.items():
@@ -88,11 +102,7 @@ class HttpApi:
         whole: bool,
         url: str | httpx2.URL,
     ) -> Response:
-        response = await self.wire.send(tool.method, url, headers, body)
-        if response.is_web_page and "html" not in headers["accept"].lower():
-            raise foreign(response, "a web page in place of the API's answer")
-        if not is_done(response.status) and response.status not in tool.done_on:
-            raise unfinished(response.value)
+        response = answered(await self.wire.send(tool.method, url, headers, body), headers, tool.done_on)
         broken = (
             "json" in response.headers.get("content-type", "").lower() and response.value == response.text
         )
@@ -103,12 +113,12 @@ class HttpApi:
 
 def url_of(base: httpx2.URL, tool: HttpToolSpec, args: dict[str, Any], in_query: dict[str, Any]) -> str:
     def fill(match: re.Match[str]) -> str:
-        return quote(_text(match[1], args.get(match[1])), safe="")
+        return quote(text_of(match[1], args.get(match[1])), safe="")
 
     path, _, query = tool.path.partition("?")
     for name in PLACEHOLDER.findall(path):
         # Many servers decode %2F, and resolve dots, before they route.
-        value = _text(name, args.get(name))
+        value = text_of(name, args.get(name))
         if "/" in value or "\\" in value:
             raise unsent(f"`{name}` goes into the path, so it cannot hold a slash.")
         if value.partition(";")[0].strip() in ("", ".", ".."):
@@ -122,7 +132,7 @@ def url_of(base: httpx2.URL, tool: HttpToolSpec, args: dict[str, Any], in_query:
     return root + PLACEHOLDER.sub(fill, path) + (f"?{query}" if query else "")
 
 
-def _text(name: str, value: Any) -> str:
+def text_of(name: str, value: Any) -> str:
     if value is None or isinstance(value, dict | list):
         raise unsent(f"`{name}` must be text, a number, true or false, to go into a URL or a form.")
     return value if isinstance(value, str) else canonical(value).decode()
@@ -131,7 +141,7 @@ def _text(name: str, value: Any) -> str:
 def _pairs(args: dict[str, Any]) -> str:
     """A list repeats its name, and null is left out."""
     listed = {name: value if isinstance(value, list) else [value] for name, value in args.items()}
-    pairs = [(name, _text(name, v)) for name, values in listed.items() for v in values if v is not None]
+    pairs = [(name, text_of(name, v)) for name, values in listed.items() for v in values if v is not None]
     return urlencode(pairs, quote_via=quote)
 
 

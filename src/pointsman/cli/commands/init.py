@@ -21,6 +21,7 @@ from pointsman.rules.governance import Activate
 from pointsman.rules.policy import Policy
 from pointsman.service.setup.client_file import PROXY_NAME, ClientFile
 from pointsman.service.setup.hook_settings import PACK, HookSettings
+from pointsman.service.setup.openapi import ApiWishes
 from pointsman.service.setup.project import InitSummary, Wishes, set_up
 from pointsman.service.setup.servers import upstream_name
 
@@ -41,6 +42,10 @@ _FATES = {
 @flag("--restore", help="With --from: put the client's file back.")
 @flag("--add", help="Add the servers to a configuration that exists.")
 @option("--hook", type=Choice([PACK]), help="Also guard this agent's own tools, in this folder.")
+@option("--openapi", metavar="DOCUMENT", help="Guard the API that this OpenAPI file, or URL, describes.")
+@option("--url", metavar="BASE", help="With --openapi: where the API is.")
+@option("--only", metavar="GLOB", multiple=True, help="With --openapi: only these operations.")
+@option("--header", metavar="'NAME: VALUE'", multiple=True, help="With --openapi: send this header.")
 @option("--as", "as_name", metavar="NAME", help="Your name. Default: your login.")
 @option("--yes", "-y", is_flag=True, hidden=True)  # scripts give this to every command
 async def init(
@@ -51,6 +56,10 @@ async def init(
     restore: bool,
     add: bool,
     hook: str | None,
+    openapi: str | None,
+    url: str | None,
+    only: tuple[str, ...],
+    header: tuple[str, ...],
     key_file: Path | None,
     protect: bool | None,
 ) -> None:
@@ -62,6 +71,8 @@ async def init(
     client = ClientFile(source) if source else None
     if (client and words) or ((restore or skip) and not client):
         raise BadInput("Give either --from MCP_JSON [--restore], or -- and a server's command.")
+    if (openapi and (client or words or not url)) or (not openapi and (url or only or header)):
+        raise BadInput("Give --openapi DOCUMENT with --url BASE, and with no other server.")
     if client and restore:
         client.restore()
         session.report({"restored": str(client.path)}, [f"Restored {client.path}. Restart your client."])
@@ -69,6 +80,7 @@ async def init(
     owner = session.as_name or upstream_name(login())
     settings = HookSettings(Path()) if hook else None
     wishes = Wishes(config_path(session.config), owner, words, client, skip, add, settings)
+    wishes = wishes._replace(api=ApiWishes(openapi, url, only, header) if openapi and url else None)
     done = await set_up(wishes, _Terminal(session, key_file, protect))
     session.report(asdict(done), _summary_lines(done, wishes, session.aimed("pointsman apply")))
 
@@ -116,7 +128,7 @@ def _summary_lines(done: InitSummary, wishes: Wishes, apply: str) -> Iterator[st
         yield f"Restart your client. Its file as it was is in {client.backup}, which only you can read."
         yield "That may hold credentials, so do not commit it."
         yield f"To put it back: pointsman init --from {quoted(client.path)} --restore"
-    elif not client and not done.left_alone and (wishes.words or not hook):
+    elif not client and not done.left_alone and (wishes.words or wishes.api or not hook):
         yield from _snippet(done.client)
     if hook:
         yield f"{hook.path} now starts the hook. Restart Claude Code."

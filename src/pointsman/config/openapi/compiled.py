@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import msgspec
 
-from pointsman.config.files import PRIVATE_FOLDER, read_bytes
+from pointsman.config.files import read_bytes
 from pointsman.config.openapi.document import Document, parse
 from pointsman.config.openapi.inference import Inference
 from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, Compiled, Inferred, Json, Routes
 from pointsman.config.openapi.operations import Operation, operations_of
+from pointsman.config.sections import PRIVATE_FOLDER
 from pointsman.config.upstreams import OpenApiSpec
 from pointsman.rules.canonical import digest
 from pointsman.rules.errors import BadInput

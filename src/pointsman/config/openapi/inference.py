@@ -126,7 +126,8 @@ class Inference:
             return self._alike(written.get("items"), read.get("items"), depth + 1)
         ours, theirs = document.properties(written), document.properties(read)
         return ours.keys() == theirs.keys() and all(
-            _folded(name) not in _SECRETS and self._alike(ours[name], theirs[name], depth + 1) for name in ours
+            _folded(name) not in _SECRETS and self._alike(ours[name], theirs[name], depth + 1)
+            for name in ours
         )
 
     # A write to the item's own address
@@ -140,7 +141,7 @@ class Inference:
         delete = self._beside(write.path, "DELETE")
         about = set(delete.request.placed("field", "query")) if delete else set()  # the request, not the item
         item = replace(self._item(read, delete), selectors=_selectors(write, read, about))
-        address = {"at": [_arg(name) for name in write.address], "given": _given([*item.selectors])}
+        address: Json = {"at": [_arg(name) for name in write.address], "given": _given([*item.selectors])}
         watch: Json = {"tool": WATCH + write.name, "absent_when": _ABSENT, "item": _path(write)}
         if write.method == "DELETE":
             return _Guess({"watch": watch | {"args": address}}, replace(item, children=[], delete=None))
@@ -151,10 +152,14 @@ class Inference:
         is_update = write.method != "POST" or not (
             "201" in write.statuses or self._beside(write.path, "PUT") or self._beside(write.path, "PATCH")
         )
-        restorable = restorable if is_update else []
-        creates = write.method != "PATCH" and delete is not None and _can_send(delete, write, item)
-        item = item if creates else replace(item, delete=None, children=[])
         fields = [name for name in write.request.placed("field") if name not in about]
+        # A POST that takes mostly other things than the item's fields is a command.
+        is_command = write.method == "POST" and 2 * len(restorable) <= len(fields)
+        if not is_update or is_command or {*fields} & {*_needed(write)} - {*restorable}:
+            restorable = []
+        may_create = write.method == "PUT" or not is_update
+        creates = may_create and delete is not None and _can_send(delete, write, item)
+        item = item if creates else replace(item, delete=None, children=[])
         named = _text(fields) + ("" if write.method == "PUT" else ".filter(f, f in args)")
         watch["args"] = address | {"fields": named}
         watch["after"] = {"fields": f"watch == null ? null : dyn({named})"} if creates else {}
@@ -176,7 +181,9 @@ class Inference:
             "why_not": self._why_not_restored(write, restorable, about, creates),
             "inferred": True,
         }
-        return _Guess({"watch": watch, "undo": undo}, replace(item, fields=sorted({*item.fields, *restorable})))
+        return _Guess(
+            {"watch": watch, "undo": undo}, replace(item, fields=sorted({*item.fields, *restorable}))
+        )
 
     def _shown(self, read: Operation, item: Item) -> dict[str, Json]:
         return self._record(read)[1] if item.within else self._document.properties(read.result)
@@ -187,8 +194,12 @@ class Inference:
         field = self._naming_field(read, self._record(read)[1])
         return f"{_has(field)} ? {_arg(field)} : {_arg(last)}" if field and field in restorable else None
 
-    def _why_not_restored(self, write: Operation, restorable: list[str], about: set[str], creates: bool) -> str:
-        harmless = sorted({*write.address, *write.request.placed("header"), *about} & {*write.request.arguments})
+    def _why_not_restored(
+        self, write: Operation, restorable: list[str], about: set[str], creates: bool
+    ) -> str:
+        harmless = sorted(
+            {*write.address, *write.request.placed("header"), *about} & {*write.request.arguments}
+        )
         emptied = [
             name
             for name in restorable
@@ -225,7 +236,8 @@ class Inference:
             return None
         why_not = f'status == 201 ? "" : {_NOT_CREATED}'
         if chosen:
-            why_not = f'watch != null ? {_WAS_THERE} : status != 0 && {new} == {_arg(chosen)} ? "" : {why_not}'
+            why_not = f'status != 0 && {new} == {_arg(chosen)} ? "" : {why_not}'
+        why_not = f"watch != null ? {_WAS_THERE} : {why_not}"
         watch = {
             "tool": WATCH + write.name,
             "args": {"at": [*parent, _arg(chosen)]} if chosen else {},
@@ -263,7 +275,7 @@ class Inference:
         """The field of a record that is the last parameter of its path. `index` is never taken for `id`."""
         parameter = on_item.address[-1]
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", parameter).lower().replace("-", "_").split("_")
-        is_text = "string" in self._document.kinds(on_item.schema_of(parameter))
+        is_text = self._document.kinds(on_item.schema_of(parameter)) != {"number"}
         wanted = ["".join(words), words[-1]]
         if words[-1] in ("index", "idx", "num", "no"):
             wanted += ["number", "index"]

@@ -18,7 +18,9 @@ _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimite
 
 
 class Operation:
-    def __init__(self, document: Document, method: str, path: str, shared: Json, sent: Collection[str]) -> None:
+    def __init__(
+        self, document: Document, method: str, path: str, shared: Json, sent: Collection[str]
+    ) -> None:
         """`sent` names the headers that the configuration gives, in lower case."""
         self.document, self.method, self.path, self._sent = document, method.upper(), path, sent
         self._own, self._shared = document.resolved(shared[method]), shared
@@ -46,7 +48,11 @@ class Operation:
         named = {(each.get("in"), each.get("name")): each for each in map(self.document.resolved, given)}
         for name in self.address:
             named.setdefault(("path", name), {"in": "path", "name": name, "type": "string"})
-        return [each for (place, name), each in named.items() if name and (place != "path" or name in self.address)]
+        return [
+            each
+            for (place, name), each in named.items()
+            if name and (place != "path" or name in self.address)
+        ]
 
     def _media(self, key: str) -> list[str]:
         return self._own.get(key) or self.document.root.get(key) or ["application/json"]
@@ -84,7 +90,9 @@ class Operation:
         for each in self._parameters:
             place, name = each["in"], str(each["name"])
             required = place == "path" or each.get("required") is True
-            is_ours = name.lower() in self._sent or _NOT_FOR_AGENTS.fullmatch(name) or _KEY_HEADER.fullmatch(name)
+            is_ours = (
+                name.lower() in self._sent or _NOT_FOR_AGENTS.fullmatch(name) or _KEY_HEADER.fullmatch(name)
+            )
             if place in ("path", "query") or (place == "header" and required and not is_ours):
                 schema = self.document.merged(each.get("schema", each if self.document.is_swagger else {}))
                 schema = schema | ({"description": each["description"]} if each.get("description") else {})
@@ -103,7 +111,9 @@ class Operation:
     def _separator(self, parameter: Json) -> str:
         if self.document.is_swagger:
             return _SEPARATORS.get(parameter.get("collectionFormat", "csv"), "")
-        repeats = parameter.get("explode", parameter["in"] == "query" and parameter.get("style", "form") == "form")
+        repeats = parameter.get(
+            "explode", parameter["in"] == "query" and parameter.get("style", "form") == "form"
+        )
         return "" if repeats else _SEPARATORS.get(parameter.get("style", ""), ",")
 
     @cached_property

@@ -82,7 +82,7 @@ class Freezer:
 
     def _tool(self, path: KeyPath, spelled: str, near: ToolName | None = None) -> Listed:
         try:
-            listed = self.ctx.catalog.find(spelled, near, ("*",) if near else self.request.permitted)
+            listed = self.ctx.catalog.find(spelled, near, None if near else self.request.permitted)
         except NotFound as error:
             raise Mistake(path, str(error)) from None
         if listed.changed(self.ctx.store.governance):

@@ -21,6 +21,7 @@ from pointsman.service.runtime import Runtime
 from pointsman.service.setup import starter
 from pointsman.service.setup.client_file import PROXY_NAME, ClientFile, proxy_entry
 from pointsman.service.setup.hook_settings import PACK, HookSettings
+from pointsman.service.setup.openapi import ApiWishes, from_document
 from pointsman.service.setup.servers import (
     Offers,
     Secrets,
@@ -40,6 +41,7 @@ class Wishes(NamedTuple):
     skip: Sequence[str] = ()  # of the client's servers
     add: bool = False  # to a configuration that exists
     hook: HookSettings | None = None  # in which the hook is installed
+    api: ApiWishes | None = None
 
 
 class Dialogue(Protocol):
@@ -92,7 +94,7 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
     async with Runtime.open(config := load_config(path), "reports") as runtime:
         await _pin(runtime, None if existed else offers)
         key = await _enrol_first(runtime, wishes.owner, dialogue)
-        tools = [*(listed.name for listed in runtime.ctx.catalog), *hook_tools(config.policy)]
+        tools = [*runtime.ctx.catalog.shown(), *hook_tools(config.policy)]
     replace_private(config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode())
     declared, governance = config.spec.upstreams, runtime.store.governance
     policy = Policy(config.policy.document, governance.names)
@@ -129,6 +131,8 @@ def _servers(wishes: Wishes, secrets: Secrets) -> Upstreams:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in client.left_alone.items())
             raise BadInput(f"{client.path} has no server to take over ({reasons}).")
         return named
+    if wishes.api:
+        return from_document(wishes.api, path, secrets, save=wishes.add or not path.exists())
     if not words:
         return {}
     old = load_config(path) if path.exists() else None

@@ -100,6 +100,8 @@ def give_packs(upstreams: Upstreams, offers: Offers) -> list[Tool]:
     """Give each upstream the pack that knows it. Returns the tools that no pack recognises."""
     unknown: list[Tool] = []
     for name, tools in offers.items():
+        if upstreams[name].openapi:  # its contracts are inferred
+            continue
         if pack := pick_pack(tools):
             upstreams[name] = replace(upstreams[name], pack=pack.name)
         known = recognised(pack, tools) if pack else []

@@ -67,6 +67,17 @@ def _upstream(name: str, spec: UpstreamSpec) -> Iterator[str]:
     for key, value in (("url", spec.url), ("pack", spec.pack), ("prefix", spec.prefix), ("cwd", spec.cwd)):
         if value and value != ".":
             yield f"    {key}: {_scalar(value)}"
+    if api := spec.openapi:
+        yield from (
+            "    openapi:",
+            f"      document: {_scalar(api.document)}",
+            f"      url: {_scalar(api.url)}",
+        )
+        if api.only:
+            yield f"      only: [{', '.join(map(_scalar, api.only))}]"
+        if api.headers:
+            yield "      headers:"
+            yield from (f"        {_scalar(item)}: {_scalar(value)}" for item, value in api.headers.items())
     for key, values in (("env", spec.env), ("headers", spec.headers)):
         if values:
             yield f"    {key}:"

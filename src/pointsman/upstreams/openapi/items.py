@@ -11,7 +11,9 @@ from pointsman.rules.tools import Reply
 from pointsman.upstreams.openapi.sending import Sender, items_in
 from pointsman.upstreams.wire import Failure
 
-_CLOCK = re.compile(r"(date_?|time_?)?(updated|modified|changed|edited)(_?(at|on|by|date|time))?|last.*|etag", re.I)
+_CLOCK = re.compile(
+    r"(date_?|time_?)?(updated|modified|changed|edited)(_?(at|on|by|date|time))?|last(?!_?name).*|etag", re.I
+)
 _GONE, _UNREADABLE = (404, 410), (403, 405, 501)
 
 
@@ -33,7 +35,9 @@ class ItemTools:
 
     async def _read(self, args: Json) -> Json:
         item, at, given = self._item, args["at"], _present(args.get("given", {}))
-        asked = _addressed(item.read, at) | {item.selectors[n]: given[n] for n in given if n in item.selectors}
+        asked = _addressed(item.read, at) | {
+            item.selectors[n]: given[n] for n in given if n in item.selectors
+        }
         if item.listed_by:
             for each in items_in(await self._sender.read_whole(item.read, asked)):
                 if isinstance(each, dict) and each.get(item.listed_by) == at[-1]:
@@ -66,7 +70,9 @@ class ItemTools:
 
     def _fields(self, record: Json, names: list[str]) -> Json:
         exact = self._item.fields
-        return {name: record[name] if name in exact else _brief(record[name]) for name in names if name in record}
+        return {
+            name: record[name] if name in exact else _brief(record[name]) for name in names if name in record
+        }
 
     async def _child(self, listing: Request, at: list[Any]) -> tuple[str, list[Any]]:
         name = listing.path.rpartition("}")[2].rstrip("/")
@@ -91,7 +97,9 @@ class ItemTools:
             raise _refused("What is at that address is not the item that the action made.")
         if (delete := self._item.delete) is None:
             raise _refused("The API has no way to delete it.")
-        return (await self._sender.send(delete, _declared(delete, given) | _addressed(delete, args["at"]))).value
+        return (
+            await self._sender.send(delete, _declared(delete, given) | _addressed(delete, args["at"]))
+        ).value
 
     async def _restore(self, args: Json, before: Json, given: Json) -> Any:
         write = self._write
@@ -103,7 +111,9 @@ class ItemTools:
         except Failure:
             return result
         if stuck := [name for name in wanted if canonical(now.get(name)) != canonical(wanted[name])]:
-            raise Failure(Reply("error", error=f"The API took the undo, but did not restore {', '.join(stuck)}."))
+            raise Failure(
+                Reply("error", error=f"The API took the undo, but did not restore {', '.join(stuck)}.")
+            )
         return result
 
 

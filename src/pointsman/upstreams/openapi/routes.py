@@ -9,18 +9,24 @@ from pointsman.upstreams.wire import unsent
 
 
 def path_of(request: Request, values: Mapping[str, str], routes: Routes) -> str:
-    """Raises Failure. A slash is sent as %2F, but many servers decode it, and resolve dots, before they route."""
+    """Raises Failure. A slash goes as %2F, but many servers decode it, and resolve dots, before routing."""
     for name, value in values.items():
         for spelled in (value, unquote(value)):
             parts = [part.partition(";")[0].strip() for part in spelled.split("/")]
             if "\\" in spelled or {"", ".", ".."} & {*parts}:
-                raise unsent(f"`{name}` goes into the path, so no part of it can be empty, `.` or `..`, or hold `\\`.")
+                raise unsent(
+                    f"`{name}` goes into the path, so no part of it can be empty, `.` or `..`, or hold `\\`."
+                )
     own = _segments(request.path)
-    decoded = _segments(PARAMETER.sub(lambda found: unquote(values[found[1]]), request.path.partition("?")[0]))
+    decoded = _segments(
+        PARAMETER.sub(lambda found: unquote(values[found[1]]), request.path.partition("?")[0])
+    )
     # A slash in an earlier argument may also give the same route other values.
     shifted = any("/" in unquote(values[name]) for name in PARAMETER.findall(request.path)[:-1])
     for path, methods in routes.methods.items():
-        if (path != request.path or shifted) and _takes(_segments(path), own, decoded, request.method in methods):
+        if (path != request.path or shifted) and _takes(
+            _segments(path), own, decoded, request.method in methods
+        ):
             raise unsent(f"With these arguments the path could be read as another request's, to {path}.")
     return PARAMETER.sub(lambda found: quote(values[found[1]], safe=""), request.path)
 
@@ -29,8 +35,15 @@ def _segments(path: str) -> list[str]:
     return path.strip("/").split("/")
 
 
+def _extends(route: list[str], own: list[str]) -> bool:
+    return all(part == ours or ("{" in part and "{" in ours) for part, ours in zip(route, own, strict=False))
+
+
 def _takes(route: list[str], own: list[str], decoded: list[str], same_method: bool) -> bool:
     """Whether a server might give the decoded path to this route. A last parameter may take all the rest."""
+    ending = route[len(own) :]
+    if len(decoded) > len(route) and ending and decoded[-len(ending) :] == ending and _extends(route, own):
+        return True  # a name with a slash in it, followed by that route's last words
     takes_rest = len(route) < len(decoded) and route[-1].endswith("}")
     if not (len(route) == len(decoded) or takes_rest):
         return False

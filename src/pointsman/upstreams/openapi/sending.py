@@ -27,7 +27,7 @@ _NEXT = re.compile(r"next(_?page)?(_?(cursor|token|url|link))?", re.IGNORECASE)
 class Sender:
     def __init__(self, name: str, spec: OpenApiSpec, routes: Routes) -> None:
         self._url, self._routes = base_url(spec.url), routes
-        self._headers, self.wire = headers_and_wire(name, self._url, spec.headers, all_secret=True)
+        self._headers, self.wire = headers_and_wire(name, self._url, spec.headers)
         self._own_accept = "accept" in map(str.lower, spec.headers)
         path = self._url.path.rstrip("/")
         rest = routes.base_path[len(path) :] if f"{routes.base_path}/".startswith(f"{path}/") else ""
@@ -86,7 +86,7 @@ class Sender:
                 raise incomplete("its pages run in a circle")
             elif len(pages) > 1 or asked.get(next(iter(following))) != 1:  # pages may count from 0 or 1
                 break
-        return joined(pages)[0]
+        return joined([page for page in pages if page is not None] or [None])
 
     async def _page(self, request: Request, args: Json, url: str | httpx2.URL) -> Response:
         response = await self._send(request, args, "", url)
@@ -146,7 +146,9 @@ def _placed(request: Request, args: Json, place: str) -> Json:
             value = argument.joined_by.join(text_of(name, each) for each in value)
         if value is not None or (place == "field" and name in args):
             placed[argument.name] = value
-        elif place == "field" and argument.required and argument.name in request.placed("path"):
+        elif place == "field" and argument.name in request.placed("path"):
+            if not argument.required and request.method != "PUT":
+                continue
             placed[argument.name] = args.get(argument.name)
     return placed
 

@@ -47,7 +47,9 @@ class OpenApi:
     def _own_tools(self, name: str, tool: ApiTool) -> Iterator[Operation]:
         def own(prefix: str, description: str, run: Run) -> Operation:
             sends = [tool.request, tool.item, tool.listing]
-            return Operation(_definition(prefix + name, description, {"type": "object"}, sends), run, hidden=True)
+            return Operation(
+                _definition(prefix + name, description, {"type": "object"}, sends), run, hidden=True
+            )
 
         if tool.item:
             item = ItemTools(self._sender, tool.request, tool.item)
