@@ -21,7 +21,7 @@ from pointsman.engine.local import files, git
 from pointsman.engine.local.rehearsal import Rehearsal
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import Refused
-from pointsman.rules.expressions import ExpressionError, Variables, expression
+from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.spec import RESTORE_KEPT, Watch
 
 
@@ -119,12 +119,12 @@ class Foresight:
             return {"value": await asyncio.to_thread(self._files, trace.before)}
         now = await state_now(self._ctx, trace.action, contract, trace.draft)
         near = [each for each in self._watched if each.action.call.tool.upstream == upstream]
-        if (item := _item(trace)) is not None:
-            near = [each for each in near if _may_overlap(item, _item(each))]
+        if paths := _paths(trace):
+            near = [each for each in near if _may_overlap(paths, _paths(each))]
         own = _what_is_watched(trace)
         if own and (same := [each for each in near if _what_is_watched(each) == own]):
             return {"value": same[-1].before}
-        unforeseen = any(item is not None or each.contract.watch != contract.watch for each in near)
+        unforeseen = any(paths or each.contract.watch != contract.watch for each in near)
         return None if unforeseen else now
 
 
@@ -132,16 +132,17 @@ def _seen_afterwards(trace: Trace) -> Variables:
     return trace.draft.variables.plus(**({"result": trace.reply.value} if trace.reply else {}))
 
 
-def _item(trace: Trace) -> str | None:
-    watch = trace.contract.watch
+def _paths(trace: Trace) -> list[str]:
+    """Those of its watch's `item`; none where they are not known."""
+    item = trace.contract.watch.item if trace.contract.watch else None
     try:
-        return f"{_seen_afterwards(trace).value(watch.item)}/" if watch and watch.item else None
+        return [f"{_seen_afterwards(trace).value(source)}/" for source in sources_in(item)]
     except ExpressionError:
-        return None
+        return []
 
 
-def _may_overlap(item: str, other: str | None) -> bool:
-    return other is None or item.startswith(other) or other.startswith(item)
+def _may_overlap(ours: list[str], theirs: list[str]) -> bool:
+    return not theirs or any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
 
 
 def _what_is_watched(trace: Trace) -> tuple[object, ...] | None:

@@ -62,7 +62,8 @@ class Watch(ToolUse, frozen=True, kw_only=True):
         ),
     ] = {}
     item: Annotated[
-        Source | None, about("A path for what is read. A rewind takes unrelated paths to be independent.")
+        Source | list[Source] | None,
+        about("Paths that name what is read. A rewind takes unrelated paths to be independent."),
     ] = None
 
 

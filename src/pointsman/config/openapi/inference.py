@@ -238,12 +238,13 @@ class Inference:
         if chosen:
             why_not = f'status != 0 && {new} == {_arg(chosen)} ? "" : {why_not}'
         why_not = f"watch != null ? {_WAS_THERE} : {why_not}"
+        its_own = _path(delete, values=dict(zip(delete.address, [*parent, new], strict=True)))
         watch = {
             "tool": WATCH + write.name,
             "args": {"at": [*parent, _arg(chosen)]} if chosen else {},
             "after": {"at": [*parent, new]},
             "absent_when": _ABSENT,
-            "item": f'{_path(write)} + "/" + string({new})',
+            "item": list(dict.fromkeys([its_own, f'{_path(write)} + "/" + string({new})'])),
         }
         identity = {name: _select(result, name) for name in (field, "id") if name in made}
         if "id" in identity and field != "id":
@@ -349,10 +350,13 @@ def _given(names: list[str]) -> Json:
     return {name: f"{_has(name)} ? {_arg(name)} : null" for name in names}
 
 
-def _path(operation: Operation, before: str = "") -> str:
+def _path(operation: Operation, before: str = "", values: dict[str, str] | None = None) -> str:
+    filled = values or {name: _arg(name) for name in operation.address}
     parts = PARAMETER.split(operation.path.rstrip("/"))
     parts[0] = before + parts[0]
-    return " + ".join(f"string({_arg(p)})" if n % 2 else _text(p) for n, p in enumerate(parts) if p or not n)
+    return " + ".join(
+        f"string({filled[p]})" if n % 2 else _text(p) for n, p in enumerate(parts) if p or not n
+    )
 
 
 def _summary(write: Operation) -> str:

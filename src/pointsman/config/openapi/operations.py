@@ -34,7 +34,9 @@ class Operation:
 
     @property
     def title(self) -> str:
-        return shorten(" ".join(str(self._own.get("summary") or "").split()), 100).rstrip(".")
+        return shorten(" ".join(str(self._own.get("summary") or "").split()).partition(". ")[0], 100).rstrip(
+            "."
+        )
 
     @property
     def description(self) -> str:
