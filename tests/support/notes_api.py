@@ -69,7 +69,7 @@ class NotesApi(StandIn):
     def __init__(self):
         super().__init__()
         self.notes, self.settings, self.replies = {}, {}, {}
-        self.first_page, self.ignores = 1, ()
+        self.first_page, self.ignores, self.replies_status = 1, (), 200
         self._ids, self._clock = count(1), count()
 
     def upstream(self, folder, more=""):
@@ -96,7 +96,7 @@ class NotesApi(StandIn):
                 same = [note for note in self.notes.values() if note["title"] == body["title"] == "Inbox"]
                 return Answer(200, same[0]) if same else Answer(201, self.add(**body))
             case "GET", ["v1", "notes", number, "replies"]:
-                return Answer(200, self.replies.get(int(number), []))
+                return Answer(self.replies_status, self.replies.get(int(number), []))
             case "GET" | "PATCH" as method, ["v1", "notes", number] if int(number) in self.notes:
                 return Answer(
                     200, self._change(int(number), body) if method == "PATCH" else self.notes[int(number)]

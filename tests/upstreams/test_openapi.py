@@ -106,6 +106,25 @@ async def test_an_undo_deletes_only_what_the_action_made(api, cli, guarded):
     assert [note["title"] for note in api.notes.values()] == ["Inbox", "A", "B"]
 
 
+async def test_an_item_stays_if_what_is_under_it_cannot_be_read(api, cli, guarded):
+    api.replies_status = 500
+    action = await (await guarded()).call("createNote", {"title": "A"})
+    assert "could not be read" in await cli("undo", action.id, "--yes", status=1)
+    assert api.notes
+
+
+async def test_a_path_that_would_leave_its_route_is_denied_with_the_reason(api, guarded):
+    action = await (await guarded()).call("putSetting", {"name": "a/lock", "value": "1"})
+    assert (action.state, api.requests) == ("denied", [])
+    assert "/settings/{name}/lock" in action.reason
+
+
+def test_a_time_of_change_is_not_written_back_where_one_schema_serves_both_ways():
+    both = record(title=TEXT, updated_at=TEXT)
+    item = {"get": operation("get", gives=both), "put": operation("put", both, both)}
+    assert compile_paths({"/things/{id}": item}).tools["put"].item.fields == ["title"]
+
+
 async def test_an_update_that_cannot_be_put_back_says_so(api, cli, guarded):
     gateway = await guarded()
     api.add(title="A")

@@ -15,7 +15,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.spec import READ_KEPT, Contract, ToolUse, Watch
 from pointsman.rules.text import millis
-from pointsman.rules.tools import Reply, ToolName, read_whole
+from pointsman.rules.tools import Reply, ToolName, is_hidden, read_whole
 
 
 class ReadFailed(ExpressionError):
@@ -49,6 +49,8 @@ async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName 
         raise ReadFailed(f"{spelled} broke off with {type(error).__name__}") from None
     if reply.kind == "error":
         raise ReadRefused(f"{spelled} answered with an error", reply)
+    if reply.kind == "unsent" and is_hidden(listed.tool):  # the gateway's own tool, so its own words
+        raise ReadFailed(reply.error.rstrip("."))
     if reply.kind != "ok":
         raise ReadFailed(f"{spelled} gave no reply")
     try:

@@ -41,7 +41,9 @@ _FATES = {
 @option("--skip", metavar="NAME", multiple=True, help="With --from: leave this server as it is.")
 @flag("--restore", help="With --from: put the client's file back.")
 @flag("--add", help="Add the servers to a configuration that exists.")
-@option("--hook", type=Choice([PACK]), help="Also guard this agent's own tools, in this folder.")
+@option(
+    "--hook", type=Choice([PACK]), metavar=PACK, help="Also guard this agent's own tools, in this folder."
+)
 @option("--openapi", metavar="DOCUMENT", help="Guard the API that this OpenAPI file, or URL, describes.")
 @option("--url", metavar="BASE", help="With --openapi: where the API is.")
 @option("--only", metavar="GLOB", multiple=True, help="With --openapi: only these operations.")

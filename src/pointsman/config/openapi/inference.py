@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pointsman.config.openapi.document import Document
-from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, ApiTool, Item, Json, Request
+from pointsman.config.openapi.model import LOOK_UP, STAMP, UNDO, WATCH, ApiTool, Item, Json, Request
 from pointsman.config.openapi.operations import PARAMETER, Operation
 from pointsman.config.sections import KEY_ARG
 from pointsman.rules.sealed import CREDENTIALS
@@ -111,7 +111,7 @@ class Inference:
             name
             for name, each in write.request.arguments.items()
             if each.place == "field" and name == each.name and name in shown and _folded(name) not in _SECRETS
-            if self._alike(write.schema_of(name), shown[name])
+            if not STAMP.fullmatch(name) and self._alike(write.schema_of(name), shown[name])
         ]
 
     def _alike(self, written: Any, read: Any, depth: int = 0) -> bool:
@@ -147,7 +147,7 @@ class Inference:
             return _Guess({"watch": watch | {"args": address}}, replace(item, children=[], delete=None))
         # `new_branch`, beside `branch`, sends the write to where the read does not look.
         about -= {name for name in about for each in item.selectors if each in name and each != name}
-        about |= {*item.versions, *item.selectors}
+        about |= {*item.versions, *item.selectors, *filter(STAMP.fullmatch, write.request.placed("field"))}
         restorable = [n for n in self._restorable(write, self._shown(read, item)) if n not in about]
         is_update = write.method != "POST" or not (
             "201" in write.statuses or self._beside(write.path, "PUT") or self._beside(write.path, "PATCH")

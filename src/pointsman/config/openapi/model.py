@@ -1,5 +1,6 @@
 """What is kept of a document: each tool's request, and how its item is read and put back."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -7,6 +8,10 @@ from msgspec import Struct
 from pointsman.rules.spec import Pack
 
 Json = dict[str, Any]
+# A field that the server sets at each write, even where one schema serves for requests and replies
+STAMP = re.compile(
+    r"(last_?|date_?|time_?)?(updated?|modified|changed|edited)(_?(at|on|by|date|time))?", re.I
+)
 WATCH, UNDO, LOOK_UP = "watch.", "undo.", "lookup."  # before a write's name: the gateway's own tools for it
 
 

@@ -4,17 +4,16 @@ import asyncio
 import re
 from typing import Any
 
-from pointsman.config.openapi.model import Item, Json, Request
+from pointsman.config.openapi.model import STAMP, Item, Json, Request
 from pointsman.config.openapi.operations import PARAMETER
 from pointsman.rules.canonical import canonical, digest
 from pointsman.rules.tools import Reply
 from pointsman.upstreams.openapi.sending import Sender, items_in
 from pointsman.upstreams.wire import Failure
 
-_CLOCK = re.compile(
-    r"(date_?|time_?)?(updated|modified|changed|edited)(_?(at|on|by|date|time))?|last(?!_?name).*|etag", re.I
-)
-_GONE, _UNREADABLE = (404, 410), (403, 405, 501)
+_CLOCK = re.compile(rf"{STAMP.pattern}|last(?!_?name).*|etag", re.IGNORECASE)
+_UNREADABLE = (403, 405, 501)
+_SWITCHED_OFF = (400, 404, 410, 422, *_UNREADABLE)  # such a list holds nothing
 
 
 def _refused(why: str) -> Failure:
@@ -61,9 +60,8 @@ class ItemTools:
             raise
         if (names := args.get("fields")) is not None:
             return self._fields(record, names)
-        children = await asyncio.gather(*(self._child(each, args["at"]) for each in self._item.children))
         lasting = [name for name in record if name in self._item.fields or not self._is_clock(name)]
-        return self._fields(record, lasting) | {name: each for name, each in children if each}
+        return self._fields(record, lasting) | await self._children(args["at"])
 
     def _is_clock(self, name: str) -> bool:
         return name in self._item.clocks or _CLOCK.fullmatch(name) is not None
@@ -74,12 +72,16 @@ class ItemTools:
             name: record[name] if name in exact else _brief(record[name]) for name in names if name in record
         }
 
+    async def _children(self, at: list[Any]) -> Json:
+        lists = await asyncio.gather(*(self._child(each, at) for each in self._item.children))
+        return {name: items for name, items in lists if items}
+
     async def _child(self, listing: Request, at: list[Any]) -> tuple[str, list[Any]]:
         name = listing.path.rpartition("}")[2].rstrip("/")
         try:
             items = items_in(await self._sender.read_whole(listing, _addressed(listing, at)))
         except Failure as failure:
-            if failure.status not in (*_GONE, *_UNREADABLE):  # a feature that is switched off holds nothing
+            if failure.status not in _SWITCHED_OFF:
                 raise
             items = []
         return name, sorted(map(_brief, items), key=digest)
@@ -88,6 +90,8 @@ class ItemTools:
         """The engine has compared the item with what the action left. Sends one write at most."""
         try:
             record = await self._read(args)
+            if args.get("before") is None:  # a list that fails every time would compare as unchanged
+                await self._children(args["at"])
         except Failure as failure:
             raise _refused(f"The item could not be read ({failure.reply.error}).") from None
         given = _present(args.get("given", {})) | {n: record[n] for n in self._item.versions if n in record}
