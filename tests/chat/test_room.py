@@ -98,7 +98,7 @@ def test_two_people_pass_a_review_by_reaction_and_reply(team):
     action, order, post = team.held(600, card="4242-4242", gate="")
     body = post["content"]["body"]
     assert woken(post) == [team.olga.id, team.piet.id]
-    assert '"amount": 600' in body and "4242-4242" not in body
+    assert "  amount: 600\n" in body and "4242-4242" not in body
     team.olga.react("✅", post)
     team.sees(f"olga approved {action} as owner. It waits for professional.")
     assert team.server.paid(order) == []
