@@ -39,15 +39,17 @@ class Graph:
 
 
 START = [entity("ada", "tea", "chess"), entity("bo"), relation("ada", "bo"), relation("new", "nobody")]
-# Each names something that exists and something that does not.
+# Each names something that exists and something that does not. Two name the same thing twice.
 WRITES = {
     "create_entities": {"entities": [entity("ada", "other"), entity("new", "b", "a")]},
     "create_relations": {"relations": [relation("ada", "bo"), relation("bo", "ada")]},
     "add_observations": {"observations": [{"entityName": "ada", "contents": ["tea", "golf"]}]},
     "delete_entities": {"entityNames": ["bo", "nobody"]},
-    "delete_relations": {"relations": [relation("ada", "bo"), relation("bo", "bo")]},
+    "delete_relations": {"relations": [relation("ada", "bo"), relation("bo", "bo"), relation("ada", "bo")]},
     "delete_observations": {
-        "deletions": [{"entityName": name, "observations": ["tea", "never"]} for name in ("ada", "nobody")]
+        "deletions": [
+            {"entityName": name, "observations": ["tea", "never", "tea"]} for name in ("ada", "nobody")
+        ]
     },
 }
 

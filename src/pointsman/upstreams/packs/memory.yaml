@@ -112,8 +112,8 @@ tools:
       value: >-
         {"entities": sorted(having(result.entities, "name",
         args.relations.map(r, r.from) + args.relations.map(r, r.to)).map(e, e.name)),
-        "relations": args.relations.map(r, {"from": r.from, "to": r.to, "relationType": r.relationType})
-        .filter(r, r in result.relations)}
+        "relations": sorted(having(result.relations, "from", args.relations.map(r, r.from)).filter(r,
+        args.relations.exists(d, d.from == r.from && d.to == r.to && d.relationType == r.relationType)))}
       leaves: >-
         [args.relations.map(r, r.from)].map(names, {"entities": result.entities,
         "relations": lacking(result.relations, "from", names) + having(result.relations, "from", names).filter(r,
@@ -165,7 +165,7 @@ tools:
       tool: read_graph
       value: >-
         args.deletions.map(d, having(result.entities, "name", [d.entityName])[?0].optMap(e,
-        {"entityName": e.name, "contents": d.observations.filter(text, text in e.observations)}))
+        {"entityName": e.name, "contents": e.observations.filter(text, text in d.observations)}))
         .filter(found, found.hasValue()).map(found, found.value())
       leaves: >-
         [args.deletions.map(d, d.entityName)].map(names, {"relations": result.relations,
