@@ -61,7 +61,7 @@ class Admission {
   #notUndoable({ call, values }, contract) {
     if (!call.undoable) return undefined;
     if (!contract.undo || call.undoes) return "it is recorded as undoable, and has no undo";
-    if (!contract.keep) return undefined;
+    if (!contract.keep && !contract.previewed) return undefined;
     if (call.watch && values.watch === undefined) throw new Unknown();
     return values.watch?.unkept !== "" && "it is recorded as undoable, and its previous state was not kept";
   }
@@ -140,7 +140,8 @@ class Admission {
     if (!isOwn(tool)) return undefined;
     if (tool.native || latest(tool.upstream) !== latest(done.tool.upstream))
       return `${fullName(tool)} is not what undoes ${fullName(done.tool)}`;
-    return tool.name === RESTORE_KEPT && !done.undoable && `it restores what ${id} changed, which was not kept`;
+    const restores = [RESTORE_KEPT, REVERT].includes(tool.name);
+    return restores && !done.undoable && `it restores what ${id} changed, which was not kept`;
   }
 
   #notRewound({ call, review }, { id, call: done, decidedAt }) {

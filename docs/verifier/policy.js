@@ -12,7 +12,8 @@ class Unknown extends Error {}
 const ERROR = Symbol("error");
 
 const [RESTORE_KEPT, CALL_SEVERAL] = ["pointsman:restore", "pointsman:calls"];
-const OWN_UNDOS = [RESTORE_KEPT, CALL_SEVERAL];
+const REVERT = "pointsman:revert";
+const OWN_UNDOS = [RESTORE_KEPT, CALL_SEVERAL, REVERT];
 
 // Objects of which only some fields are known, so that a missing one says nothing.
 const PARTIAL = new WeakSet();
@@ -68,7 +69,7 @@ function compute(template, variables, strict = false) {
     const names = /^\w+(\.\w+)+$/.test(path) ? path.split(".") : beyond();
     const last = names.pop();
     const holder = names.reduce((value, name) => (isObject(value) ? fieldOf(value, name) : beyond()), variables);
-    if (!isObject(holder) || !["args", "context", "result", "watch"].includes(names[0])) beyond();
+    if (!isObject(holder) || !["args", "context", "result", "watch", "preview"].includes(names[0])) beyond();
     const present = Object.hasOwn(holder, last);
     return !present && PARTIAL.has(holder) ? beyond() : { present, value: holder[last] };
   }
@@ -163,7 +164,8 @@ function withOwnUndo(contract) {
     const calls = [undo, ...undo.also].map(({ tool, args = {} }) => ({ tool: JSON.stringify(tool), args }));
     return { ...contract, undo: { tool: CALL_SEVERAL, args: { calls } } };
   }
-  return keep && !undo ? { ...contract, undo: { tool: RESTORE_KEPT, args: { action: "action.id" } } } : contract;
+  const own = { tool: keep ? RESTORE_KEPT : REVERT, args: { action: "action.id" } };
+  return (keep || contract.previewed) && !undo ? { ...contract, undo: own } : contract;
 }
 
 class Policy {
@@ -243,6 +245,22 @@ class Policy {
   // Every ruling that the rules can give. It is one ruling if every condition could be evaluated.
   rulings(tool, variables) {
     if (this.spec.mode === "observe") return { possible: ["allow"], also: [], sure: true };
+    const ruled = this.#ruled(tool, variables);
+    const needsPreview = this.contract(tool).previewed || this.rules(tool).some(({ when }) => reads(when, "preview"));
+    const preview = needsPreview && ifKnown(() => this.#preview(tool, variables));
+    if (!needsPreview || preview || !ruled.possible.includes("allow")) return ruled;
+    const held = ruled.possible.map((ruling) => strictest([ruling, "gentle"]));
+    return preview === null ? { ...ruled, possible: held } : { ...ruled, possible: ["allow", ...held], sure: false };
+  }
+
+  // Null for a call that has none. Throws Unknown.
+  #preview(tool, { watch }) {
+    if (!this.contract(tool).previewed) return null;
+    if (watch === undefined) throw new Unknown();
+    return isObject(watch?.preview) ? watch.preview : null;
+  }
+
+  #ruled(tool, variables) {
     const matches = this.rules(tool).map((rule) => this.#match(rule, tool, variables));
     if (tool.name === CALL_SEVERAL) matches.push(...this.#forEachCall(tool, variables));
     const byDefault = () => ({ possible: [this.spec.default], also: [], sure: true });
@@ -267,7 +285,7 @@ class Policy {
   // An undo of several calls passes no rule that one of them would meet alone.
   #forEachCall(several, variables) {
     const calls = variables.args?.calls;
-    const unwatched = (rule) => (reads(rule.when, "watch") ? { then: "steep" } : rule);
+    const unwatched = (rule) => (reads(rule.when, "(watch|preview)") ? { then: "steep" } : rule);
     if (!variables.args || PARTIAL.has(variables.args))
       return this.spec.rules.filter((rule) => rule.then).map((rule) => ({ ruling: unwatched(rule).then }));
     return (Array.isArray(calls) ? calls : [])
@@ -292,8 +310,10 @@ class Policy {
   // A rule that restricts a tool by reading its name goes on doing so under another name.
   #holds({ when = true, then }, tool, variables) {
     const { names, version } = this.governance;
+    const preview = reads(when, "preview") ? this.#preview(tool, variables) : undefined;
+    if (preview === null) return then !== "allow";
     for (const name of then !== "allow" && reads(when, "tool") ? names.of(tool) : [tool]) {
-      const value = compute(when, { ...variables, tool: name }, version > 1);
+      const value = compute(when, { ...variables, preview, tool: name }, version > 1);
       if (value !== false) return value === true || ERROR;
     }
     return false;

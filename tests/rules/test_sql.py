@@ -359,7 +359,7 @@ def test_postgres_agrees(postgres):
         assert [text for text in WRITES["postgres"] if not changes(text)] == []
 
         volatile = "select distinct proname from pg_proc where provolatile = 'v' and oid < 16384"
-        listed = {name for (name,) in db.execute(volatile)} & sql._FUNCTIONS["postgres"]
+        listed = {name for (name,) in db.execute(volatile)} & sql.FUNCTIONS["postgres"]
         sizes = {name for name in listed if name.endswith("_size")}
         assert listed - sizes == {
             *("clock_timestamp", "gen_random_uuid", "pg_blocking_pids", "pg_current_wal_lsn"),

@@ -8,7 +8,7 @@ from pointsman.cli.output import Row, compact, field
 from pointsman.cli.session import Session
 from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import scope_words
-from pointsman.rules.spec import RESTORE_KEPT
+from pointsman.rules.spec import RESTORE_KEPT, REVERT
 from pointsman.rules.text import difference, shorten, span
 from pointsman.service.effect_text import Line, counts, cut, fits, quoted_lines, value_lines
 from pointsman.service.effect_text import change_lines as changed
@@ -345,7 +345,7 @@ def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Li
         yield f"watched: {compact(step['watch'])}"
     if not step["reads"] and step["state"] != "undone":
         yield _undoing(effect)
-    if (undo := step["undo"]) and undo["tool"] != RESTORE_KEPT:
+    if (undo := step["undo"]) and undo["tool"] not in (RESTORE_KEPT, REVERT):
         bound = ", ".join(_bindings(undo.get("args", {})))
         yield f"undo: {undo['tool']}" + (f" with {bound}" if bound else "")
 

@@ -9,7 +9,7 @@ from typing import Any
 from pointsman.config.extensions import upstream_kinds
 from pointsman.config.sections import KEY_ARG
 from pointsman.config.upstreams import HttpToolSpec, UpstreamSpec
-from pointsman.rules.spec import Name, Section
+from pointsman.rules.spec import READ_KEPT, Name, Section
 from pointsman.rules.tools import ToolName
 from pointsman.rules.validation import convert
 
@@ -38,6 +38,8 @@ def with_ready_contracts(document: dict[str, Any]) -> dict[str, Any]:
 def _contracts(upstream: str, spec: UpstreamSpec) -> Contracts:
     if spec.http:
         return {name: _http(tool) for name, tool in spec.http.tools.items()}
+    if spec.sql:
+        return _sql("sqlite" if spec.sql.startswith("sqlite") else "postgres")
     if spec.stripe:
         return _stripe(upstream)
     return upstream_kinds()[added][1].contracts(upstream) if (added := spec.added_kind) else {}
@@ -49,6 +51,20 @@ def _http(tool: HttpToolSpec) -> dict[str, Any]:
     if tool.key_field:
         return {"key_arg": tool.key_arg, "key_lifetime": "0s"}  # only a marker: nothing deduplicates on it
     return _READ if tool.method == "GET" else {}
+
+
+def _sql(dialect: str) -> Contracts:
+    execute = {
+        "summary": f'sql_summary(args.sql, "{dialect}")',
+        "previewed": True,
+        # The action's key is the marker's, and the lookup waits for any transaction that holds it.
+        "key_arg": KEY_ARG,
+        "key_lifetime": "365d",
+        "lookup": {"tool": READ_KEPT, "found": "result.committed", "value": "result.result"},
+        "settles_within": "0s",
+        "give_up_after": "24h",
+    }
+    return {"sql_execute": execute, "sql_query": _READ, "sql_schema": _READ}
 
 
 def _stripe(upstream: str) -> Contracts:

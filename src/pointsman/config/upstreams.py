@@ -17,7 +17,7 @@ from pointsman.rules.spec import Name, Section, about
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _OBJECT = {"type", "properties", "additionalProperties"}  # the schema of one has some of these keys
-_KINDS = ("command", "url", "http", "openapi", "stripe", "python", "plugin", *upstream_kinds())
+_KINDS = ("command", "url", "http", "openapi", "stripe", "sql", "python", "plugin", *upstream_kinds())
 _BELONGS_TO = {"env": "command", "cwd": "command", "headers": "url", "settings": "plugin"}
 
 
@@ -112,6 +112,9 @@ class UpstreamSpec(Section, frozen=True, kw_only=True):
     http: Annotated[HttpSpec | None, about("Tools over a REST API.")] = None
     openapi: Annotated[OpenApiSpec | None, about("Tools from an API's OpenAPI document.")] = None
     stripe: Annotated[StripeSpec | None, about("Stripe's refunds, with ready contracts.")] = None
+    sql: Annotated[Filled | None, about("A database: postgresql://… or sqlite:///PATH. Write ${NAME}.")] = (
+        None
+    )
     python: Annotated[Filled | None, about("A module, or a .py file, whose functions are the tools.")] = None
     plugin: Annotated[Filled | None, about("An upstream that another package provides.")] = None
     settings: Annotated[dict[str, Any], about("Keyword arguments for `plugin`.")] = {}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
 from pointsman.engine.local.git import GitFailed
@@ -120,6 +120,8 @@ class Reading(NamedTuple):
 
 async def state_now(ctx: Context, action: ActionRecord, contract: Contract, draft: Draft) -> State:
     """An error is a state too: what was deleted cannot be read. Raises ExpressionError."""
+    if contract.previewed:
+        return {"value": {"receipt": await previews.receipt_of(ctx, action)}}
     if contract.keep:
         before = draft.variables.values["watch"]
         return {"value": await asyncio.to_thread(kept.capture_again, contract.keep, before)}
@@ -197,11 +199,22 @@ async def change_under_undo(ctx: Context, undo: Call) -> Drift | None:
 async def change_since(ctx: Context, action: ActionRecord) -> Drift | None:
     """Raises ExpressionError while the watched value cannot be read."""
     trace = await ctx.store.read(lambda tx: trace_of(tx, action))
+    if trace.contract.previewed:
+        return await drift_of_rows(ctx, trace, {})
     if not (trace.contract.watches and action.call.watch):
         return await drift_from(ctx, trace, None)
     if trace.left is None and (reading := await Reading.of(ctx, trace)):
         return await drift_from(ctx, trace, {"value": reading.watched(trace)}, reading=reading)
     return await drift_from(ctx, trace, await state_now(ctx, action, trace.contract, trace.draft))
+
+
+async def drift_of_rows(ctx: Context, trace: Trace, undone: dict[Any, Any]) -> Drift | None:
+    """`undone` carries the undos that are possible from one question to the next. Raises ExpressionError."""
+    try:
+        lines = await previews.conflicts(ctx, trace.action, trace.draft, undone)
+    except Refused as refused:
+        return needs_are_gone(trace, refused)
+    return changed(trace, lines[:_MOST_LINES]) if lines else None
 
 
 async def drift_from(

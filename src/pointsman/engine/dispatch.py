@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from pointsman.engine import drafts, recognition
+from pointsman.engine import drafts, previews, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.comparing import (
     change_under_undo,
@@ -264,6 +264,8 @@ class Dispatch:
         self._alarm = self._ctx.alarms.set(self.sending.timeout_s, self._time_out)
         try:
             with self._ctx.trace(self.action, self._number, self._caller.trace):
+                if self._contract.previewed:
+                    return await previews.send(self._ctx, self.action, self._draft, args)
                 return await self._tool.call(args, self._caller.relay)
         except asyncio.CancelledError:
             if self._was_cut and self.sending.job.cancelling() == 1:

@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.comparing import record_left, state_now, what_it_left
 from pointsman.engine.context import Context
-from pointsman.engine.dispatch import Authorised, Dispatch, note_own_silence, obstacle, record_answer
+from pointsman.engine.dispatch import (
+    Authorised,
+    Dispatch,
+    StoreFacts,
+    note_own_silence,
+    obstacle,
+    record_answer,
+)
 from pointsman.engine.drafts import Draft, decide, recorded_draft
 from pointsman.engine.halts import count_towards_halt
 from pointsman.engine.reading import can_read, read_watch, use
@@ -18,6 +25,7 @@ from pointsman.engine.records import attend_at, contract_of, move, record, same_
 from pointsman.ledger import entries as e
 from pointsman.rules import doubt
 from pointsman.rules.actions import ActionRecord, Look
+from pointsman.rules.admission import objections
 from pointsman.rules.authority import ordered_before_restore
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.limits import LIMITS
@@ -103,7 +111,8 @@ async def reconcile(ctx: Context, action_id: str) -> None:
         able, watch = await _prepare_resend(ctx, case)
     left = None
     # Long afterwards, a watched value may hold a person's work too. Kept state was found just as expected.
-    if sight.look and sight.look.finding == "found" and (case.contract.keep or not case.action.unattended):
+    is_exact = case.contract.keep or case.contract.previewed
+    if sight.look and sight.look.finding == "found" and (is_exact or not case.action.unattended):
         left = await what_it_left(ctx, case.action, case.draft)
 
     def conclude(tx: Transaction) -> None:
@@ -155,7 +164,7 @@ async def settle(ctx: Context, action_id: str) -> None:
         return
     if look.finding == "absent" and not doubt.proves_absence(look, case.action, case.contract):
         return
-    is_as_expected = look.finding == "found" and case.contract.keep is not None
+    is_as_expected = look.finding == "found" and (case.contract.keep or case.contract.previewed)
     left = await what_it_left(ctx, case.action, case.draft) if is_as_expected else None
 
     def conclude(tx: Transaction) -> None:
@@ -186,6 +195,8 @@ async def _look(ctx: Context, case: _Doubt) -> _Sight:
 
 async def _look_at_kept(ctx: Context, case: _Doubt) -> dict[str, Any]:
     action, contract, draft, _ = case
+    if contract.previewed:
+        return await previews.look(ctx, action)
     if contract.keep is None or (before := draft.variables.values.get("watch")) is None:
         raise ExpressionError("its files are not on this machine")
     contents = await ctx.store.read(lambda tx: kept_of(tx, action.id))
@@ -198,6 +209,8 @@ async def _prepare_resend(ctx: Context, case: _Doubt) -> tuple[bool, Any]:
     listed = ctx.catalog.own(call.tool)
     if listed is None or not await listed.tool.reachable():
         return False, UNSET
+    if case.contract.previewed:  # the tool itself compares, in the transaction
+        return True, case.draft.variables.values.get("watch", UNSET)
     try:
         return True, await read_watch(ctx, call.tool, case.contract, case.draft.variables, call.place)
     except ExpressionError:
@@ -244,7 +257,7 @@ def _record_look(
         state = "succeeded"
     elif look.finding == "failed" and doubt.failure_is_final(action, case.contract):
         state, reason = "failed", "The lookup shows that it failed."
-    elif conclusive and (asked_for or doubt.next_step(action, case.contract, look, tx.now) == "fail"):
+    elif conclusive and (asked_for or _is_last_attempt(tx, action, case, look)):
         state, reason = "failed", "The lookup proves that it had no effect."
     before = action.look
     news = before is None or (before.finding, before.attempts) != (look.finding, look.attempts)
@@ -258,6 +271,16 @@ def _record_look(
         subject=action.id, state=state, look=look, conclusive=conclusive, result=digest, reason=reason
     )
     return record(tx, entry, values)
+
+
+def _is_last_attempt(tx: Transaction, action: ActionRecord, case: _Doubt, look: Look) -> bool:
+    """A marker leaves no doubt, so a call that may not be sent again needs no person."""
+    if doubt.next_step(action, case.contract, look, tx.now) == "fail":
+        return True
+    if not case.contract.previewed:
+        return False
+    barred = next(objections(action, decide(tx, case.draft), StoreFacts(tx, case.draft), tx.now), None)
+    return barred is not None or ordered_before_restore(action, tx.governance)
 
 
 def _next_look(tx: Transaction, action: ActionRecord, case: _Doubt, patience_ends: int) -> int:

@@ -50,8 +50,9 @@ def request_key(keyed: Callable[..., str], names: Names, call: Call, args: Any) 
 def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: str) -> Draft:
     contract, names = tx.governance.policy.contract(base.tool), tx.governance.names
     args = values["args"]
-    kept = values["watch"].value if contract.keep and "watch" in values else None
-    restorable = contract.keep is None or (isinstance(kept, dict) and kept.get("unkept") == "")
+    keeps = contract.keep is not None or contract.previewed
+    kept = values["watch"].value if keeps and "watch" in values else None
+    restorable = not keeps or (isinstance(kept, dict) and kept.get("unkept") == "")
     vouched = contract.undo is not None and not contract.undo.inferred
     base = replace(base, undoable=vouched and restorable and not base.undoes)
     variables = call_variables(base, action_id, key, plain(values))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import drafts, kept, recognition
+from pointsman.engine import drafts, kept, previews, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, CallerContext, Dispatch, obstacle
@@ -30,6 +30,7 @@ from pointsman.rules.errors import BadInput, NotFound, Refused
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Decision, Policy, judged_fields, lookalike, strictest
+from pointsman.rules.previews import Busy, WouldFail, untried
 from pointsman.rules.sealed import seal
 from pointsman.rules.spec import Contract, Ruling
 from pointsman.rules.text import millis, shorten
@@ -127,6 +128,8 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     if judged and (unread := [name for name in listed.schema.undeclared(args) if name not in judged]):
         words = f"It has `{shorten(unread[0], 60)}`, which the tool does not declare and no rule reads."
         arrival = arrival._replace(unread=words)
+    if contract.previewed:
+        return await _with_preview(ctx, policy, arrival, args)
     if not contract.watches and contract.writes is None:
         return arrival
     try:
@@ -135,6 +138,24 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
         return arrival._replace(watch=watch, protected=_protected(ctx, policy, base, variables, watch))
     except ExpressionError as error:
         return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
+
+
+async def _with_preview(ctx: Context, policy: Policy, arrival: Arrival, args: dict[str, Any]) -> Arrival:
+    """A preview runs what nobody has approved, so whatever can refuse the call without one comes first."""
+    call = arrival.base
+    governance = await ctx.store.read(lambda tx: tx.governance)  # with any halt by another process
+    variables = call_variables(call, "", "", {"args": args, "context": arrival.context})
+    decision = policy.decide(call.tool, variables, [("watch", ""), ("action", "")])
+    is_barred = halt_on(call, governance) or wrong_caller(call, governance) or not ctx.file_is_applied
+    if is_barred or call.elsewhere or decision.ruling == "deny":
+        refusal = ("denied", decision.reason) if decision.ruling == "deny" else None
+        return arrival._replace(watch=untried("It was not tried."), refusal=refusal)
+    try:
+        return arrival._replace(watch=await previews.tried(ctx, call.tool, args))
+    except WouldFail as error:
+        return arrival._replace(refusal=("invalid_arguments", f"It would fail: {error}."))
+    except Busy as error:
+        return arrival._replace(watch=untried(f"{error}."))
 
 
 def _protected(ctx: Context, policy: Policy, call: Call, variables: Variables, watch: Any) -> str:

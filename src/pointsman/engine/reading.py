@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.catalog import changed_words
 from pointsman.engine.context import Context
 from pointsman.rules.actions import Place
@@ -68,6 +68,8 @@ async def read_watch(
     ctx: Context, tool: ToolName, contract: Contract, variables: Variables, place: Place | None = None
 ) -> Any:
     """UNSET where nothing is watched. Raises ExpressionError."""
+    if contract.previewed:
+        return await previews.tried_again(ctx, tool, variables.values["args"])
     if (watch := contract.watch) is not None:
         exists_yet = watch.after.keys() <= watch.args.keys()
         return await _watched(ctx, watch, variables, tool) if exists_yet else None

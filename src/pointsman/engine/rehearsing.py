@@ -12,6 +12,7 @@ from pointsman.engine.comparing import (
     carried_off,
     changed,
     drift_from,
+    drift_of_rows,
     needs_are_gone,
     state_now,
     undo_calls,
@@ -31,6 +32,7 @@ class Foresight:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._local = ctx, Rehearsal()
         self._gone: set[str] = set()
+        self._rows: dict[Any, Any] = {}  # as those undos leave them
         self._watched: list[Trace] = []  # those of them that the upstream's own tools undo
         self._readings: dict[tuple[object, ...], tuple[Reading | None, int]] = {}
 
@@ -42,6 +44,8 @@ class Foresight:
         is_kept = trace.undo is not None and trace.undo.tool == RESTORE_KEPT
         if is_kept and trace.left:
             found = await self._restore(trace, trace.left["value"])
+        elif compare and trace.contract.previewed:
+            found = await drift_of_rows(self._ctx, trace, self._rows)
         elif compare:
             reading = await self._reading(trace)
             found = await drift_from(self._ctx, trace, await self._state(trace, reading), self._gone, reading)

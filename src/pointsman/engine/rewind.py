@@ -72,7 +72,9 @@ def _can_look(ctx: Context, tx: Transaction, action: ActionRecord) -> bool:
     is_sending = action.state == "running" and not ctx.is_dead(action.attempts[-1].sender)
     if lookup is None or action.effect != "not_ruled_out" or is_sending or action.erased:
         return False
-    return lookup.tool == READ_KEPT or doubts.can_reconcile(ctx, action)
+    return (contract_of(tx, action).keep is not None and lookup.tool == READ_KEPT) or doubts.can_reconcile(
+        ctx, action
+    )
 
 
 async def settle(ctx: Context, actions: Sequence[ActionRecord]) -> None:

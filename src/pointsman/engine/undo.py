@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.comparing import Drift, Trace, change_since, how_to_force, state_now, trace_of
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
@@ -17,7 +17,7 @@ from pointsman.rules.errors import Changed, PointsmanError, Refused
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.sealed import carrying
-from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, ToolUse, Undo
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, REVERT, ToolUse, Undo
 from pointsman.rules.text import span
 from pointsman.rules.tools import Reply, Tool, ToolName
 from pointsman.store.transaction import Transaction
@@ -38,7 +38,7 @@ def undo_request(
     draft = recorded_draft(tx, original)
     if not draft.values:
         raise ExpressionError("its arguments and result are erased")
-    if undo.tool == RESTORE_KEPT and (why := _why_not_kept(tx, original, draft)):
+    if undo.tool in (RESTORE_KEPT, REVERT) and (why := _why_not_kept(tx, original, draft)):
         raise ExpressionError(why)
     reply = found or stored_reply(tx, original)
     own = undo_of(tx, original)  # a plan keeps only the undo's tool and arguments
@@ -201,6 +201,17 @@ class _Restore(_OwnTool):
         return Reply("ok", {"restored": trace.action.id, "notes": notes})
 
 
+class _Revert(_OwnTool):
+    """The upstream's marker makes it safe to run again after a kill."""
+
+    async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
+        def load(tx: Transaction) -> tuple[ActionRecord, bool]:
+            original = tx.action(args["action"])
+            return original, bool((undo := latest_undo(tx, original)) and undo.call.forced)
+
+        return await previews.revert(self._ctx, *await self._ctx.store.read(load))
+
+
 class _Several(_OwnTool):
     """After a kill they are all sent again, so each must be idempotent."""
 
@@ -225,4 +236,6 @@ class _Several(_OwnTool):
 
 
 def own_tool(ctx: Context, name: ToolName) -> Tool:
+    if name.name == REVERT:
+        return _Revert(ctx, name)
     return _Restore(ctx, name) if name.name == RESTORE_KEPT else _Several(ctx, name)

@@ -25,7 +25,7 @@ from pointsman.rules.governance import Governance, Proposal
 from pointsman.rules.plans import Expectation, FrozenPlan, Step, steps_read
 from pointsman.rules.policy import Decision
 from pointsman.rules.sealed import MASK, scrub
-from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse
+from pointsman.rules.spec import OWN_UNDOS, RESTORE_KEPT, REVERT, Contract, ToolUse
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import shorten
 
@@ -142,7 +142,7 @@ def _not_undoable(action: ActionRecord, facts: Facts, _now: int) -> str | None:
         return None
     if contract.undo is None or call.undoes:
         return "It is recorded as undoable, and has no undo."
-    if contract.keep is None:
+    if contract.keep is None and not contract.previewed:
         return None
     state = facts.seen(action).whole("watch") if call.watch else None
     is_kept = isinstance(state, dict) and state.get("unkept") == ""
@@ -320,7 +320,7 @@ def _not_its_own_undo(call: Call, original: ActionRecord, governance: Governance
     latest = governance.names.latest
     if call.tool.native or latest(call.tool.upstream) != latest(original.call.tool.upstream):
         return f"{call.tool} is not what undoes {original.call.tool}."
-    if call.tool.name == RESTORE_KEPT and not original.call.undoable:
+    if call.tool.name in (RESTORE_KEPT, REVERT) and not original.call.undoable:
         return f"It restores what {original.id} changed, which was not kept."
     return None
 

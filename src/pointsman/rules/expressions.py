@@ -19,6 +19,7 @@ _FIELDS = {
     "tool": ("name", "upstream"),
     "agent": ("name", "person"),
     "action": ("id", "key", "undoable"),
+    "preview": ("rows", "tables"),
     "task": ("id", "title", "grade", "revision"),
 }
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
@@ -31,7 +32,7 @@ _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
-_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "status", "steps", "files", *_OF_STATEMENTS)
+_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "status", "steps", "files", "preview", *_OF_STATEMENTS)
 
 
 class ExpressionError(PointsmanError):
@@ -60,6 +61,8 @@ class Expression:
             if variable in _ALL_VARIABLES and variable not in own
         }
         """Each (variable, field) read; the field is empty where the variable is used whole."""
+        if any(variable == "preview" for variable, _ in self.references):
+            self.references.add(("watch", ""))  # of which it is a part
         self.variables = frozenset(variable for variable, _ in self.references)
         try:
             self.program = _environment().compile(self.text)

@@ -18,6 +18,7 @@ class Limits:
     retry_held_ms: int = 24 * 3600 * 1000  # after an error that does not rule out an effect
     clock_slip_ms: int = 5000  # how far the clock may fall behind the ledger before the ledger follows it
     kept_bytes: int = 32 * 2**20  # of the previous state, for one action's undo
+    kept_rows: int = 50_000  # of a database, likewise
     kept_ms: int = 30 * 24 * 3600 * 1000
     passport_ms: int = 5 * 60 * 1000
     proof_line_bytes: int = 128 * 2**20

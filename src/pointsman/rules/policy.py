@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 from pointsman.rules.canonical import digest
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
+from pointsman.rules.previews import counts_in, is_tried
 from pointsman.rules.spec import (
     CALL_SEVERAL,
     OWN_UNDOS,
     RESTORE_KEPT,
+    REVERT,
     STRICTNESS,
     Budget,
     Contract,
@@ -168,9 +170,24 @@ class Policy:
     def decide(self, tool: ToolName, variables: Variables, unknown: Unknown = ()) -> Decision:
         """A rule that reads something `unknown`, such as an argument that a plan binds later, gives steep."""
         decision = self._enforce(tool, variables, unknown)
+        if decision.ruling == "allow" and (why := self._lacks_preview(tool, variables, unknown)):
+            decision = decision._replace(ruling="gentle", reason=why)
         if self.spec.mode == "observe" and decision.ruling != "allow":
             return decision._replace(ruling="allow", observed=decision.ruling, also=())
         return decision
+
+    def needs_preview(self, tool: ToolName) -> bool:
+        """Whether a call that has none is held."""
+        about = self.about(tool)
+        return about.contract.previewed or any(_reads_preview(rule) for _, rule in about.rules)
+
+    def _lacks_preview(self, tool: ToolName, variables: Variables, unknown: Unknown) -> str:
+        if not self.needs_preview(tool) or ("watch", "") in unknown:
+            return ""
+        watch: Any = variables.values.get("watch")
+        if not (self.contract(tool).previewed and is_tried(watch)):
+            return "A rule reads `preview`, and this call has none."
+        return f"It has no preview. {watch['unseen']}" if watch["preview"] is None else ""
 
     def _enforce(self, tool: ToolName, variables: Variables, unknown: Unknown) -> Decision:
         about, default = self.about(tool), self.spec.default
@@ -222,18 +239,28 @@ class Policy:
         deadlines = [millis(other.deadline) for _, _, other in matched if other.deadline]
         condition = "" if rule.when is True else f": {rule.when}"
         reason = rule.reason or f"Rule {number} matches{condition}."
+        if _reads_preview(rule) and (why := self._lacks_preview(tool, variables, unknown)):
+            reason = f"{why} So rule {number} counts as matching{condition}."
         also = {then for then, _, _ in matched} - {"allow", ruling} if self.version > 1 else set()
         lesser = sorted(also, key=STRICTNESS.__getitem__, reverse=True)
         return Decision(ruling, reason, min(deadlines, default=deadline_ms), also=tuple(lesser))
 
     def _holds(self, rule: Rule, tool: ToolName, variables: Variables) -> bool:
         """A rule that restricts a tool by reading its name goes on doing so under another name."""
+        if _reads_preview(rule):
+            if not (counts := self.contract(tool).previewed and counts_in(variables.values)):
+                return rule.then != "allow"
+            variables = variables.plus(preview=counts)
         views = [variables]
         if rule.then != "allow" and "tool" in expression(rule.when).variables:
             views = [
                 variables.plus(tool={"name": n.name, "upstream": n.upstream}) for n in self.names.of(tool)
             ]
         return any(each.holds(rule.when, strict=self.version > 1) for each in views)
+
+
+def _reads_preview(rule: Rule) -> bool:
+    return rule.when is not True and "preview" in expression(rule.when).variables
 
 
 def _together(decisions: list[Decision | None]) -> Decision | None:
@@ -261,8 +288,9 @@ def _with_own_undo(contract: Contract) -> Contract:
     if (undo := contract.undo) and undo.also:
         calls = [{"tool": json.dumps(each.tool), "args": each.args} for each in (undo, *undo.also)]
         return replace(contract, undo=Undo(tool=CALL_SEVERAL, args={"calls": calls}))
-    if contract.keep and undo is None:
-        return replace(contract, undo=Undo(tool=RESTORE_KEPT, args={"action": "action.id"}))
+    if (contract.keep or contract.previewed) and undo is None:
+        own = RESTORE_KEPT if contract.keep else REVERT
+        return replace(contract, undo=Undo(tool=own, args={"action": "action.id"}))
     return contract
 
 

@@ -22,8 +22,9 @@ Tools = Annotated[
 
 # The gateway's own tools. No agent can call one, and no upstream's tool has a colon in its name.
 RESTORE_KEPT, CALL_SEVERAL, READ_KEPT = "pointsman:restore", "pointsman:calls", "pointsman:state"
+REVERT = "pointsman:revert"
 INFERRED = "inferred"  # the name of a pack that is worked out from an API's document
-OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL)
+OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL, REVERT)
 
 
 def about(description: str) -> Meta:
@@ -173,6 +174,9 @@ class Contract(Section, frozen=True, kw_only=True):
     keep: Annotated[
         Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
     ] = None
+    previewed: Annotated[
+        bool, about("The tool tries each call first, and can reverse it. Only `sql_execute` can.")
+    ] = False
     writes: Annotated[
         Source | list[Source] | None,
         about("Local paths that it may write without `keep`. A write to the guard's own is held."),
@@ -188,7 +192,7 @@ class Contract(Section, frozen=True, kw_only=True):
 
     @property
     def watches(self) -> bool:
-        return self.watch is not None or self.keep is not None
+        return self.watch is not None or self.keep is not None or self.previewed
 
     @property
     def repeats_are_meant(self) -> bool:

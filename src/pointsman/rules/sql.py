@@ -38,7 +38,7 @@ _COMMON_FUNCTIONS = """
     octet_length percent_rank pi pow power radians random rank replace round row_number rtrim sign sin sinh
     sqrt string_agg substr sum tan tanh trunc unistr upper json_each jsonb_each
 """
-_FUNCTIONS = {
+FUNCTIONS = {
     "sqlite": _set(f"""{_COMMON_FUNCTIONS}
         bm25 changes char datetime generate_series glob group_concat hex highlight ifnull iif instr
         json_error_position json_extract json_group_array json_group_object json_insert json_patch
@@ -127,7 +127,7 @@ _TOKEN = {
 }
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     kind: str
     plain: str  # what the parser gets
     written: str
@@ -137,13 +137,13 @@ class _Token(NamedTuple):
 def sql_is_read(text: str, dialect: Dialect) -> bool:
     """True only if the text has a statement, and every statement in it certainly changes nothing."""
     try:
-        statements = _statements(text, dialect) if len(text) <= MAX_CHARACTERS else []
+        statements = statements_in(text, dialect) if len(text) <= MAX_CHARACTERS else []
         return bool(statements) and all(_is_read(statement, dialect) for statement in statements)
     except Exception:  # the parser raises more than its own errors on odd text
         return False
 
 
-def _tokens(text: str, dialect: Dialect) -> Iterator[_Token]:
+def _tokens(text: str, dialect: Dialect) -> Iterator[Token]:
     """Raises ValueError where versions or settings of the database could read the text in different ways."""
     pattern = re.compile(_TOKEN[dialect], re.VERBOSE | re.DOTALL)
     at, spaced, last = 0, False, ""
@@ -162,7 +162,7 @@ def _tokens(text: str, dialect: Dialect) -> Iterator[_Token]:
             escape = written[0] not in "eE$" and re.search(r"(?<!\\)(?:\\\\)*+\\'", written)
             if last == "string" or (escape and text.find("'", found.start() + escape.end()) >= 0):
                 raise ValueError("a string whose end is uncertain")
-        yield _Token(kind, _plain(kind, written), written, spaced)
+        yield Token(kind, _plain(kind, written), written, spaced)
         spaced, last = False, kind
 
 
@@ -185,10 +185,10 @@ def _plain(kind: str, written: str) -> str:
     return f'"{name}"' if kind == "quoted" else name.lower()
 
 
-def _statements(text: str, dialect: Dialect) -> list[list[_Token]]:
+def statements_in(text: str, dialect: Dialect) -> list[list[Token]]:
     if "\0" in text:
         raise ValueError("a database may stop reading at a NUL")
-    statements: list[list[_Token]] = [[]]
+    statements: list[list[Token]] = [[]]
     for token in _tokens(text.removeprefix("\ufeff"), dialect):
         if token.plain == ";":
             statements.append([])
@@ -197,11 +197,11 @@ def _statements(text: str, dialect: Dialect) -> list[list[_Token]]:
     return [statement for statement in statements if statement]
 
 
-def _joined(tokens: list[_Token]) -> str:
+def _joined(tokens: list[Token]) -> str:
     return " ".join(token.plain for token in tokens)
 
 
-def _is_read(tokens: list[_Token], dialect: Dialect) -> bool:
+def _is_read(tokens: list[Token], dialect: Dialect) -> bool:
     text = _joined(tokens)
     if dialect == "sqlite" and text.startswith("pragma "):
         pragma = re.fullmatch(r"pragma (?:\S+ \. )?(\w+)( \( \S+ \)| = \S+)?", text)
@@ -218,7 +218,7 @@ def _is_read(tokens: list[_Token], dialect: Dialect) -> bool:
     return _is_query(tokens, dialect, runs=True)
 
 
-def _is_query(tokens: list[_Token], dialect: Dialect, *, runs: bool) -> bool:
+def _is_query(tokens: list[Token], dialect: Dialect, *, runs: bool) -> bool:
     """`runs` is false for a statement that is only planned, which may be a write."""
     import sqlglot
     from sqlglot import exp
@@ -247,7 +247,7 @@ def _is_query(tokens: list[_Token], dialect: Dialect, *, runs: bool) -> bool:
     return not unknown and (dialect == "sqlite" or _fields_call_nothing(tree, tokens))
 
 
-def _depth(tokens: list[_Token]) -> int:
+def _depth(tokens: list[Token]) -> int:
     depth = deepest = 0
     for token in tokens:
         depth += (token.plain in ("(", "[")) - (token.plain in (")", "]"))
@@ -255,13 +255,13 @@ def _depth(tokens: list[_Token]) -> int:
     return deepest
 
 
-def _pragma_named(token: _Token) -> str | None:
+def _pragma_named(token: Token) -> str | None:
     """SQLite runs a pragma when `pragma_NAME` is read as a table, even if that is written as a string."""
     found = re.fullmatch(r"\W?pragma_(\w+)\W?", token.written.lower())
     return found[1] if found else None
 
 
-def _mask_calls(tokens: list[_Token], dialect: Dialect) -> tuple[str, set[str]]:
+def _mask_calls(tokens: list[Token], dialect: Dialect) -> tuple[str, set[str]]:
     """The text for the parser, and the stand-ins in it for unknown names that come before a bracket.
 
     Calls are found here because the parser knows other databases' functions too, and renames them.
@@ -276,7 +276,7 @@ def _mask_calls(tokens: list[_Token], dialect: Dialect) -> tuple[str, set[str]]:
         if built_in and name in _TYPES and inside[:1] == ["1"] and before[-1:] in _BEFORE_A_TYPE:
             continue
         pragma = dialect == "sqlite" and token.kind == "word" and _pragma_named(token)
-        if built_in and (name in _FUNCTIONS[dialect] or pragma):
+        if built_in and (name in FUNCTIONS[dialect] or pragma):
             masked[at] = f"Pure_{name}"
         elif not built_in or not (
             (name in _SYNTAX[dialect] and (name not in _INFIXES or _ends_a_value(before)))
@@ -295,12 +295,12 @@ def _ends_a_value(before: list[str]) -> bool:
     return bool(before) and before[-1] not in {*_COMMON_SYNTAX.split(), *"(,"}
 
 
-def _fields_call_nothing(tree: exp.Expr, tokens: list[_Token]) -> bool:
+def _fields_call_nothing(tree: exp.Expr, tokens: list[Token]) -> bool:
     """PostgreSQL reads `(x).f` as `f(x)`, and `x.f` too where `x` is the value of a function in FROM."""
     from sqlglot import exp
 
     # Each such `x`, with the columns that it is known to have. A function with no alias goes by its name.
-    functions = _FUNCTIONS["postgres"] | _SYNTAX["postgres"] | _SESSION_NAMES
+    functions = FUNCTIONS["postgres"] | _SYNTAX["postgres"] | _SESSION_NAMES
     words = [token.plain.strip('"') for token in tokens]
     called = {words[at - 1] for at, word in enumerate(words) if word == "("} | _SESSION_NAMES
     values: list[tuple[str, set[str]]] = [(name, set()) for name in (")", "]", "1")]
@@ -364,7 +364,7 @@ def sql_summary(text: str, dialect: Dialect) -> str:
     if sql_is_read(text, dialect):
         return "Read from the database"
     try:
-        statements = _statements(text, dialect) if len(text) <= 10 * MAX_CHARACTERS else []
+        statements = statements_in(text, dialect) if len(text) <= 10 * MAX_CHARACTERS else []
     except ValueError:
         return _UNKNOWN_EFFECT
     may_parse = len(text) <= MAX_CHARACTERS and 1 < len(statements) <= 100
@@ -377,7 +377,7 @@ def sql_summary(text: str, dialect: Dialect) -> str:
     return sentence[:1].upper() + sentence[1:] or _UNKNOWN_EFFECT
 
 
-def _effects(tokens: list[_Token], dialect: Dialect, may_parse: bool) -> list[str]:
+def _effects(tokens: list[Token], dialect: Dialect, may_parse: bool) -> list[str]:
     """Told from the tokens, which also serves for the many statements that the parser does not know."""
     text = _joined(tokens)
     if re.fullmatch(r"(?:begin|commit|end|start)(?: transaction)?", text):
@@ -397,7 +397,7 @@ def _effects(tokens: list[_Token], dialect: Dialect, may_parse: bool) -> list[st
     return [_sentence(sentence, match, tokens) for match, sentence in found] or [f"run a statement ({verb})"]
 
 
-def _sentence(template: str, match: re.Match[str], tokens: list[_Token]) -> str:
+def _sentence(template: str, match: re.Match[str], tokens: list[Token]) -> str:
     parts = match.groupdict()
     if "name" in parts:
         first = match.string.count(" ", 0, match.start("name"))
@@ -417,7 +417,7 @@ def sql_paths(text: str, dialect: Dialect) -> list[str]:
     A name that the statement computes is not seen, unless it only joins strings.
     """
     try:
-        statements = _statements(text, dialect)
+        statements = statements_in(text, dialect)
     except ValueError:
         writes = _FILE_WORDS.intersection(re.findall(r"\w+", text.lower()))
         return re.findall(r"""[^\s'"$;(),]+""", text) if writes else []
@@ -436,14 +436,14 @@ def sql_paths(text: str, dialect: Dialect) -> list[str]:
 def sql_new_table(text: str, dialect: Dialect) -> str:
     """The name, without quotes, of the table that the text's one statement creates. Otherwise empty."""
     try:
-        (tokens,) = _statements(text, dialect)
+        (tokens,) = statements_in(text, dialect)
     except ValueError:
         return ""
     start = re.match(r"create table (?:if not exists )?(?:main \. )?(?=\S+ (?:\(|as) )", _joined(tokens))
     return _unquoted(tokens[start[0].count(" ")]) if start else ""
 
 
-def _unquoted(token: _Token) -> str:
+def _unquoted(token: Token) -> str:
     if token.kind not in ("string", "quoted"):
         return token.written
     if dollars := re.fullmatch(r"(\$[^$]*\$)(.*)\1", token.written, re.DOTALL):

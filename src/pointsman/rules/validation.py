@@ -136,7 +136,8 @@ def check_policy(spec: PolicySpec) -> None:
         if millis(contract.delay or "0s") >= millis(spec.review_deadline):
             raise Mistake(("tools", name, "delay"), "the call would expire first. Raise `review_deadline`.")
     for number, rule in enumerate(spec.rules):
-        check_expressions(("rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
+        seen = CALL_VARIABLES if rule.halt_after else (*CALL_VARIABLES, "preview")
+        check_expressions(("rules", number, "when"), rule.when, seen, condition=True)
         if rule.then is None and rule.halt_after is None:
             raise Mistake(("rules", number), "a rule needs `then`: allow, gentle, medium, steep or deny.")
         if rule.halt_after and rule.halt_after.denials is None and rule.halt_after.unknown is None:
@@ -227,7 +228,7 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
 
 
 def _check_contract(path: KeyPath, contract: Contract) -> None:
-    keep = contract.keep
+    keep, looks_at_kept = contract.keep, contract.lookup and contract.lookup.tool == READ_KEPT
     problems = [
         ("exclusive", contract.exclusive and contract.resource is None, "it needs a `resource`."),
         ("pending_when", contract.pending_when is not None and not contract.lookup, "it needs a `lookup`."),
@@ -242,7 +243,9 @@ def _check_contract(path: KeyPath, contract: Contract) -> None:
         ("keep", keep and (keep.files is None) == (keep.git is None), "give one of `files` and `git`."),
         ("keep", keep and contract.watch, "what is kept is what is watched. Drop `watch`."),
         ("keep", keep and not contract.keep_values, "it needs the values. Drop `keep_values`."),
-        ("lookup", contract.lookup and contract.lookup.tool == READ_KEPT and not keep, "it needs `keep`."),
+        ("lookup", looks_at_kept and not (keep or contract.previewed), "it needs `keep`."),
+        ("previewed", contract.previewed and (keep or contract.watch), "drop `keep` and `watch`."),
+        ("keep_values", contract.previewed and not contract.keep_values, "a preview needs the values."),
         ("disclose", set(contract.disclose) & set(contract.secrets), "a secret cannot be disclosed."),
     ]
     for key, wrong, problem in problems:

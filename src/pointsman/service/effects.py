@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pointsman.engine import foreseeing
+from pointsman.engine import foreseeing, previews
 from pointsman.engine.drafts import Draft
 from pointsman.engine.foreseeing import UNFORESEEN, Altered
 from pointsman.engine.kept import Kept
@@ -19,8 +19,9 @@ from pointsman.rules.actions import ActionRecord, Call, call_variables
 from pointsman.rules.errors import LedgerFault
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
+from pointsman.rules.previews import Sample, Tried, counts_in, is_tried
 from pointsman.rules.sealed import CREDENTIALS, MASK, Sealed, echoes, mask, scrub
-from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse, Undo
+from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, REVERT, Contract, ToolUse, Undo
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import millis, span
 from pointsman.rules.tools import Reply, ToolName
@@ -77,15 +78,20 @@ class _Case(NamedTuple):
     @property
     def kept(self) -> Kept | None:
         watch, keep = self.values.get("watch"), self.contract.keep
-        if not (watch and keep and is_kept(watch.value)):
+        if not (watch and keep and is_kept(watch.value)) or is_tried(watch.value):
             return None
         kept: Kept = watch.value
         return kept if ("repo" in kept["state"]) == (keep.git is not None) else None  # under another contract
 
+    @property
+    def tried(self) -> Tried | None:
+        watch = self.values.get("watch")
+        return watch.value if watch and self.contract.previewed and is_tried(watch.value) else None
+
 
 def is_kept(watch: Any) -> bool:
-    """Whether a watched value is the gateway's own record of files, which no view shows as it is."""
-    return isinstance(watch, dict) and watch.keys() == Kept.__annotations__.keys()
+    """Whether a watched value is the gateway's own record of files or rows, which no view shows as it is."""
+    return is_tried(watch) or (isinstance(watch, dict) and watch.keys() == Kept.__annotations__.keys())
 
 
 def _case_of(tx: Transaction, action: ActionRecord, reveal: bool = False) -> _Case:
@@ -102,7 +108,9 @@ def of_action(
     if case.call.undoes:
         return _of_undo(tx, case, tx.action(case.call.undoes))
     if not action.unfinished and action.effect == "none":  # it changed nothing, and never will
-        case = case._replace(contract=msgspec.structs.replace(case.contract, watch=None, keep=None))
+        case = case._replace(
+            contract=msgspec.structs.replace(case.contract, watch=None, keep=None, previewed=False)
+        )
         return _effect(
             tx, case, {"possible": False, "words": "It had no effect, so there is nothing to undo."}
         )
@@ -128,6 +136,8 @@ def _revisions(tx: Transaction, action: ActionRecord) -> tuple[Values, bool]:
 
 
 def _address(case: _Case) -> Any:
+    if case.contract.previewed:
+        return _evaluated(case.real, "args")
     watch, keep = case.contract.watch, case.contract.keep
     return _evaluated(case.real, watch.args if watch else [keep.files, keep.git] if keep else None)
 
@@ -214,6 +224,8 @@ def _effect(
     }
     if not case.values or case.call.read or not case.contract.watches:
         return view
+    if case.contract.previewed:
+        return _with_preview(view, case, kept_of(tx, keeper), left)
     watch = case.values.get("watch")
     if keep is None and watch and not is_kept(watch.value) and case.unknown != _EDITED:
         return _with_fields(view, case, left)
@@ -241,6 +253,8 @@ def _summary(case: _Case) -> str:
         return ""
     if len(sentence := sentence.strip()) > _SUMMARY_CHARACTERS:
         return f"{sentence[:_SUMMARY_CHARACTERS]}… (cut short: the arguments have it all)"
+    if case.tried and not case.unknown and (counts := counts_in(case.real.values)):
+        return f"{sentence} ({counts['rows']:,} row{'s' * (counts['rows'] != 1)} in all)"
     return sentence
 
 
@@ -325,6 +339,50 @@ def _is_literal(setting: re.Match[str]) -> bool:
     """`password = ask()` is code."""
     bare = setting["bare"]
     return not bare or bool(not {"(", "["} & {*bare} and _LINE_END.match(setting.string, setting.end()))
+
+
+# Rows
+
+
+def _with_preview(
+    view: EffectView, case: _Case, contents: Mapping[str, bytes], left: Sealed | None
+) -> EffectView:
+    if case.unknown or (tried := case.tried) is None:
+        view["notes"] += filter(None, (case.unknown, "Its rows are not known yet."))
+    elif tried["preview"] is None:
+        view["notes"].append(f"There is no preview. {tried['unseen']}")
+    else:
+        made = previews.made_in(contents, left.private["value"]["receipt"]) if left else None
+        samples = made.samples if made else previews.samples_in(contents, tried["state"])
+        view["notes"] += ["Its rows are no longer kept."] if samples is None else []
+        view["notes"] += ["It changes no rows."] * (samples == [])
+        return _with_rows(view, case, samples or [])
+    return view
+
+
+def _with_rows(view: EffectView, case: _Case, samples: list[Sample]) -> EffectView:
+    """Each table is shown as a file is, with a line for each row."""
+    args = case.values["args"]
+    for each in samples:
+        is_cut = each.inserted + each.updated + each.deleted > len(each.rows)
+        lines = list(previews.row_lines(each, args.secrets, case.reveal))
+        texts = scrub([line[1:] for line in lines], args.value, args.secrets)
+        view["files"].append(
+            {
+                "path": each.table,
+                "moved_to": None,
+                "notes": [previews.counted(each) + f". The first {len(each.rows)} are shown." * is_cut],
+                "added": each.inserted + each.updated,
+                "removed": each.deleted + each.updated,
+                "lines": [line[0] + text for line, text in zip(lines, texts, strict=True)],
+            }
+        )
+    return cut(view, _MOST_LINES, _MOST_CHARACTERS)
+
+
+def _backwards(sample: Sample) -> Sample:
+    rows = [(after, before) for before, after in sample.rows]
+    return msgspec.structs.replace(sample, inserted=sample.deleted, deleted=sample.inserted, rows=rows)
 
 
 # Records
@@ -419,7 +477,7 @@ def _undoing(tx: Transaction, case: _Case, action: ActionRecord) -> Undoing:
     if not case.values:
         return _cannot("Its values are not kept.")
     undo = undo_of(tx, action)
-    if undo and undo.tool == RESTORE_KEPT and tx.now - action.requested > LIMITS.kept_ms:
+    if undo and undo.tool in (RESTORE_KEPT, REVERT) and tx.now - action.requested > LIMITS.kept_ms:
         return _cannot(f"Its previous state was kept for only {span(LIMITS.kept_ms)}.")
     reply = stored_reply(tx, action, masked=True) if action.state == "succeeded" else None
     return _undoing_beforehand(case, undo, reply)
@@ -438,6 +496,8 @@ def _undoing_beforehand(case: _Case, undo: ToolUse | None, reply: Reply | None =
         return _cannot("Its contract keeps no values.")
     if undo.tool == RESTORE_KEPT:
         return _restoring(case)
+    if undo.tool == REVERT:
+        return _reverting(case)
     known = {"args", "context", "watch"} & case.values.keys()
     for source in () if case.unknown else sources_in(undo.args):
         if expression(source).variables <= known and _evaluated(case.real, source) is msgspec.UNSET:
@@ -466,11 +526,22 @@ def _restoring(case: _Case) -> Undoing:
     return {"possible": True, "words": "It can be undone. Pointsman keeps the previous state."}
 
 
+def _reverting(case: _Case) -> Undoing:
+    if case.unknown or (tried := case.tried) is None:
+        return {"possible": True, "words": "It can be undone, if its rows can be captured."}
+    if tried["unkept"]:
+        return _cannot(tried["unkept"])
+    return {"possible": True, "words": "It can be undone. Pointsman keeps the rows as they were."}
+
+
 def _of_undo(tx: Transaction, case: _Case, original: ActionRecord) -> EffectView:
     undone = _case_of(tx, original, case.reveal)
     view = _effect(tx, case, _cannot("It is an undo itself."), case.id)
     view["summary"] = f"Undo {original.id}: {_summary(undone) or _plain_summary(undone)}"
     view["has_summary"], view["notes"] = True, [_FORCED] * case.call.forced
+    if case.call.tool.name == REVERT and original.left_at and (noted := tx.values(original.left_at)):
+        made = previews.made_in(kept_of(tx, original.id), noted["watch"].private["value"]["receipt"])
+        return _with_rows(view, undone, [_backwards(each) for each in made.samples] if made else [])
     keep, before = undone.contract.keep, undone.kept
     if case.call.tool.name != RESTORE_KEPT or keep is None or before is None:
         return view

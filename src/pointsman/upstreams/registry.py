@@ -85,6 +85,10 @@ class _InProcess:
             extension, kind = upstream_kinds()[added]
             tools: Sequence[Tool] = load(extension, kind.tools)(getattr(spec, added), start)
             return tools
+        if spec.sql:
+            from pointsman.upstreams.sql.tools import tools as sql_tools
+
+            return sql_tools(spec.sql, start)
         if spec.python or spec.plugin:
             from pointsman.upstreams.python import PythonTool, functions_of
 

@@ -46,6 +46,9 @@ class ToolRules:
             self.conditions += ["args", *(rule.when for rule in inner if rule.when is not True)]
         if not (rules or self.contract.effect == "read" or self.contract.read_when is not None):
             certain = [rule.then for rule in packed if rule.then and rule.when is True]
+        if policy.needs_preview(tool):
+            self.possible |= {"gentle"} if "allow" in self.possible else set()
+            self.conditions.append("watch")
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
         self.certain = tuple(certain) if policy.version > 1 and policy.spec.mode == "enforce" else ()

@@ -10,7 +10,7 @@ from pointsman.cli.output import REFUSED, at_terminal, compact, field, json_valu
 from pointsman.cli.session import Session
 from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.spec import RESTORE_KEPT
+from pointsman.rules.spec import RESTORE_KEPT, REVERT
 from pointsman.rules.text import shorten
 from pointsman.service.checking import CheckedFile, FileReport, PackResult, SuggestedPack
 from pointsman.service.decisions import Explanation, TestResult
@@ -113,7 +113,10 @@ def _promise_lines(promises: list[Promise]) -> Iterator[str]:
             yield from field("Error", first["after_error"])
             yield from field("Assumes", first["rests_on"])
             yield from field(
-                "Undo", "restores the state that it kept" if first["undo"] == RESTORE_KEPT else first["undo"]
+                "Undo",
+                "restores the state that it kept"
+                if first["undo"] in (RESTORE_KEPT, REVERT)
+                else first["undo"],
             )
             yield from field("Budgets", ", ".join(first["budgets"]))
         yield ""

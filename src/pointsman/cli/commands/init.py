@@ -44,12 +44,13 @@ _FATES = {
 @option(
     "--hook", type=Choice([PACK]), metavar=PACK, help="Also guard this agent's own tools, in this folder."
 )
+@option("--sql", metavar="URL", help="Guard a database: postgresql://… or sqlite:///PATH.")
 @option("--openapi", metavar="DOCUMENT", help="Guard the API that this OpenAPI file, or URL, describes.")
 @option("--url", metavar="BASE", help="With --openapi: where the API is.")
 @option("--only", metavar="GLOB", multiple=True, help="With --openapi: only these operations.")
 @option("--header", metavar="'NAME: VALUE'", multiple=True, help="With --openapi: send this header.")
 @option("--as", "as_name", metavar="NAME", help="Your name. Default: your login.")
-@option("--yes", "-y", is_flag=True, hidden=True)  # scripts give this to every command
+@option("--yes", "-y", is_flag=True, help="With --sql: agree to what is created in the database.")
 async def init(
     session: Session,
     words: tuple[str, ...],
@@ -58,6 +59,7 @@ async def init(
     restore: bool,
     add: bool,
     hook: str | None,
+    sql: str | None,
     openapi: str | None,
     url: str | None,
     only: tuple[str, ...],
@@ -75,6 +77,8 @@ async def init(
         raise BadInput("Give either --from MCP_JSON [--restore], or -- and a server's command.")
     if (openapi and (client or words or not url)) or (not openapi and (url or only or header)):
         raise BadInput("Give --openapi DOCUMENT with --url BASE, and with no other server.")
+    if sql and (client or words or openapi):
+        raise BadInput("Give --sql URL with no other server. Add more with --add.")
     if client and restore:
         client.restore()
         session.report({"restored": str(client.path)}, [f"Restored {client.path}. Restart your client."])
@@ -82,7 +86,7 @@ async def init(
     owner = session.as_name or upstream_name(login())
     settings = HookSettings(Path()) if hook else None
     wishes = Wishes(config_path(session.config), owner, words, client, skip, add, settings)
-    wishes = wishes._replace(api=ApiWishes(openapi, url, only, header) if openapi and url else None)
+    wishes = wishes._replace(sql=sql, api=ApiWishes(openapi, url, only, header) if openapi and url else None)
     done = await set_up(wishes, _Terminal(session, key_file, protect))
     session.report(asdict(done), _summary_lines(done, wishes, session.aimed("pointsman apply")))
 
@@ -100,6 +104,16 @@ class _Terminal:
         self.tell(losses)
         if not (self.session.yes or (at_terminal() and confirm("Start afresh?", err=True))):
             raise Refused("Nothing was changed. A person confirms a fresh start, at a terminal.")
+
+    def confirm_creating(self, objects: list[str]) -> None:
+        self.tell(
+            [
+                "For previews and undo, Pointsman creates in the database:",
+                *(f"  - {each}" for each in objects),
+            ]
+        )
+        if not (self.session.yes or (at_terminal() and confirm("Go ahead?", err=True))):
+            raise Refused("Nothing was changed. A person agrees to this, at a terminal.")
 
     def make_key(self, name: str) -> tuple[str, str]:
         public = personal_key(name, self.key_file, self.protect)
@@ -130,7 +144,7 @@ def _summary_lines(done: InitSummary, wishes: Wishes, apply: str) -> Iterator[st
         yield f"Restart your client. Its file as it was is in {client.backup}, which only you can read."
         yield "That may hold credentials, so do not commit it."
         yield f"To put it back: pointsman init --from {quoted(client.path)} --restore"
-    elif not client and not done.left_alone and (wishes.words or wishes.api or not hook):
+    elif not client and not done.left_alone and (wishes.words or wishes.api or wishes.sql or not hook):
         yield from _snippet(done.client)
     if hook:
         yield f"{hook.path} now starts the hook. Restart Claude Code."

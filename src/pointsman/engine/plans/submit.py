@@ -170,6 +170,8 @@ class Freezer:
         """UNSET where it rests on an earlier step: on its result, or on what it does to the same files."""
         contract = self.policy.contract(tool)
         watch, keep = contract.watch, contract.keep
+        if contract.previewed:  # it is tried when its turn comes
+            return UNSET
         if _reads([watch.args, watch.value] if watch else [keep.files, keep.git] if keep else [], unknown):
             return UNSET
         value = await read_watch(self.ctx, tool, contract, variables, self.ctx.places.of(tool.upstream))

@@ -20,6 +20,7 @@ from pointsman.service.promises import Fate, can_undo, fates, hook_tools, may_re
 from pointsman.service.runtime import Runtime
 from pointsman.service.setup import starter
 from pointsman.service.setup.client_file import PROXY_NAME, ClientFile, proxy_entry
+from pointsman.service.setup.database import set_up_database
 from pointsman.service.setup.hook_settings import PACK, HookSettings
 from pointsman.service.setup.openapi import ApiWishes, from_document
 from pointsman.service.setup.servers import (
@@ -42,6 +43,7 @@ class Wishes(NamedTuple):
     add: bool = False  # to a configuration that exists
     hook: HookSettings | None = None  # in which the hook is installed
     api: ApiWishes | None = None
+    sql: str | None = None  # a database's URL
 
 
 class Dialogue(Protocol):
@@ -51,6 +53,9 @@ class Dialogue(Protocol):
 
     def confirm_fresh_start(self, losses: list[str]) -> None:
         """Raises unless they agree."""
+
+    def confirm_creating(self, objects: list[str]) -> None:
+        """In a database. Raises unless they agree."""
 
     def make_key(self, name: str) -> tuple[str, str]:
         """Return the owner's public key, and where the private one is."""
@@ -86,6 +91,10 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
     if existed := path.exists():
         await stores.start_afresh(load_store_only(path), dialogue.confirm_fresh_start)
     named = _servers(wishes, secrets)
+    if wishes.sql:
+        named = await set_up_database(
+            wishes.sql, path, secrets, wishes.add or not existed, dialogue.confirm_creating
+        )
     offers = await _configure(wishes, named, secrets, dialogue) if wishes.add or not existed else {}
     if existed and wishes.hook:
         await _add_hook(path, dialogue)
@@ -164,6 +173,7 @@ async def _configure(wishes: Wishes, named: Upstreams, secrets: Secrets, dialogu
     part_equal_names(new, offers, taken)
     declared = old.spec.tools if old else {}  # what a person wrote goes before a server's hints
     tools = [tool for tool in give_packs(new, offers) if not declared.keys() & set(tool.name.spellings())]
+    tools = [tool for tool in tools if not new[tool.name.upstream].sql]  # they come with contracts
     sections = starter.sections(new, tools)
     private_folder(folder / PRIVATE_FOLDER)
     if not old:

@@ -62,6 +62,8 @@ def _scalar(value: Any) -> str:
 
 def _upstream(name: str, spec: UpstreamSpec) -> Iterator[str]:
     yield f"  {_scalar(name)}:"
+    if spec.sql:
+        yield f"    sql: {_scalar(spec.sql)}"
     if spec.command:
         yield f"    command: [{', '.join(map(_scalar, spec.command))}]"
     for key, value in (("url", spec.url), ("pack", spec.pack), ("prefix", spec.prefix), ("cwd", spec.cwd)):

@@ -1,0 +1,1 @@
+"""A PostgreSQL or SQLite database as an upstream, with previews and undo."""

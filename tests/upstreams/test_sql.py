@@ -1,0 +1,357 @@
+"""The SQL upstream, on real databases and through the whole gateway."""
+
+import dataclasses
+import json
+import random
+
+import pytest
+
+from pointsman.engine.undo import order_undo
+from pointsman.rules.errors import Changed
+from pointsman.upstreams.sql import changes, database, tools
+from tests.support.databases import ShopDatabase
+from tests.support.packed import Workshop
+from tests.support.world import World
+
+ALLOW = "rules: [{then: allow}]\ntools: {sql_execute: {repeat_window: 0s}}"
+only_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
+only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    server = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    return ShopDatabase(tmp_path, server).install()
+
+
+@pytest.fixture
+async def world(tmp_path):
+    made = World(tmp_path, ".pointsman/store.db")
+    async with made.stack:
+        yield made
+
+
+async def begin(world, db, policy=""):
+    await world.open(db.policy(policy), team={"olga": ["owner"]})
+
+
+async def execute(world, sql, params=None):
+    return await world.gateway.call("sql_execute", {"sql": sql} | ({"params": params} if params else {}))
+
+
+async def query(world, sql, params=None):
+    return await world.gateway.call("sql_query", {"sql": sql, "params": params})
+
+
+async def undo(world, action, force=False, ends="succeeded"):
+    ordered = await order_undo(world.gateway._runtime.ctx, action, "olga", force)
+    await world.approve(ordered.id)
+    return await world.reaches(ordered.id, ends)
+
+
+async def effect(world, action):
+    return (await world.show(action))["preview"]
+
+
+async def test_a_review_shows_cascades_and_triggers_and_an_undo_puts_all_back(world, db):
+    await begin(world, db)
+    before = db.dump()
+    held = await execute(world, "DELETE FROM customers WHERE name = ?", ["Ada"])
+    assert (held.state, db.dump()) == ("held", before)
+    shown = await effect(world, held.id)
+    assert shown["summary"] == "Delete rows from customers (5 rows in all)"
+    tables = {each["path"]: each for each in shown["files"]}
+    notes = {name: each["notes"][0] for name, each in tables.items()}
+    assert notes == {"customers": "1 row deleted", "orders": "2 rows deleted", "history": "2 rows inserted"}
+    assert '"Ada"' in tables["customers"]["lines"][0]
+    assert shown["undo"]["possible"]
+    assert "hunter22" not in json.dumps(await world.show(held.id))
+    db.run("UPDATE customers SET name = name")  # no lock is held
+    await world.approve(held.id)
+    await world.reaches(held.id, "succeeded")
+    assert db.rows("SELECT count(*) FROM orders") == [(1,)]
+    await undo(world, held.id)
+    assert db.dump() == before
+
+
+async def test_other_rows_than_those_approved_send_it_back_to_review(world, db):
+    await begin(world, db)
+    held = await execute(world, "UPDATE orders SET note = 'late' WHERE total < 25")
+    db.run("UPDATE orders SET total = 11 WHERE id = 1")
+    await world.approve(held.id)
+    again = await world.reaches(held.id, "held")
+    assert "has changed" in again["reason"]
+    assert db.rows("SELECT id FROM orders WHERE note IS NOT NULL") == []
+    db.run("UPDATE orders SET total = 31 WHERE id = 3")  # not one of its rows
+    await world.approve(held.id)
+    await world.reaches(held.id, "succeeded")
+
+
+async def test_a_value_taken_from_another_row_is_part_of_the_approval(world, db):
+    await begin(world, db)
+    held = await execute(world, "INSERT INTO orders (total) SELECT total FROM orders WHERE id = 3")
+    db.run("UPDATE orders SET total = 9000 WHERE id = 3")
+    await world.approve(held.id)
+    assert "has changed" in (await world.reaches(held.id, "held"))["reason"]
+
+
+async def test_a_change_in_the_last_instant_is_caught_inside_the_transaction(world, db, monkeypatch):
+    await begin(world, db)
+    held, commit = await execute(world, "DELETE FROM orders WHERE total < 25"), tools.Execute.commit
+
+    async def overtaken(*given):
+        db.run("UPDATE orders SET note = 'keep' WHERE id = 1")
+        return await commit(*given)
+
+    monkeypatch.setattr(tools.Execute, "commit", overtaken)
+    await world.approve(held.id)
+    assert (await world.reaches(held.id, "failed"))["effect"] == "none"
+    assert db.rows("SELECT count(*) FROM orders") == [(3,)]
+
+
+async def test_new_ids_and_times_do_not_stand_in_the_way(world, db):
+    await begin(world, db)
+    for sql in (
+        "INSERT INTO orders (customer, total) VALUES (2, 5) RETURNING id",
+        "UPDATE orders SET note = CAST(random() AS text), made = CURRENT_TIMESTAMP WHERE id = 1",
+    ):
+        held = await execute(world, sql)
+        db.run("INSERT INTO orders (total) VALUES (0)")
+        await world.approve(held.id)
+        await world.reaches(held.id, "succeeded")
+
+
+async def test_rules_read_the_preview_and_a_call_without_one_is_held(world, db):
+    rules = [
+        {"when": "preview.rows <= 2 && action.undoable", "then": "allow"},
+        {"when": "'customers' in preview.tables", "then": "medium"},
+    ]
+    await begin(world, db, f"rules: {json.dumps([each | {'tool': 'sql_execute'} for each in rules])}")
+    done = await execute(world, "UPDATE orders SET total = 1 WHERE customer = 1")
+    assert done.result == {"rows_changed": 2, "tables": {"orders": 2}}
+    for sql, grade in (
+        ("UPDATE orders SET total = 2", "gentle"),
+        ("UPDATE customers SET name = 'Cy' WHERE id = 2", "medium"),
+        ("DROP TABLE history", "medium"),
+    ):
+        assert (await world.show((await execute(world, sql)).id))["review"]["grade"] == grade
+
+
+async def test_ddl_is_held_whatever_the_rules_allow_and_has_no_undo(world, db):
+    await begin(world, db, ALLOW)
+    texts = ["CREATE TABLE fresh (id int PRIMARY KEY); INSERT INTO fresh VALUES (1)"]
+    for sql in texts + ["TRUNCATE history", "SELECT 1 AS a INTO made"] * (db.kind == "postgres"):
+        held = await execute(world, sql)
+        shown = await effect(world, held.id)
+        assert (held.state, shown["undo"]["possible"]) == ("held", False)
+        assert "There is no preview" in shown["notes"][0]
+        await world.approve(held.id)
+        await world.reaches(held.id, "succeeded")
+    done = await execute(world, "DELETE FROM fresh")  # a table that `init` never saw
+    await undo(world, done.id)
+    assert db.rows("SELECT * FROM fresh") == [(1,)]
+
+
+async def test_halts_and_other_rules_come_before_a_preview(world, db, monkeypatch):
+    await begin(world, db, """rules: [{when: 'args.sql.contains("customers")', then: deny}]""")
+    tried, preview = [], tools.Execute.preview
+    monkeypatch.setattr(tools.Execute, "preview", lambda *given: tried.append(1) or preview(*given))
+    assert (await execute(world, "DELETE FROM orders")).state == "held"
+    assert (await execute(world, "DELETE FROM customers")).state == "denied"
+    await world.halt()
+    assert (await execute(world, "DELETE FROM history")).code == "halted"
+    assert len(tried) == 1
+
+
+async def test_what_would_fail_is_refused_without_a_review_or_a_value_in_the_ledger(world, db):
+    await begin(world, db)
+    before = db.dump()
+    for sql, said in (
+        ("DELETE FROM nothing_here", "nothing_here"),
+        ("INSERT INTO customers (name) VALUES ('Ada')", "name"),
+        ("INSERT INTO orders (customer) VALUES (77)", "oreign key"),
+        ("DELETE FROM orders; COMMIT", "one transaction"),
+        ("DELETE FROM pointsman_" + ("markers" if db.kind == "sqlite" else "sql.markers"), "own"),
+    ):
+        refused = await execute(world, sql)
+        assert refused.state == "denied"
+        assert said.lower() in refused.reason.lower()
+        assert "Ada" not in refused.reason
+    assert db.dump() == before
+
+
+async def test_a_query_cannot_write_and_is_bounded(world, db, tmp_path, monkeypatch):
+    await begin(world, db)
+    texts = [
+        "DELETE FROM orders",
+        "SELECT 1; COMMIT; DELETE FROM orders",
+        "WITH d AS (DELETE FROM orders RETURNING id) SELECT * FROM d",
+        "EXPLAIN ANALYZE DELETE FROM orders",
+        f"VACUUM INTO '{tmp_path}/copy.db'",
+        f"ATTACH '{tmp_path}/copy.db' AS other",
+        "PRAGMA user_version = 3",
+        "SELECT nextval('orders_id_seq')",
+        "SELECT set_config('transaction_read_only', 'off', true)",
+        "SELECT pg_advisory_lock(1)",
+        "SELECT * INTO made FROM orders",
+    ]
+    before = db.dump()
+    assert [(await query(world, sql)).state for sql in texts] == ["failed"] * len(texts)
+    assert (db.dump(), (tmp_path / "copy.db").exists()) == (before, False)
+    found = await query(world, "SELECT id, name FROM customers WHERE id = ?", [2])
+    assert found.result == {"columns": ["id", "name"], "rows": [[2, "Bo"]], "truncated": False}
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
+    many = (await query(world, endless.format("i"))).result
+    assert (len(many["rows"]), many["truncated"]) == (database.MOST_ROWS, True)
+    monkeypatch.setattr(database, "QUERY_S", 0.2)
+    assert "too long" in (await query(world, endless.format("count(*)"))).error
+    listed = (await world.gateway.call("sql_schema", {})).result["tables"]
+    assert [each["name"] for each in listed] == ["customers", "history", "orders"]
+
+
+@only_postgres
+async def test_a_function_that_is_not_known_to_be_safe_is_never_tried(world, db):
+    db.run("""
+        CREATE SEQUENCE calls;
+        CREATE FUNCTION risky(int) RETURNS int LANGUAGE sql AS $$ SELECT setval('calls', 99)::int $$;
+        CREATE FUNCTION dynamic() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN EXECUTE 'SELECT risky(1)'; RETURN NULL; END $$;
+        CREATE VIEW seen AS SELECT risky(1) AS n;
+        CREATE TABLE defaulted (id int PRIMARY KEY, n int DEFAULT risky(1));
+        CREATE TRIGGER far AFTER INSERT ON history EXECUTE FUNCTION dynamic()""")
+    await begin(world, db, ALLOW)
+    for sql, name in (
+        ("UPDATE orders SET total = risky(1)", "setval"),
+        ("UPDATE orders o SET total = (o.id).risky", "setval"),
+        ("UPDATE orders SET total = (SELECT n FROM seen)", "setval"),
+        ("INSERT INTO defaulted (id) VALUES (1)", "setval"),
+        ("DELETE FROM customers", "dynamic"),  # by a cascade, and two triggers
+    ):
+        held = await execute(world, sql)
+        assert (held.state, f"{name}(), which is not known to be safe" in held.reason) == ("held", True)
+    assert (await query(world, "SELECT * FROM seen")).state == "failed"
+    assert db.rows("SELECT is_called FROM calls") == [(False,)]
+    assert (await execute(world, "UPDATE orders SET total = abs(-1)")).state == "succeeded"
+
+
+async def test_an_undo_stops_at_rows_that_changed_since_unless_it_is_forced(world, db):
+    await begin(world, db, ALLOW)
+    before = db.dump()
+    done = await execute(world, "UPDATE orders SET total = 0")
+    db.run("UPDATE orders SET total = 7 WHERE id = 2")
+    with pytest.raises(Changed) as stopped:
+        await undo(world, done.id)
+    assert "7" in "".join(stopped.value.difference)
+    await undo(world, done.id, force=True)
+    assert db.dump() == before
+
+
+async def test_an_undo_takes_no_later_row_with_it(world, db):
+    await begin(world, db, ALLOW)
+    done = await execute(world, "INSERT INTO customers (id, name) VALUES (9, 'Cy')")
+    db.run("INSERT INTO orders (customer, total) VALUES (9, 1)")
+    standing = db.dump()
+    with pytest.raises(Changed):
+        await undo(world, done.id)
+    await undo(world, done.id, force=True, ends="failed")
+    assert db.dump() == standing
+
+
+@pytest.mark.parametrize("commits", [True, False])
+async def test_the_marker_settles_a_lost_reply(world, db, monkeypatch, commits):
+    await begin(world, db, ALLOW)
+    before, committed = db.dump(), tools._committed
+
+    def loses(*given):
+        monkeypatch.setattr(tools, "_committed", committed)
+        if commits:
+            committed(*given)
+        raise ConnectionError
+
+    monkeypatch.setattr(tools, "_committed", loses)
+    done = await execute(world, "UPDATE orders SET total = total + 1 WHERE id = 1 RETURNING total")
+    assert (done.state, done.result["rows"]) == ("succeeded", [[11]])
+    assert db.rows("SELECT total FROM orders WHERE id = 1") == [(11,)]
+    await undo(world, done.id)
+    assert db.dump() == before
+
+
+async def test_past_the_limit_rows_are_counted_and_there_is_no_undo(world, db, monkeypatch):
+    monkeypatch.setattr(changes, "LIMITS", dataclasses.replace(changes.LIMITS, kept_rows=2))
+    await begin(world, db)
+    held = await execute(world, "UPDATE orders SET total = 0")
+    shown = await effect(world, held.id)
+    assert (shown["files"][0]["notes"], shown["undo"]["possible"]) == (["3 rows updated"], False)
+    assert "more than 2 rows" in shown["undo"]["words"]
+    await world.approve(held.id)
+    await world.reaches(held.id, "succeeded")
+
+
+TYPES = {
+    "postgres": r"""
+        CREATE TYPE mood AS ENUM ('ok', 'sad');
+        CREATE TABLE "Odd ""one" (id int GENERATED ALWAYS AS IDENTITY, part text, n int, a numeric, b float8,
+            c bytea, d json, e jsonb, f text[], g timestamptz, h interval, i uuid, j bool, k mood, l int4range,
+            m point, o money, p inet, t text, u xml, twice int GENERATED ALWAYS AS (n * 2) STORED,
+            PRIMARY KEY (id, part)) PARTITION BY LIST (part);
+        CREATE TABLE odd_a PARTITION OF "Odd ""one" FOR VALUES IN ('a');
+        CREATE TABLE odd_b PARTITION OF "Odd ""one" DEFAULT;
+        INSERT INTO "Odd ""one" VALUES (DEFAULT, 'a', 1, 1.10, 0.1::float8 + 0.2, '\x00ff', '{"a":  1}', 'null',
+            '{"x,y",NULL,"\\"}', now(), '1 mon -3 sec', gen_random_uuid(), true, 'sad', '[1,5)', '(1,2)', 3.5,
+            '10.0.0.1', E'a "b", \\ (c)\n é', '<a/>');
+        INSERT INTO "Odd ""one" (part, n, b, t) VALUES ('a', 2, 'NaN', '')""",
+    "sqlite": r"""
+        CREATE TABLE "Odd ""one" (part text, n int, b real, c blob, d, t text, twice AS (n * 2),
+            thrice AS (n * 3) STORED, PRIMARY KEY (part, b)) WITHOUT ROWID;
+        INSERT INTO "Odd ""one" VALUES ('a', 1, 0.1 + 0.2, x'00ff', 9223372036854775807, 'a' || char(0) || 'é'),
+            ('a', 2, 1e999, x'', NULL, '')""",
+}
+
+
+async def test_every_common_type_comes_back_exactly(world, db):
+    db.run(TYPES[db.kind])
+    await begin(world, db, ALLOW)
+    before = db.dump(table := '"Odd ""one"')
+    assert (await query(world, f"SELECT * FROM {table}")).state == "succeeded"
+    for sql in (
+        "UPDATE {} SET n = 5, c = NULL, d = NULL, t = 'x'",
+        "UPDATE {} SET part = 'b'",
+        "DELETE FROM {}",
+    ):
+        done = await execute(world, sql.format(table))
+        assert (list(done.result["tables"]), db.dump(table) != before) == (['Odd "one'], True)
+        await undo(world, done.id)
+        assert db.dump(table) == before
+
+
+@only_sqlite
+async def test_a_virtual_table_can_be_read_and_has_no_preview(world, db):
+    db.run("CREATE VIRTUAL TABLE words USING fts5(body); INSERT INTO words VALUES ('a b')")
+    await begin(world, db, ALLOW)
+    found = await query(world, "SELECT body, value FROM words, json_each('[1]') WHERE words MATCH 'b'")
+    assert found.result["rows"] == [["a b", 1]]
+    assert "cannot be captured" in (await execute(world, "DELETE FROM words")).reason
+
+
+async def test_random_histories_are_rewound(world, db):
+    await begin(world, db, ALLOW)
+    before, chance = db.dump(), random.Random(7)
+    for step in range(16):
+        n = chance.randrange(1, 4)
+        await execute(
+            world,
+            chance.choice(
+                [
+                    f"INSERT INTO customers (id, name) VALUES ({100 + step}, 'c{step}')",
+                    f"INSERT INTO orders (customer, total) SELECT id, {n} FROM customers",
+                    f"UPDATE orders SET total = total + 1 WHERE id % 3 = {n - 1}",
+                    "UPDATE customers SET id = id + 1000 WHERE id = (SELECT min(id) FROM customers)",
+                    "DELETE FROM customers WHERE id = (SELECT max(id) FROM customers)",
+                    f"DELETE FROM orders WHERE id % 3 = {n - 1}",
+                    "UPDATE history SET what = what || '!'",
+                ]
+            ),
+        )
+    assert db.dump() != before
+    assert await Workshop(world, world.path.parent / "unused").rewind() == set()
+    assert db.dump() == before
