@@ -291,19 +291,22 @@ TYPES = {
     "postgres": r"""
         CREATE TYPE mood AS ENUM ('ok', 'sad');
         CREATE TABLE "Odd ""one" (id int GENERATED ALWAYS AS IDENTITY, part text, n int, a numeric, b float8,
-            c bytea, d json, e jsonb, f text[], g timestamptz, h interval, i uuid, j bool, k mood, l int4range,
-            m point, o money, p inet, t text, u xml, twice int GENERATED ALWAYS AS (n * 2) STORED,
+            c bytea, d json, e jsonb, f text[], g timestamptz, h interval, i uuid, j bool, k mood,
+            l int4range, m point, o money, p inet, t text, u xml,
+            twice int GENERATED ALWAYS AS (n * 2) STORED,
             PRIMARY KEY (id, part)) PARTITION BY LIST (part);
         CREATE TABLE odd_a PARTITION OF "Odd ""one" FOR VALUES IN ('a');
         CREATE TABLE odd_b PARTITION OF "Odd ""one" DEFAULT;
-        INSERT INTO "Odd ""one" VALUES (DEFAULT, 'a', 1, 1.10, 0.1::float8 + 0.2, '\x00ff', '{"a":  1}', 'null',
-            '{"x,y",NULL,"\\"}', now(), '1 mon -3 sec', gen_random_uuid(), true, 'sad', '[1,5)', '(1,2)', 3.5,
-            '10.0.0.1', E'a "b", \\ (c)\n é', '<a/>');
+        INSERT INTO "Odd ""one" VALUES (DEFAULT, 'a', 1, 1.10, 0.1::float8 + 0.2, '\x00ff',
+            '{"a":  1}', 'null',
+            '{"x,y",NULL,"\\"}', now(), '1 mon -3 sec', gen_random_uuid(), true, 'sad', '[1,5)',
+            '(1,2)', 3.5, '10.0.0.1', E'a "b", \\ (c)\n é', '<a/>');
         INSERT INTO "Odd ""one" (part, n, b, t) VALUES ('a', 2, 'NaN', '')""",
     "sqlite": r"""
         CREATE TABLE "Odd ""one" (part text, n int, b real, c blob, d, t text, twice AS (n * 2),
             thrice AS (n * 3) STORED, PRIMARY KEY (part, b)) WITHOUT ROWID;
-        INSERT INTO "Odd ""one" VALUES ('a', 1, 0.1 + 0.2, x'00ff', 9223372036854775807, 'a' || char(0) || 'é'),
+        INSERT INTO "Odd ""one" VALUES
+            ('a', 1, 0.1 + 0.2, x'00ff', 9223372036854775807, 'a' || char(0) || 'é'),
             ('a', 2, 1e999, x'', NULL, '')""",
 }
 
@@ -333,6 +336,7 @@ async def test_a_virtual_table_can_be_read_and_has_no_preview(world, db):
     assert "cannot be captured" in (await execute(world, "DELETE FROM words")).reason
 
 
+@pytest.mark.integration
 async def test_random_histories_are_rewound(world, db):
     await begin(world, db, ALLOW)
     before, chance = db.dump(), random.Random(7)

@@ -431,7 +431,7 @@ def _why_pending(view: SubjectView) -> Iterator[str]:
 
 
 def _glance(effect: EffectView) -> Iterator[str]:
-    sizes = [counts(each) for each in effect["files"] if counts(each)]
+    sizes = [counts(each) for each in effect["files"] if counts(each) and not each.get("is_table")]
     size = f"{sizes[0]} lines. " if len(sizes) == 1 else f"{len(sizes)} files change. " if sizes else ""
     yield size + effect["undo"]["words"]
 

@@ -371,6 +371,7 @@ def _with_rows(view: EffectView, case: _Case, samples: list[Sample]) -> EffectVi
             {
                 "path": each.table,
                 "moved_to": None,
+                "is_table": True,
                 "notes": [previews.counted(each) + f". The first {len(each.rows)} are shown." * is_cut],
                 "added": each.inserted + each.updated,
                 "removed": each.deleted + each.updated,

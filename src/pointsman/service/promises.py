@@ -107,6 +107,8 @@ def _undo(contract: Contract) -> str | None:
 
 def after_lost_reply(contract: Contract) -> tuple[str, list[str]]:
     """Say what is done, and what that rests on, following the rows of `rules.doubt.next_step`."""
+    if contract.previewed:
+        return "looks for its marker; if absent, sends it again", ["nobody deleting the markers"]
     lookup, rests_on = contract.lookup, []
     looks = f"looks it up with {lookup.tool}; if absent, " if lookup else ""
     if _looks_at_kept(contract):
@@ -142,6 +144,8 @@ def _unreported(contract: Contract) -> tuple[str, str, list[str]]:
 
 def _after_error(contract: Contract) -> str:
     """Follows `rules.doubt`, and the holds on twins."""
+    if contract.previewed:
+        return "no effect, since the transaction is rolled back"
     unless = "" if contract.failed_when is None else "no effect if `failed_when` holds; otherwise "
     if contract.once_per is not None or contract.key_arg or contract.lookup:
         return f"{unless}in doubt, as after a lost reply"

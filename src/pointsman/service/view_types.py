@@ -89,13 +89,14 @@ class LookView(TypedDict):
 
 
 class FileChange(TypedDict):
-    """Of a file, a folder or a repository."""
+    """Of a file, a folder, a repository or a table."""
 
     path: str
     moved_to: str | None
     notes: list[str]
     added: int
     removed: int
+    is_table: NotRequired[bool]  # each line is then a row
     lines: list[str]  # of a unified diff: each starts with one of `@`, `+`, `-`, a space or a backslash
 
 
