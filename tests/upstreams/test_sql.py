@@ -1,5 +1,6 @@
 """The SQL upstream, on real databases and through the whole gateway."""
 
+import asyncio
 import dataclasses
 import json
 import random
@@ -274,6 +275,64 @@ async def test_the_marker_settles_a_lost_reply(world, db, monkeypatch, commits):
     assert db.rows("SELECT total FROM orders WHERE id = 1") == [(11,)]
     await undo(world, done.id)
     assert db.dump() == before
+
+
+async def test_a_lost_call_that_may_not_be_sent_again_fails_with_no_person(world, db, monkeypatch):
+    await begin(world, db, ALLOW)
+    loop = asyncio.get_running_loop()
+
+    def loses(*_):
+        asyncio.run_coroutine_threadsafe(world.halt(), loop).result()
+        raise ConnectionError
+
+    monkeypatch.setattr(tools, "_committed", loses)
+    done = await execute(world, "DELETE FROM orders")
+    assert (done.state, done.effect, db.rows("SELECT count(*) FROM orders")) == ("failed", "none", [(3,)])
+
+
+async def test_allowed_writers_to_one_row_each_count_once(world, db):
+    await begin(world, db, ALLOW)
+    calls = (execute(world, "UPDATE orders SET total = total + ? WHERE id = 1", [n]) for n in range(1, 7))
+    assert {each.state for each in await asyncio.gather(*calls)} == {"succeeded"}
+    assert db.rows("SELECT total FROM orders WHERE id = 1") == [(31,)]
+
+
+async def test_a_preview_waits_only_briefly_for_another_writer(world, db, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_S", 1)
+    await begin(world, db, ALLOW)
+    with db.connect() as other:
+        other.execute("BEGIN")
+        other.execute("UPDATE orders SET total = 0")
+        held = await execute(world, "DELETE FROM orders")
+        other.execute("ROLLBACK")
+    assert (held.state, "lock" in held.reason) == ("held", True)
+    await world.approve(held.id)  # nobody has seen its rows yet
+    await world.reaches(held.id, "held")
+    assert (await effect(world, held.id))["files"]
+
+
+@only_postgres
+async def test_usual_statements_of_postgresql_are_previewed_and_undone(world, db):
+    db.run("""
+        CREATE TABLE archive (LIKE orders INCLUDING INDEXES);
+        CREATE VIEW small AS SELECT * FROM orders WHERE total < 25;
+        CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN FOR i IN 1..2 LOOP NEW.made := now(); END LOOP; RETURN NEW; END $$;
+        CREATE TRIGGER touched BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION touch()""")
+    await begin(world, db, ALLOW)
+    before = db.dump(*(tables := ("customers", "orders", "history", "archive")))
+    for sql, params in (
+        ("WITH gone AS (DELETE FROM orders RETURNING *) INSERT INTO archive SELECT * FROM gone", None),
+        ("UPDATE small SET note = %s WHERE note IS NULL OR note LIKE '%x'", ["50%"]),
+        ("UPDATE public.orders SET total = %(n)s -- why; not", {"n": 4}),
+        ("INSERT INTO customers (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET password = 'p'", ["Bo"]),
+        ("MERGE INTO orders o USING customers c ON o.id = c.id WHEN MATCHED THEN DELETE", None),
+    ):
+        done = await execute(world, sql, params)
+        assert (done.state, db.dump(*tables) != before) == ("succeeded", True), done
+        await undo(world, done.id)
+        assert db.dump(*tables) == before
+    assert db.rows("SELECT DISTINCT tgenabled FROM pg_trigger") == [("O",)]
 
 
 async def test_past_the_limit_rows_are_counted_and_there_is_no_undo(world, db, monkeypatch):

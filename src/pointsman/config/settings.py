@@ -110,6 +110,7 @@ class PolicyTest(Section, frozen=True, kw_only=True):
     args: Annotated[dict[str, Any], about("The call's arguments.")] = {}
     context: Annotated[dict[str, Any], about("The call's context.")] = {}
     watch: Annotated[Any, about("The watched value to assume.")] = None
+    preview: Annotated[dict[str, Any] | None, about("The `rows` and `tables` of a preview to assume.")] = None
     agent: Annotated[str, about("Who calls.")] = "agent"
     expect: Annotated[Ruling, about("What the rules must decide.")]
 

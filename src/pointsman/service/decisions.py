@@ -8,6 +8,7 @@ from pointsman.engine.catalog import Listed
 from pointsman.rules.actions import Call, call_variables
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.policy import Decision, Policy
+from pointsman.rules.previews import untried
 from pointsman.rules.sealed import scrub
 from pointsman.rules.spec import Rule
 from pointsman.rules.tools import ToolName
@@ -42,7 +43,10 @@ def _variables(policy: Policy, tool: ToolName, test: PolicyTest) -> Variables:
     values = {"args": test.args, "context": test.context}
     if test.watch is not None:
         values["watch"] = test.watch
-    undoable = policy.contract(tool).undo is not None  # no file is looked at
+    if test.preview is not None:
+        values["watch"] = {**untried(""), "preview": test.preview}
+    contract = policy.contract(tool)  # no file or database is looked at
+    undoable = contract.undo is not None and (test.preview is not None or not contract.previewed)
     return call_variables(Call(agent=test.agent, tool=tool, undoable=undoable), "", "", values)
 
 

@@ -56,6 +56,8 @@ async def prepare_drill(runtime: Runtime, tool: str, agent: str, given: Any, con
 
 def _arguments(runtime: Runtime, listed: Listed, given: dict[str, Any]) -> dict[str, Any]:
     contract = runtime.config.policy.contract(listed.name)
+    if contract.previewed:
+        raise BadInput(f"{listed.name.name} needs no drill: its marker and its undo are Pointsman's own.")
     promises = contract.lookup or contract.key_arg or contract.idempotent or contract.undo
     if contract.effect == "read" or not promises:
         raise BadInput(

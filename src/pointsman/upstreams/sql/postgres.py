@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 import psycopg
@@ -25,6 +25,8 @@ _IDLE_S = 30  # after which the server ends the transaction of a gateway that ha
 _AS_JSON = {"bool", "int2", "int4", "int8", "oid", "float4", "float8", "json", "jsonb"}  # others are text
 _CONTROL = {"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release", "prepare"}
 _QUERIES = {"select", "with", "values", "table", "show", "explain", "("}
+_WRITES = {"insert", "update", "delete", "merge"}
+_VERBS = _WRITES | _QUERIES - {"with", "("}
 _CELL = re.compile(r'("(?:[^"]|"")*+"|[^,]*),')
 
 _OBJECTS = f"""
@@ -195,6 +197,12 @@ def _statements(sql: str) -> list[list[Token]]:
     return statements
 
 
+def _outer_words(tokens: list[Token]) -> list[str]:
+    """Those that stand in no brackets."""
+    depths = accumulate((token.plain == "(") - (token.plain == ")") for token in tokens)
+    return [token.plain for token, depth in zip(tokens, depths, strict=True) if depth == 0]
+
+
 def _bound(tokens: list[Token], params: Params) -> tuple[str, list[Any]]:
     """The text that was analysed, with `$1` for each of `%s`, `%(name)s` and `?`, and its values."""
     values = [] if isinstance(params, dict) else list(params or ())
@@ -314,10 +322,10 @@ class _Transaction:
         rows, deadline = 0, time.monotonic() + self._seconds
         for tokens in statements:
             self.ask(f"SET LOCAL statement_timeout = {max(int((deadline - time.monotonic()) * 1000), 1)}")
-            words = {token.plain for token in tokens}
-            if tokens[0].plain in {*_QUERIES, "insert", "update", "delete", "merge"} and (
-                "returning" in words or not words & {"into", "update", "delete"}
-            ):
+            words = _outer_words(tokens)
+            verb = next((word for word in words if word in _VERBS), "select")
+            is_query = tokens[0].plain in _QUERIES and verb not in _WRITES and "into" not in words
+            if is_query or (tokens[0].plain in {"with", *_WRITES} and "returning" in words):
                 given = self._rows(tokens, params)
                 returned = {"columns": next(given, []), **db.first_rows(given)}
                 unseen = sum(1 for _ in given) + returned["truncated"]

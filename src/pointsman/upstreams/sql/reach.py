@@ -34,7 +34,8 @@ _COMMANDS = {
 }
 
 _FUNCTIONS = """
-SELECT p.oid, p.proname, l.lanname, p.provolatile::text, p.pronargs - p.pronargdefaults <= 1,
+SELECT p.oid, p.proname, l.lanname, p.provolatile::text,
+    p.pronargs >= 1 AND p.pronargs - p.pronargdefaults <= 1,
     CASE WHEN p.prosqlbody IS NULL THEN p.prosrc ELSE pg_get_function_sqlbody(p.oid) END,
     pg_get_expr(p.proargdefaults, 0), p.pronamespace = 'pg_catalog'::regnamespace,
     ARRAY(SELECT refobjid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid
