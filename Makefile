@@ -2,15 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 # The agent frameworks are tested in an environment of their own.
-LOCKED_EXTRAS := otel pkcs11 postgres s3 stripe
+LOCKED_EXTRAS := otel pkcs11 postgres s3 sql stripe
 
 # Tests start many processes, each of which would otherwise compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-integration lint format docs lock setup dist
 
+# Without Node.js the first scenario says so and exits with 2, and the second still runs.
 run: $(READY)
-	@$(BIN)/pointsman demo
+	@PATH="$$PATH:$(CURDIR)/tests/node/node_modules/.bin" $(BIN)/pointsman demo rewind || [ $$? = 2 ]
+	@echo
+	@$(BIN)/pointsman demo shop
 
 # More workers than cores, because many tests wait for other processes.
 test: setup
@@ -40,6 +43,8 @@ dist: $(READY)
 
 bench-%: $(READY)
 	@$(BIN)/python -m bench.$* $(ARGS)
+
+bench-rewind: setup
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

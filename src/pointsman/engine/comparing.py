@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.context import Context
 from pointsman.engine.drafts import Draft, recorded_draft
-from pointsman.engine.reading import ReadRefused, read_watch, use
+from pointsman.engine.local.git import GitFailed
+from pointsman.engine.reading import ReadRefused, afterwards, read_watch, use
 from pointsman.engine.records import contract_of, record, same_json, stored_reply, undo_of
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Call
@@ -119,11 +120,17 @@ class Reading(NamedTuple):
 
 async def state_now(ctx: Context, action: ActionRecord, contract: Contract, draft: Draft) -> State:
     """An error is a state too: what was deleted cannot be read. Raises ExpressionError."""
+    if contract.previewed:
+        return {"value": {"receipt": await previews.receipt_of(ctx, action)}}
     if contract.keep:
         before = draft.variables.values["watch"]
         return {"value": await asyncio.to_thread(kept.capture_again, contract.keep, before)}
+    variables = draft.variables
+    if contract.watch and contract.watch.after:
+        reply = await ctx.store.read(lambda tx: stored_reply(tx, tx.action(action.id)))
+        variables = variables.plus(result=reply.value) if reply and reply.kind == "ok" else variables
     try:
-        return {"value": await read_watch(ctx, action.call.tool, contract, draft.variables)}
+        return {"value": await read_watch(ctx, action.call.tool, afterwards(contract), variables)}
     except ReadRefused:
         return {}
 
@@ -192,11 +199,22 @@ async def change_under_undo(ctx: Context, undo: Call) -> Drift | None:
 async def change_since(ctx: Context, action: ActionRecord) -> Drift | None:
     """Raises ExpressionError while the watched value cannot be read."""
     trace = await ctx.store.read(lambda tx: trace_of(tx, action))
+    if trace.contract.previewed:
+        return await drift_of_rows(ctx, trace, {})
     if not (trace.contract.watches and action.call.watch):
         return await drift_from(ctx, trace, None)
     if trace.left is None and (reading := await Reading.of(ctx, trace)):
         return await drift_from(ctx, trace, {"value": reading.watched(trace)}, reading=reading)
     return await drift_from(ctx, trace, await state_now(ctx, action, trace.contract, trace.draft))
+
+
+async def drift_of_rows(ctx: Context, trace: Trace, undone: dict[Any, Any]) -> Drift | None:
+    """`undone` carries the undos that are possible from one question to the next. Raises ExpressionError."""
+    try:
+        lines = await previews.conflicts(ctx, trace.action, trace.draft, undone)
+    except Refused as refused:
+        return needs_are_gone(trace, refused)
+    return changed(trace, lines[:_MOST_LINES]) if lines else None
 
 
 async def drift_from(
@@ -227,6 +245,10 @@ def needs_are_gone(trace: Trace, refused: Refused) -> Drift:
     return Drift(f"What is needed to undo {trace.action.id} is gone.", _masked([str(refused)], trace.draft))
 
 
+def incomparable(trace: Trace, error: Exception) -> Drift:
+    return Drift(f"What {trace.action.id} left cannot be compared.", _masked([str(error)], trace.draft))
+
+
 def _overwritten(action: ActionRecord, later: ActionRecord) -> Drift:
     return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
 
@@ -247,20 +269,29 @@ async def _drift_of_kept(
     ctx: Context, trace: Trace, left: kept.Kept, now: kept.Kept, gone: Collection[str]
 ) -> Drift | None:
     """Only what the undo would touch counts."""
+    sides = trace.before, left, now, trace.contents
     try:
-        lines = await asyncio.to_thread(kept.conflicts, trace.before, left, now, trace.contents)
+        lines = await asyncio.to_thread(kept.conflicts, *sides)
+        paths = [] if lines else await asyncio.to_thread(kept.already_back, *sides)
     except Refused as refused:
         return needs_are_gone(trace, refused)
+    except (GitFailed, OSError) as error:
+        return incomparable(trace, error)
     if lines and "repo" not in left["state"]:
         both = {**trace.contents, **getattr(now, "contents", {})}
         lines += await asyncio.to_thread(kept.described, left, now, both, _MOST_LINES)
     if lines:
         return changed(trace, lines)
-    # A file that a later action moved away looks undone, but it would come back with that action's undo.
-    if paths := kept.already_back(trace.before, left, now):
-        for later, before, after in await ctx.store.read(lambda tx: _kept_since(tx, trace.action, gone)):
-            if await asyncio.to_thread(kept.changes_any, before, after, paths):
-                return _overwritten(trace.action, later)
+    return await carried_off(ctx, trace, paths, gone)
+
+
+async def carried_off(ctx: Context, trace: Trace, paths: list[str], gone: Collection[str]) -> Drift | None:
+    """These look undone. But what a later action took away would come back with that action's undo."""
+    since = await ctx.store.read(lambda tx: _kept_since(tx, trace.action, gone)) if paths else []
+    for later, before, after in since:
+        bears_on_it = "repo" in before["state"] or "repo" not in trace.before["state"]
+        if bears_on_it and await asyncio.to_thread(kept.changes_any, before, after, paths):
+            return _overwritten(trace.action, later)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from pointsman.engine import drafts, grants, recognition
+from pointsman.engine import drafts, grants, previews, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.comparing import (
     change_under_undo,
@@ -269,6 +269,8 @@ class Dispatch:
         self._alarm = self._ctx.alarms.set(self.sending.timeout_s, self._time_out)
         try:
             with self._ctx.trace(self.action, self._number, self._caller.trace):
+                if self._contract.previewed:
+                    return await previews.send(self._ctx, self.action, self._draft, args)
                 return await self._tool.call(args, self._caller.relay)
         except asyncio.CancelledError:
             if self._was_cut and self.sending.job.cancelling() == 1:
@@ -304,7 +306,8 @@ class Dispatch:
     async def _record(self, reply: Reply, ended: bool = True) -> None:
         outcome = outcome_of(reply, self._contract, self._draft.variables)
         # With a lookup, a crash during this read costs nothing, so one commit can record both.
-        at_once = outcome == "ok" and self._contract.lookup is not None
+        needs_reply = self._contract.watch is not None and bool(self._contract.watch.after)
+        at_once = outcome == "ok" and self._contract.lookup is not None and not needs_reply
         left = await what_it_left(self._ctx, self.action, self._draft) if at_once else None
 
         def answer(tx: Transaction) -> ActionRecord:

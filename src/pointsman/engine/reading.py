@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from pointsman.engine import kept
+from pointsman.engine import kept, previews
 from pointsman.engine.catalog import changed_words
 from pointsman.engine.context import Context
 from pointsman.rules.actions import Place
@@ -14,7 +15,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.spec import READ_KEPT, Contract, ToolUse, Watch
 from pointsman.rules.text import millis
-from pointsman.rules.tools import Reply, ToolName, read_whole
+from pointsman.rules.tools import Reply, ToolName, is_hidden, read_whole
 
 
 class ReadFailed(ExpressionError):
@@ -48,6 +49,8 @@ async def read(ctx: Context, spelled: str, args: dict[str, Any], near: ToolName 
         raise ReadFailed(f"{spelled} broke off with {type(error).__name__}") from None
     if reply.kind == "error":
         raise ReadRefused(f"{spelled} answered with an error", reply)
+    if reply.kind == "unsent" and is_hidden(listed.tool):  # the gateway's own tool, so its own words
+        raise ReadFailed(reply.error.rstrip("."))
     if reply.kind != "ok":
         raise ReadFailed(f"{spelled} gave no reply")
     try:
@@ -65,8 +68,11 @@ async def read_watch(
     ctx: Context, tool: ToolName, contract: Contract, variables: Variables, place: Place | None = None
 ) -> Any:
     """UNSET where nothing is watched. Raises ExpressionError."""
-    if contract.watch is not None:
-        return await _watched(ctx, contract.watch, variables, tool)
+    if contract.previewed:
+        return await previews.tried_again(ctx, tool, variables.values["args"])
+    if (watch := contract.watch) is not None:
+        exists_yet = watch.after.keys() <= watch.args.keys()
+        return await _watched(ctx, watch, variables, tool) if exists_yet else None
     upstream = ctx.catalog.upstream_of(tool)
     if (keep := contract.keep) is None or not ctx.places.is_local(upstream, place):
         return UNSET
@@ -79,6 +85,13 @@ async def read_watch(
             Variables({"result": await _watched(ctx, keep.folders, variables, tool)}), "result"
         )
     return await asyncio.to_thread(kept.capture, keep, variables, folders, base)
+
+
+def afterwards(contract: Contract) -> Contract:
+    """With its watch as it is read once the call has succeeded. That may need the call's `result`."""
+    if (watch := contract.watch) is None or not watch.after:
+        return contract
+    return replace(contract, watch=replace(watch, args=watch.args | watch.after, after={}))
 
 
 async def _watched(ctx: Context, watch: Watch, variables: Variables, tool: ToolName) -> Any:

@@ -9,18 +9,20 @@ from pointsman.engine.comparing import (
     Reading,
     State,
     Trace,
+    carried_off,
     changed,
     drift_from,
+    drift_of_rows,
     needs_are_gone,
     state_now,
     undo_calls,
 )
 from pointsman.engine.context import Context
-from pointsman.engine.local import files
+from pointsman.engine.local import files, git
 from pointsman.engine.local.rehearsal import Rehearsal
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import Refused
-from pointsman.rules.expressions import ExpressionError, expression
+from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.spec import RESTORE_KEPT, Watch
 
 
@@ -30,6 +32,7 @@ class Foresight:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._local = ctx, Rehearsal()
         self._gone: set[str] = set()
+        self._rows: dict[Any, Any] = {}  # as those undos leave them
         self._watched: list[Trace] = []  # those of them that the upstream's own tools undo
         self._readings: dict[tuple[object, ...], tuple[Reading | None, int]] = {}
 
@@ -41,6 +44,8 @@ class Foresight:
         is_kept = trace.undo is not None and trace.undo.tool == RESTORE_KEPT
         if is_kept and trace.left:
             found = await self._restore(trace, trace.left["value"])
+        elif compare and trace.contract.previewed:
+            found = await drift_of_rows(self._ctx, trace, self._rows)
         elif compare:
             reading = await self._reading(trace)
             found = await drift_from(self._ctx, trace, await self._state(trace, reading), self._gone, reading)
@@ -61,11 +66,7 @@ class Foresight:
     async def _restore(self, trace: Trace, after: kept.Kept) -> Drift | None:
         states, blob = (trace.before["state"], after["state"]), trace.contents.__getitem__
         if "repo" in after["state"]:
-            try:
-                lines = await asyncio.to_thread(self._local.revert, *states, blob)
-            except Refused as refused:
-                return needs_are_gone(trace, refused)
-            return changed(trace, lines) if lines else None
+            return await self._revert(trace, after)
         now = await asyncio.to_thread(self._files, trace.before)
         if found := await drift_from(self._ctx, trace, {"value": now}, self._gone):
             return found
@@ -73,6 +74,20 @@ class Foresight:
             self._local.restore, *states, now["state"], blob, files.native(now["folders"])
         )
         return None
+
+    async def _revert(self, trace: Trace, after: kept.Kept) -> Drift | None:
+        states, blob = (trace.before["state"], after["state"]), trace.contents.__getitem__
+        model = await asyncio.to_thread(self._local.repository, after["state"])
+        now = files.portable(model.now)
+        try:
+            if lines := await asyncio.to_thread(git.conflicts, *states, now, blob, model):
+                return changed(trace, lines)
+            paths = await asyncio.to_thread(git.already_back, *states, now, blob, model)
+            if not (found := await carried_off(self._ctx, trace, paths, self._gone)):
+                await asyncio.to_thread(model.undo, git.Change(*states, blob))
+        except Refused as refused:
+            return needs_are_gone(trace, refused)
+        return found
 
     def _files(self, earlier: kept.Kept) -> kept.Captured:
         folders = files.native(earlier["folders"])
@@ -108,21 +123,38 @@ class Foresight:
             return {"value": await asyncio.to_thread(self._files, trace.before)}
         now = await state_now(self._ctx, trace.action, contract, trace.draft)
         near = [each for each in self._watched if each.action.call.tool.upstream == upstream]
+        if paths := _paths(trace):
+            near = [each for each in near if _may_overlap(paths, _paths(each))]
         own = _what_is_watched(trace)
         if own and (same := [each for each in near if _what_is_watched(each) == own]):
             return {"value": same[-1].before}
-        return None if any(each.contract.watch != contract.watch for each in near) else now
+        unforeseen = any(paths or each.contract.watch != contract.watch for each in near)
+        return None if unforeseen else now
+
+
+def _seen_afterwards(trace: Trace) -> Variables:
+    return trace.draft.variables.plus(**({"result": trace.reply.value} if trace.reply else {}))
+
+
+def _paths(trace: Trace) -> list[str]:
+    """Those of its watch's `item`; none where they are not known."""
+    item = trace.contract.watch.item if trace.contract.watch else None
+    try:
+        return [f"{_seen_afterwards(trace).value(source)}/" for source in sources_in(item)]
+    except ExpressionError:
+        return []
+
+
+def _may_overlap(ours: list[str], theirs: list[str]) -> bool:
+    return not theirs or any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs)
 
 
 def _what_is_watched(trace: Trace) -> tuple[object, ...] | None:
     if (watch := trace.contract.watch) is None or not trace.action.call.watch:
         return None
     try:
-        return (
-            watch.tool,
-            watch.value,
-            canonical([trace.draft.variables.value(watch.args), _read_by(watch, trace)]),
-        )
+        args = _seen_afterwards(trace).value([watch.args, watch.args | watch.after])
+        return watch.tool, watch.value, canonical([args, _read_by(watch, trace)])
     except ExpressionError:
         return None
 

@@ -13,10 +13,19 @@ from msgspec.structs import replace
 
 from pointsman.engine import doubts
 from pointsman.engine.catalog import changed_words
-from pointsman.engine.comparing import Drift, Trace, difference_found, how_to_force, state_now, trace_of
+from pointsman.engine.comparing import (
+    Drift,
+    Trace,
+    difference_found,
+    how_to_force,
+    incomparable,
+    state_now,
+    trace_of,
+)
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.intake import admit
+from pointsman.engine.local.git import GitFailed
 from pointsman.engine.records import contract_of, stored_reply, undo_of
 from pointsman.engine.rehearsing import Foresight
 from pointsman.engine.requests import Request
@@ -63,7 +72,9 @@ def _can_look(ctx: Context, tx: Transaction, action: ActionRecord) -> bool:
     is_sending = action.state == "running" and not ctx.is_dead(action.attempts[-1].sender)
     if lookup is None or action.effect != "not_ruled_out" or is_sending or action.erased:
         return False
-    return lookup.tool == READ_KEPT or doubts.can_reconcile(ctx, action)
+    return (contract_of(tx, action).keep is not None and lookup.tool == READ_KEPT) or doubts.can_reconcile(
+        ctx, action
+    )
 
 
 async def settle(ctx: Context, actions: Sequence[ActionRecord]) -> None:
@@ -129,8 +140,8 @@ async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> 
     is_begun = undo is not None and undo.unfinished and bool(undo.attempts)
     try:
         drift = await foresight.take_back(trace, can_compare(ctx, action.call, request) and not is_begun)
-    except ExpressionError as error:
-        drift = Drift(trace.draft.masked(f"What it left cannot be compared: {error}."))
+    except (ExpressionError, GitFailed, OSError) as error:
+        drift = incomparable(trace, error)
     return Step(action, drift, grades=decision.grades)
 
 

@@ -24,7 +24,9 @@ Tools = Annotated[
 
 # The gateway's own tools. No agent can call one, and no upstream's tool has a colon in its name.
 RESTORE_KEPT, CALL_SEVERAL, READ_KEPT = "pointsman:restore", "pointsman:calls", "pointsman:state"
-OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL)
+REVERT = "pointsman:revert"
+INFERRED = "inferred"  # the name of a pack that is worked out from an API's document
+OWN_UNDOS = (RESTORE_KEPT, CALL_SEVERAL, REVERT)
 
 
 def about(description: str) -> Meta:
@@ -79,12 +81,26 @@ class Watch(ToolUse, frozen=True, kw_only=True):
     leaves: Annotated[
         Source | None, about("What `result` becomes once the call has run, so that a rewind can foresee it.")
     ] = None
+    after: Annotated[
+        dict[str, Any],
+        about(
+            "Arguments that differ once the call has run. If `args` lacks one, `watch` is null until then."
+        ),
+    ] = {}
+    item: Annotated[
+        Source | list[Source] | None,
+        about("Paths that name what is read. A rewind takes unrelated paths to be independent."),
+    ] = None
 
 
 class Undo(ToolUse, frozen=True, kw_only=True):
     also: Annotated[
         list[ToolUse], about("Further calls, in order. Each tool must then be `idempotent`.")
     ] = []
+    why_not: Annotated[
+        Source | None, about("Why this call cannot be undone, or empty text. It also sees the HTTP `status`.")
+    ] = None
+    inferred: Annotated[bool, about("Nobody has vouched for it, so `action.undoable` is false.")] = False
 
 
 class Statement(ToolUse, frozen=True, kw_only=True):
@@ -183,6 +199,9 @@ class Contract(Section, frozen=True, kw_only=True):
     keep: Annotated[
         Keep | None, about("Local state that the gateway watches, keeps and restores itself.")
     ] = None
+    previewed: Annotated[
+        bool, about("The tool tries each call first, and can reverse it. Only `sql_execute` can.")
+    ] = False
     writes: Annotated[
         Source | list[Source] | None,
         about("Local paths that it may write without `keep`. A write to the guard's own is held."),
@@ -198,7 +217,7 @@ class Contract(Section, frozen=True, kw_only=True):
 
     @property
     def watches(self) -> bool:
-        return self.watch is not None or self.keep is not None
+        return self.watch is not None or self.keep is not None or self.previewed
 
     @property
     def repeats_are_meant(self) -> bool:
@@ -271,6 +290,7 @@ class Pack(Section, frozen=True, kw_only=True):
 
     name: str
     shipped: bool = False  # it comes with Pointsman, so an upgrade may bring another version
+    source: str = ""  # a digest of what it was inferred from
     tools: dict[str, PackTool] = {}  # by the server's own names
     rules: list[Rule] = []
 

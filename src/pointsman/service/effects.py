@@ -7,23 +7,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pointsman.engine import foreseeing
+from pointsman.engine import foreseeing, previews
 from pointsman.engine.drafts import Draft
 from pointsman.engine.foreseeing import UNFORESEEN, Altered
 from pointsman.engine.kept import Kept
-from pointsman.engine.records import contract_of, plain, same_json, undo_of
-from pointsman.engine.undo import undo_request
+from pointsman.engine.records import contract_of, plain, same_json, stored_reply, undo_of
+from pointsman.engine.undo import undo_request, why_not
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord, Call, call_variables
 from pointsman.rules.errors import LedgerFault
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
+from pointsman.rules.previews import Sample, Tried, counts_in, is_tried
 from pointsman.rules.sealed import CREDENTIALS, MASK, Sealed, echoes, mask, scrub
-from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, Contract, ToolUse
+from pointsman.rules.spec import CALL_SEVERAL, OWN_UNDOS, RESTORE_KEPT, REVERT, Contract, ToolUse, Undo
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import millis, span
-from pointsman.rules.tools import ToolName
+from pointsman.rules.tools import Reply, ToolName
 from pointsman.service.effect_text import cut
 from pointsman.service.view_types import (
     EffectBrief,
@@ -42,12 +43,14 @@ _MOVED = "What it starts from has changed since the last review. This is the cha
 _EDITED = "The edit points it at something that has not been read yet."
 _LATER = "It rests on an earlier step."
 _FORCED = "It also overwrites any later change, which is not shown here."
+_BY_NAME = "These fields are paired with its arguments by name. The tool may treat them otherwise."
 _SECRET = "Its contents are secret, so they are not shown."
-# A line of a file that sets a credential to a literal, as `DB_PASSWORD=x` and `"apiKey": "x",` do.
+_LINE_END = re.compile(r"\s*$|\s+#")
 _CREDENTIAL = "|".join(name.replace("_", "[_-]?") for name in CREDENTIALS)
+# A line of a file that sets a credential, as `DB_PASSWORD=x` and `"apiKey": "x",` do.
 _SETTING = re.compile(
     rf"""(?P<name>{_CREDENTIAL})["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}"""
-    r"""(?P<value>"(?:[^"\\]|\\.){1,4000}"|'[^']{1,4000}'|[^\s"'(\[{=][^\s(\[]{0,4000}(?=\s*$|\s+#))""",
+    r"""(?P<value>"(?:[^"\\]|\\.){1,4000}"|'[^']{1,4000}'|(?P<bare>[^\s"'(\[{=]\S*))""",
     re.IGNORECASE,
 )
 
@@ -75,15 +78,20 @@ class _Case(NamedTuple):
     @property
     def kept(self) -> Kept | None:
         watch, keep = self.values.get("watch"), self.contract.keep
-        if not (watch and keep and is_kept(watch.value)):
+        if not (watch and keep and is_kept(watch.value)) or is_tried(watch.value):
             return None
         kept: Kept = watch.value
         return kept if ("repo" in kept["state"]) == (keep.git is not None) else None  # under another contract
 
+    @property
+    def tried(self) -> Tried | None:
+        watch = self.values.get("watch")
+        return watch.value if watch and self.contract.previewed and is_tried(watch.value) else None
+
 
 def is_kept(watch: Any) -> bool:
-    """Whether a watched value is the gateway's own record of files, which no view shows as it is."""
-    return isinstance(watch, dict) and watch.keys() == Kept.__annotations__.keys()
+    """Whether a watched value is the gateway's own record of files or rows, which no view shows as it is."""
+    return is_tried(watch) or (isinstance(watch, dict) and watch.keys() == Kept.__annotations__.keys())
 
 
 def _case_of(tx: Transaction, action: ActionRecord, reveal: bool = False) -> _Case:
@@ -100,7 +108,9 @@ def of_action(
     if case.call.undoes:
         return _of_undo(tx, case, tx.action(case.call.undoes))
     if not action.unfinished and action.effect == "none":  # it changed nothing, and never will
-        case = case._replace(contract=msgspec.structs.replace(case.contract, watch=None, keep=None))
+        case = case._replace(
+            contract=msgspec.structs.replace(case.contract, watch=None, keep=None, previewed=False)
+        )
         return _effect(
             tx, case, {"possible": False, "words": "It had no effect, so there is nothing to undo."}
         )
@@ -126,6 +136,8 @@ def _revisions(tx: Transaction, action: ActionRecord) -> tuple[Values, bool]:
 
 
 def _address(case: _Case) -> Any:
+    if case.contract.previewed:
+        return _evaluated(case.real, "args")
     watch, keep = case.contract.watch, case.contract.keep
     return _evaluated(case.real, watch.args if watch else [keep.files, keep.git] if keep else None)
 
@@ -212,6 +224,8 @@ def _effect(
     }
     if not case.values or case.call.read or not case.contract.watches:
         return view
+    if case.contract.previewed:
+        return _with_preview(view, case, kept_of(tx, keeper), left)
     watch = case.values.get("watch")
     if keep is None and watch and not is_kept(watch.value) and case.unknown != _EDITED:
         return _with_fields(view, case, left)
@@ -239,6 +253,8 @@ def _summary(case: _Case) -> str:
         return ""
     if len(sentence := sentence.strip()) > _SUMMARY_CHARACTERS:
         return f"{sentence[:_SUMMARY_CHARACTERS]}… (cut short: the arguments have it all)"
+    if case.tried and not case.unknown and (counts := counts_in(case.real.values)):
+        return f"{sentence} ({counts['rows']:,} row{'s' * (counts['rows'] != 1)} in all)"
     return sentence
 
 
@@ -307,7 +323,8 @@ def _masked(case: _Case, lines: list[str], names: set[str]) -> list[str]:
 
 def _without_settings(lines: list[str], names: set[str]) -> list[str]:
     """Masks the credentials that the file holds already. `names` gathers theirs."""
-    held = {found["value"] for line in lines if line[0] != "+" for found in _SETTING.finditer(line)}
+    settings = (found for line in lines if line[0] != "+" for found in _SETTING.finditer(line))
+    held = {found["value"] for found in settings if _is_literal(found)}
 
     def masked(found: re.Match[str]) -> str:
         if found["value"] not in held:
@@ -318,45 +335,108 @@ def _without_settings(lines: list[str], names: set[str]) -> list[str]:
     return [_SETTING.sub(masked, line) for line in lines] if held else lines
 
 
+def _is_literal(setting: re.Match[str]) -> bool:
+    """`password = ask()` is code."""
+    bare = setting["bare"]
+    return not bare or bool(not {"(", "["} & {*bare} and _LINE_END.match(setting.string, setting.end()))
+
+
+# Rows
+
+
+def _with_preview(
+    view: EffectView, case: _Case, contents: Mapping[str, bytes], left: Sealed | None
+) -> EffectView:
+    if case.unknown or (tried := case.tried) is None:
+        view["notes"] += filter(None, (case.unknown, "Its rows are not known yet."))
+    elif tried["preview"] is None:
+        view["notes"].append(f"There is no preview. {tried['unseen']}")
+    else:
+        made = previews.made_in(contents, left.private["value"]["receipt"]) if left else None
+        samples = made.samples if made else previews.samples_in(contents, tried["state"])
+        view["notes"] += ["Its rows are no longer kept."] if samples is None else []
+        view["notes"] += ["It changes no rows."] * (samples == [])
+        return _with_rows(view, case, samples or [])
+    return view
+
+
+def _with_rows(view: EffectView, case: _Case, samples: list[Sample]) -> EffectView:
+    """Each table is shown as a file is, with a line for each row."""
+    args = case.values["args"]
+    for each in samples:
+        is_cut = each.inserted + each.updated + each.deleted > len(each.rows)
+        lines = list(previews.row_lines(each, args.secrets, case.reveal))
+        texts = scrub([line[1:] for line in lines], args.value, args.secrets)
+        view["files"].append(
+            {
+                "path": each.table,
+                "moved_to": None,
+                "is_table": True,
+                "notes": [previews.counted(each) + f". The first {len(each.rows)} are shown." * is_cut],
+                "added": each.inserted + each.updated,
+                "removed": each.deleted + each.updated,
+                "lines": [line[0] + text for line, text in zip(lines, texts, strict=True)],
+            }
+        )
+    return cut(view, _MOST_LINES, _MOST_CHARACTERS)
+
+
+def _backwards(sample: Sample) -> Sample:
+    rows = [(after, before) for before, after in sample.rows]
+    return msgspec.structs.replace(sample, inserted=sample.deleted, deleted=sample.inserted, rows=rows)
+
+
 # Records
 
 
 def _with_fields(view: EffectView, case: _Case, left: Sealed | None) -> EffectView:
     real, shown = case.real.values, case.shown.values
     if left and "value" in left.private:
-        after = left.value["value"]
-        name = _watched_name(case.contract) if not isinstance(after or real["watch"], dict) else ""
-        pairs = [(real["watch"], left.private["value"]), (shown["watch"], after)]
-        view["fields"] = list(_changed(name, *pairs[0], *pairs[1], partial=False))
+        old, new = real["watch"], left.private["value"]
+        name = "" if isinstance(old if new is None else new, dict) else _watched_name(case.contract)
+        view["fields"] = list(_changed(name, old, new, shown["watch"], left.value["value"], partial=False))
     elif real["watch"] is None and case.contract.watch and case.contract.watch.absent_when:
         view["notes"].append("It does not exist yet.")
-    else:
-        view["fields"] = _foreseen_fields(case)
+    elif case.contract.undo is None or _reads_watch(case.contract.undo.args):
+        # An undo that needs nothing of the watched value, such as a refund's, shows that it is not replaced.
+        restoring = _restoring_args(case)
+        view["fields"] = list(_foreseen_fields(case, restoring))
+        view["notes"] += [_BY_NAME] * (bool(view["fields"]) and not restoring)
     return view
 
 
-def _foreseen_fields(case: _Case) -> list[FieldChange]:
-    """An undo by the same tool says what each argument's value is now. Otherwise the names must agree."""
+def _reads_watch(template: Any) -> bool:
+    return any("watch" in expression(source).variables for source in sources_in(template))
+
+
+def _restoring_args(case: _Case) -> Json:
+    """An undo by the same tool says, for each argument, where its present value is."""
+    undo, tool = case.contract.undo, case.call.tool
+    is_own = undo and undo.tool in (tool.bare, *tool.spellings())
+    return {name: each for name, each in undo.args.items() if _reads_watch(each)} if undo and is_own else {}
+
+
+def _foreseen_fields(case: _Case, restoring: Json) -> Iterator[FieldChange]:
     contract, real, shown = case.contract, case.real, case.shown
     address = _names(contract.watch.args) if contract.watch else set()
-    undo, fields = contract.undo, list[FieldChange]()
-    tool = case.call.tool
-    restores = undo.args if undo and undo.tool in (tool.bare, *tool.spellings()) else {}
 
     def present(variables: Variables, name: str) -> Any:
         watch = variables.values["watch"]
-        if name in restores and any("watch" in expression(s).variables for s in sources_in(restores[name])):
-            return _evaluated(variables, restores[name])
+        if restoring:
+            return _evaluated(variables, restoring[name]) if name in restoring else msgspec.UNSET
         if isinstance(watch, dict) and name in watch:
             return watch[name]
         return watch if name == _watched_name(contract) else msgspec.UNSET
 
     for name, value in real.values["args"].items():
-        if name not in address and (now := present(real, name)) is not msgspec.UNSET:
+        if name in address or (
+            isinstance(value, list) and not restoring
+        ):  # it may list what to add or delete
+            continue
+        if (now := present(real, name)) is not msgspec.UNSET:
             masked = shown.values["args"][name]
             was = MASK if masked == MASK else present(shown, name)
-            fields += _changed(name, now, value, MASK if was is msgspec.UNSET else was, masked, partial=True)
-    return fields
+            yield from _changed(name, now, value, MASK if was is msgspec.UNSET else was, masked, partial=True)
 
 
 def _watched_name(contract: Contract) -> str:
@@ -371,9 +451,9 @@ def _changed(name: str, old: Any, new: Any, was: Any, now: Any, partial: bool) -
         old, new, was, now = (each if each is not None else {} for each in (old, new, was, now))
     if all(isinstance(each, dict) for each in (old, new, was, now)):
         for key in new if partial else old | new:
-            sides = [each.get(key, msgspec.UNSET) for each in (old, new)]
-            masks = [each.get(key, MASK) for each in (was, now)]
-            yield from _changed(f"{name}.{key}" if name else key, *sides, *masks, partial=partial)  # type: ignore[misc]
+            one, other, path = old.get(key, msgspec.UNSET), new.get(key, msgspec.UNSET), f"{name}.{key}"
+            masks = was.get(key, MASK), now.get(key, MASK)
+            yield from _changed(path if name else key, one, other, *masks, partial=partial)
     elif not same_json(old, new):
         change: FieldChange = {"name": name or "value"}
         if old is not msgspec.UNSET:
@@ -398,26 +478,36 @@ def _undoing(tx: Transaction, case: _Case, action: ActionRecord) -> Undoing:
     if not case.values:
         return _cannot("Its values are not kept.")
     undo = undo_of(tx, action)
-    if undo and undo.tool == RESTORE_KEPT and tx.now - action.requested > LIMITS.kept_ms:
+    if undo and undo.tool in (RESTORE_KEPT, REVERT) and tx.now - action.requested > LIMITS.kept_ms:
         return _cannot(f"Its previous state was kept for only {span(LIMITS.kept_ms)}.")
-    return _undoing_beforehand(case, undo)
+    reply = stored_reply(tx, action, masked=True) if action.state == "succeeded" else None
+    return _undoing_beforehand(case, undo, reply)
 
 
-def _undoing_beforehand(case: _Case, undo: ToolUse | None) -> Undoing:
+def _undoing_beforehand(case: _Case, undo: ToolUse | None, reply: Reply | None = None) -> Undoing:
     if case.call.read:
         return {"possible": True, "words": "It only reads, so there is nothing to undo."}
     if undo is None and millis(case.contract.delay or "0s"):
         return _cannot("Once approved, it can be called back only until its delay ends.")
+    if undo is None and case.contract.delay:
+        return _cannot(f"It waits {case.contract.delay} before it is sent, and can be stopped until then.")
     if undo is None:
         return _cannot("No undo is known for this tool.")
     if not case.contract.keep_values:
         return _cannot("Its contract keeps no values.")
     if undo.tool == RESTORE_KEPT:
         return _restoring(case)
+    if undo.tool == REVERT:
+        return _reverting(case)
     known = {"args", "context", "watch"} & case.values.keys()
     for source in () if case.unknown else sources_in(undo.args):
         if expression(source).variables <= known and _evaluated(case.real, source) is msgspec.UNSET:
             return _cannot("Its undo needs a value that this call does not have.")
+    with suppress(ExpressionError):  # it may rest on the reply
+        if not case.unknown and (why := why_not(undo, case.shown, reply)):
+            return _cannot(f"{why[0].upper()}{why[1:]}.")
+    if isinstance(undo, Undo) and undo.inferred:
+        return {"possible": True, "words": "It has an undo, which is inferred from the API's document."}
     tools = [undo.tool]
     if undo.tool == CALL_SEVERAL:
         tools = list(dict.fromkeys(each["tool"].strip('"') for each in undo.args["calls"]))
@@ -437,11 +527,22 @@ def _restoring(case: _Case) -> Undoing:
     return {"possible": True, "words": "It can be undone. Pointsman keeps the previous state."}
 
 
+def _reverting(case: _Case) -> Undoing:
+    if case.unknown or (tried := case.tried) is None:
+        return {"possible": True, "words": "It can be undone, if its rows can be captured."}
+    if tried["unkept"]:
+        return _cannot(tried["unkept"])
+    return {"possible": True, "words": "It can be undone. Pointsman keeps the rows as they were."}
+
+
 def _of_undo(tx: Transaction, case: _Case, original: ActionRecord) -> EffectView:
     undone = _case_of(tx, original, case.reveal)
     view = _effect(tx, case, _cannot("It is an undo itself."), case.id)
     view["summary"] = f"Undo {original.id}: {_summary(undone) or _plain_summary(undone)}"
     view["has_summary"], view["notes"] = True, [_FORCED] * case.call.forced
+    if case.call.tool.name == REVERT and original.left_at and (noted := tx.values(original.left_at)):
+        made = previews.made_in(kept_of(tx, original.id), noted["watch"].private["value"]["receipt"])
+        return _with_rows(view, undone, [_backwards(each) for each in made.samples] if made else [])
     keep, before = undone.contract.keep, undone.kept
     if case.call.tool.name != RESTORE_KEPT or keep is None or before is None:
         return view

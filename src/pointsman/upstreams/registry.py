@@ -85,18 +85,26 @@ class _InProcess:
             extension, kind = upstream_kinds()[added]
             tools: Sequence[Tool] = load(extension, kind.tools)(getattr(spec, added), start)
             return tools
+        if spec.sql:
+            from pointsman.upstreams.sql.tools import tools as sql_tools
+
+            return sql_tools(spec.sql, start)
         if spec.python or spec.plugin:
             from pointsman.upstreams.python import PythonTool, functions_of
 
             functions = await functions_of(spec, self._folder, self._stack)
             return [PythonTool(named(name), function, self._secrets) for name, function in functions.items()]
-        return start.tools_of(_make_api(self._name, spec))
+        return start.tools_of(_make_api(self._name, spec, self._folder))
 
     async def close(self) -> None:
         await self._stack.aclose()
 
 
-def _make_api(name: str, spec: UpstreamSpec) -> "Api":
+def _make_api(name: str, spec: UpstreamSpec, folder: Path) -> "Api":
+    if spec.openapi:
+        from pointsman.upstreams.openapi.tools import OpenApi
+
+        return OpenApi(name, spec.openapi, folder)
     if spec.http:
         from pointsman.upstreams.rest import HttpApi
 

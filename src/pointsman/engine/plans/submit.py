@@ -82,7 +82,7 @@ class Freezer:
 
     def _tool(self, path: KeyPath, spelled: str, near: ToolName | None = None) -> Listed:
         try:
-            listed = self.ctx.catalog.find(spelled, near, ("*",) if near else self.request.permitted)
+            listed = self.ctx.catalog.find(spelled, near, None if near else self.request.permitted)
         except NotFound as error:
             raise Mistake(path, str(error)) from None
         if listed.changed(self.ctx.store.governance):
@@ -170,6 +170,8 @@ class Freezer:
         """UNSET where it rests on an earlier step: on its result, or on what it does to the same files."""
         contract = self.policy.contract(tool)
         watch, keep = contract.watch, contract.keep
+        if contract.previewed:  # it is tried when its turn comes
+            return UNSET
         if _reads([watch.args, watch.value] if watch else [keep.files, keep.git] if keep else [], unknown):
             return UNSET
         value = await read_watch(self.ctx, tool, contract, variables, self.ctx.places.of(tool.upstream))

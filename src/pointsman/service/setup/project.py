@@ -20,7 +20,9 @@ from pointsman.service.promises import Fate, can_undo, fates, hook_tools, may_re
 from pointsman.service.runtime import Runtime
 from pointsman.service.setup import starter
 from pointsman.service.setup.client_file import PROXY_NAME, ClientFile, proxy_entry
+from pointsman.service.setup.database import set_up_database
 from pointsman.service.setup.hook_settings import PACK, HookSettings
+from pointsman.service.setup.openapi import ApiWishes, from_document
 from pointsman.service.setup.servers import (
     Offers,
     Secrets,
@@ -40,6 +42,8 @@ class Wishes(NamedTuple):
     skip: Sequence[str] = ()  # of the client's servers
     add: bool = False  # to a configuration that exists
     hook: HookSettings | None = None  # in which the hook is installed
+    api: ApiWishes | None = None
+    sql: str | None = None  # a database's URL
 
 
 class Dialogue(Protocol):
@@ -49,6 +53,9 @@ class Dialogue(Protocol):
 
     def confirm_fresh_start(self, losses: list[str]) -> None:
         """Raises unless they agree."""
+
+    def confirm_creating(self, objects: list[str]) -> None:
+        """In a database. Raises unless they agree."""
 
     def make_key(self, name: str) -> tuple[str, str]:
         """Return the owner's public key, and where the private one is."""
@@ -84,6 +91,10 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
     if existed := path.exists():
         await stores.start_afresh(load_store_only(path), dialogue.confirm_fresh_start)
     named = _servers(wishes, secrets)
+    if wishes.sql:
+        named = await set_up_database(
+            wishes.sql, path, secrets, wishes.add or not existed, dialogue.confirm_creating
+        )
     offers = await _configure(wishes, named, secrets, dialogue) if wishes.add or not existed else {}
     if existed and wishes.hook:
         await _add_hook(path, dialogue)
@@ -92,7 +103,7 @@ async def set_up(wishes: Wishes, dialogue: Dialogue) -> InitSummary:
     async with Runtime.open(config := load_config(path), "reports") as runtime:
         await _pin(runtime, None if existed else offers)
         key = await _enrol_first(runtime, wishes.owner, dialogue)
-        tools = [*(listed.name for listed in runtime.ctx.catalog), *hook_tools(config.policy)]
+        tools = [*runtime.ctx.catalog.shown(), *hook_tools(config.policy)]
     replace_private(config.private_folder / "schema.json", json.dumps(json_schema(), indent=2).encode())
     declared, governance = config.spec.upstreams, runtime.store.governance
     policy = Policy(config.policy.document, governance.names)
@@ -129,6 +140,8 @@ def _servers(wishes: Wishes, secrets: Secrets) -> Upstreams:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in client.left_alone.items())
             raise BadInput(f"{client.path} has no server to take over ({reasons}).")
         return named
+    if wishes.api:
+        return from_document(wishes.api, path, secrets, save=wishes.add or not path.exists())
     if not words:
         return {}
     old = load_config(path) if path.exists() else None
@@ -160,6 +173,7 @@ async def _configure(wishes: Wishes, named: Upstreams, secrets: Secrets, dialogu
     part_equal_names(new, offers, taken)
     declared = old.spec.tools if old else {}  # what a person wrote goes before a server's hints
     tools = [tool for tool in give_packs(new, offers) if not declared.keys() & set(tool.name.spellings())]
+    tools = [tool for tool in tools if not new[tool.name.upstream].sql]  # they come with contracts
     sections = starter.sections(new, tools)
     private_folder(folder / PRIVATE_FOLDER)
     if not old:
