@@ -1,7 +1,8 @@
-"""A day's ordinary work on every packed server, through the real proxy, with and without packs.
+"""A day's ordinary work on every packed server, through the real proxy, without packs, with them, and
+with them and one grant for anything that can be undone.
 
-Both days start from what `pointsman init` writes. A person approves whatever is held, and the agent
-insists on whatever is refused as a repeat, so both days must end in the same state.
+All days start from what `pointsman init` writes. A person approves whatever is held, and the agent
+insists on whatever is refused as a repeat, so all days must end in the same state.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from pointsman.config.load import load_config
 from pointsman.keys.keys import Home, Key
 from pointsman.rules.reviews import Vote
 from pointsman.rules.tools import ToolName
+from pointsman.service.grants import UNDOABLE, approve_with_grant, grant_from
 from pointsman.service.people import PersonService
 from pointsman.service.runtime import Runtime
 from tests.packs import servers
@@ -42,6 +44,8 @@ ROWS = {
     "repeats_refused": "Honest repeats refused",
     "covered": "Write tools with an undo or a way to settle a lost reply",
     "questions": "Questions asked",
+    "undoable": "… about work that can be undone",
+    "final": "… about work that cannot",
 }
 
 
@@ -90,14 +94,25 @@ def set_up(top, url, packs):
     return project, work
 
 
-async def approve(service, action_id):
-    review, governance = (await service.show(action_id))["review"], service.runtime.store.governance
-    key = Key.load(Home().private_key(governance.people[PERSON].keys))
-    vote = Vote(review["id"], review["digest"], PERSON, "owner", "pass", "")
-    await service.vote(key.signed(vote, governance.origin))
+async def approve(service, action_id, counts, granting):
+    """With `granting`, the first question about work that can be undone is answered with a grant."""
+    view, store = await service.show(action_id), service.runtime.store
+    key = Key.load(Home().private_key(store.governance.people[PERSON].keys))
+
+    def sign(review):
+        return key.signed(
+            Vote(review["id"], review["digest"], PERSON, "owner", "pass"), store.governance.origin
+        )
+
+    undoable = await store.read(lambda tx: tx.action(action_id).call.undoable)
+    counts.update(["questions", "undoable" if undoable else "final"])
+    if granting and undoable and not store.governance.grants:
+        await approve_with_grant(service, view, grant_from(view, "4h", "*", UNDOABLE), sign)
+    else:
+        await service.vote(sign(view["review"]))
 
 
-async def carry_out(client, service, step, counts):
+async def carry_out(client, service, step, counts, granting):
     def action_of(result):
         return (result.meta or {}).get("pointsman/action", {})
 
@@ -110,8 +125,7 @@ async def carry_out(client, service, step, counts):
         action = action_of(result := await client.call_tool("pointsman_repeat", {"id": action["id"]}))
     while action.get("state") in ("held", "ready", "running"):
         if action["state"] == "held":
-            counts.update(questions=1)
-            await approve(service, action["id"])
+            await approve(service, action["id"], counts, granting)
         action = action_of(result := await client.call_tool("pointsman_wait", {"id": action["id"]}))
     if result.is_error or text(result).startswith(("Error:", "Database error:")):
         raise RuntimeError(f"{step} failed: {text(result)}")
@@ -139,7 +153,7 @@ def end_state(top, work, url, posts):
     return rows, commits, checks, (top / "memory.jsonl").read_text(), len(posts)
 
 
-async def one_day(url, packs):
+async def one_day(url, packs, granting=False):
     with tempfile.TemporaryDirectory() as folder, web_site() as (site, posts):
         top = Path(folder).resolve()
         os.environ["POINTSMAN_HOME"] = str(top / "home")
@@ -148,7 +162,7 @@ async def one_day(url, packs):
         async with Runtime.open(load_config(project.config)) as runtime, project.proxy() as client:
             service = PersonService(runtime)
             for step in day(str(work), site):
-                await carry_out(client, service, step, counts)
+                await carry_out(client, service, step, counts, granting)
             tools = write_tools(runtime.store.governance)
         figures = {name: int(counts[name]) for name in ROWS} | {
             "covered": f"{sum(tools.values())} of {len(tools)}"
@@ -174,15 +188,19 @@ def main():
     with postgres_server() as postgres, errors_to(ROOT / ".cache/workday.log"):
         without, _, end_without = asyncio.run(one_day(postgres.new_database(), packs=False))
         packed, uncovered, end = asyncio.run(one_day(postgres.new_database(), packs=True))
+        granted, _, end_granted = asyncio.run(one_day(postgres.new_database(), packs=True, granting=True))
     steps = list(day("", ""))
     reads, repeats = sum(not step.writes for step in steps), sum(step.again for step in steps)
-    print(f"| Of {len(steps)} calls ({reads} reads, {repeats} honest repeats) | Without packs | With packs |")
-    print("|---|---|---|")
+    calls = f"Of {len(steps)} calls ({reads} reads, {repeats} honest repeats)"
+    print(f"| {calls} | Without packs | With packs | And one grant |")
+    print("|---|---|---|---|")
     for name, words in ROWS.items():
-        print(f"| {words} | {without[name]} | {packed[name]} |")
+        print(f"| {words} | {without[name]} | {packed[name]} | {granted[name]} |")
     print(f"\nWith neither, even with packs: {', '.join(sorted(uncovered))}.")
-    if end != end_without:
-        sys.exit("The two days ended in different states.")
+    if not end == end_without == end_granted:
+        sys.exit("The days ended in different states.")
+    if (granted["undoable"], granted["final"]) != (1, packed["final"]):
+        sys.exit("The grant left a needless question, or spared one about work that cannot be undone.")
     if packed["reads_as_writes"] or packed["writes_as_reads"] or packed["repeats_refused"]:
         sys.exit("A pack misjudged a call.")
 

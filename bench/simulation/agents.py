@@ -41,6 +41,8 @@ class Agents:
     def _payment(self, order, place):
         self.places[order] = place
         amounts = (38, 40) if self._history.traits["lavish"] else (2, 2, 2, 8, 8, 8, 8, 30, 35, 45, 95)
+        if self._history.traits["granted"] and not self._history.traits["lavish"]:
+            amounts = (12, 12, 12, 15, 15, 35, 45)  # most need a review, and several fit the budget
         amount = self._rng.choice(amounts)
         args = {"order": order, "ref": order, "amount": amount, "account": self._rng.choice("ab")}
         return args | {"quote": self._rng.choice((False, "no"))} if self._history.traits["quotes"] else args

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from bench.simulation.database import EPOCH_MS, JUMP_MS
+from bench.simulation.grants import GrantChecks
 from bench.simulation.rewinds import RewindChecks
 from bench.simulation.setting import BUDGET, BUDGET_WINDOW_MS, PEOPLE, THRESHOLDS
 
@@ -65,7 +66,7 @@ class Checker:
         self.erred = set()  # orders with an error that did not rule out an effect
         self.activated = self.renamed = self.clock_was_ahead = False
         self.excused = set(history.guessed)  # orders that no gateway could keep from happening twice
-        self.rewinds = RewindChecks(self)
+        self.rewinds, self.grants = RewindChecks(self), GrantChecks(self)
 
     def fail(self, kind, detail):
         self.faults.append((kind, detail))
@@ -95,6 +96,7 @@ class Checker:
         kind, name = entry["type"], entry.get("subject", "")
         self._follow_clock(index, entry)
         self.rewinds.follow(index, entry)
+        self.grants.follow(index, entry)
         self.renamed |= kind == "named"
         if kind == "halted":
             self.halts[index] = entry["scope"]
@@ -243,6 +245,10 @@ class Checker:
         amount = action.args.get("amount", 0)
         gentle, medium, denied = (amount > threshold for threshold in self.thresholds)
         approver = self.subjects[call["task"]] if call.get("plan") and not action.votes else action
+        if "grant" in call and not action.votes:
+            if lack := self.grants.lack(action, now):
+                return lack
+            approver = self.grants.made[call["grant"]]
         since = max(halts, default=0)
         roles = {PEOPLE[name] for index, name in approver.votes if name in self.people and index > since}
         if denied or (gentle and "owner" not in roles) or (medium and "professional" not in roles):
@@ -352,7 +358,11 @@ class Checker:
             watched = action.watch is not None and history.payee_changed is not None
             # Any halt, revocation or new policy voids a plan's approval, whatever its steps need.
             voided = self.halts or self.people != set(PEOPLE) or self.activated
-            if watched or self._lack(action, now) or (voided and (action.votes or action.call.get("plan"))):
+            if (
+                watched
+                or self._lack(action, now)
+                or (voided and (action.votes or action.call.keys() & {"plan", "grant"}))
+            ):
                 return True
         if "lookup" not in contract:
             lapsed = now + 500 >= action.attempts[0]["time"] + 4000 and "key_lifetime" in contract

@@ -15,6 +15,7 @@ from pointsman.engine.context import Places
 from pointsman.engine.dispatch import Dispatch, authorise, obstacle, record_answer
 from pointsman.engine.doubts import _clock_went_back_during, _conclude, _look, _note_unattended, note_silence
 from pointsman.engine.drafts import enforced
+from pointsman.engine.grants import users
 from pointsman.engine.intake import _owe_admitted
 from pointsman.engine.plans.steps import unproven_steps
 from pointsman.engine.recognition import (
@@ -30,6 +31,7 @@ from pointsman.engine.scheduler import _postponed
 from pointsman.engine.undo import latest_undo
 from pointsman.engine.waiting import _keep_writing, unheard
 from pointsman.ledger.fold import _retimed, _revised
+from pointsman.ledger.govern import _ending
 from pointsman.rules.authority import (
     covers,
     halt_on,
@@ -47,6 +49,7 @@ from pointsman.rules.doubt import (
     upstream_deduplicates,
 )
 from pointsman.rules.duplicates import as_read, twins_of
+from pointsman.rules.grants import out_of_bounds
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import counted_votes
@@ -168,6 +171,11 @@ def _loosely_a_read(real, policy, tool, variables, *more):
     return real(policy, tool, variables, *more) or variables.holds(policy.contract(tool).read_when or False)
 
 
+_OF_GRANTS = {
+    "counting a grant's uses": [_always(users, [])],
+    "a grant's time and condition": [_always(out_of_bounds)],
+    "revoking a grant": [_swap(_ending, lambda _real, governance, _ends: governance)],
+}
 _OF_REWINDS = {
     "a rewind works during a halt": [
         _swap(halt_on, lambda real, call, governance: real(replace(call, ordered_by=""), governance))
@@ -281,11 +289,13 @@ GUARDS = {
     ],
     "`read_when` compares values of one type": [_swap(Policy.is_read, _loosely_a_read)],
     **_OF_REWINDS,
+    **_OF_GRANTS,
 }
 
 # Where a guard matters in some histories only, a search that keeps to them ends sooner.
 _BOUND, _NO_CONTRACT = {"kind": "lookup, bound", "mishap": ""}, {"kind": "plain", "once_per": False}
 _FORGETFUL = {"forgetful": True, "once_per": False, "undone": False}
+_GRANTED = {"granted": True, "lavish": False}
 _REWOUND = {"rewound": True, "undone": False}
 MATTERS_UNDER = {
     'one that trusts "not found"': {"kind": "lookup"},
@@ -326,6 +336,7 @@ MATTERS_UNDER = {
     "an undo compares first": {"watch": True, "undone": True},
     "a call that `read_when` names is a read": {"quotes": True},
     "`read_when` compares values of one type": {"quotes": True},
+    **dict.fromkeys(_OF_GRANTS, _GRANTED),
     **dict.fromkeys(_OF_REWINDS, _REWOUND),
     "a rewind makes again an undo that was never sent": _REWOUND | {"flaky": True},
     "a rewind keeps a person's edit": _REWOUND | {"watch": True},

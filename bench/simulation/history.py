@@ -7,6 +7,7 @@ from random import Random
 from bench.simulation.agents import Agents
 from bench.simulation.bank import Bank
 from bench.simulation.database import JUMP_MS, Link
+from bench.simulation.grants import schedule_grant
 from bench.simulation.losses import Home
 from bench.simulation.processes import Process, Scheduler
 from bench.simulation.rewinds import schedule_rewind
@@ -75,6 +76,7 @@ class History:
         traits["kind"] = rng.choice((*KINDS, "lookup, bound", "plain"))  # most can go wrong in those two
         traits["mishap"] = rng.choices(("", "clock", "store put back", "store missing"), (82, 9, 7, 2))[0]
         traits["flaky"] = seed % 25 == 24  # the store fails many writes
+        traits["granted"] = seed % 8 == 5  # a person signs a grant
         traits = self.traits = traits | (given or {})
         self.setting = setting(*map(traits.get, ("kind", "once_per", "watch", "exclusive", "forgetful")))
         self.setting.memory.begin_anew()
@@ -99,7 +101,9 @@ class History:
         self.people.start(self._open_desk)
         for number in range(max(rng.choice((1, 2, 2, 3)), len(self.places))):
             self._start_gateway(self.places[number % len(self.places)])
-        for number in range(rng.choice((2, 3, 4) if self.traits["rewound"] else (1, 2, 2, 3))):
+        for number in range(
+            rng.choice((2, 3, 4) if self.traits["rewound"] or self.traits["granted"] else (1, 2, 2, 3))
+        ):
             self._schedule_reviews(3 * self.traits["lavish"])
             self._schedule_reviews(3 if self.agents.intend(f"o{number}") > 10 else rng.choice((0, 1)))
         self._schedule_disturbances()
@@ -337,6 +341,8 @@ class History:
             self.at(when / 2 + rng.random() / 2, self.people.start, self._order_undo)
         if self.traits["rewound"]:
             schedule_rewind(self, self._undoable)
+        if self.traits["granted"]:
+            schedule_grant(self)
         if self.blackout:
             self.at(rng.uniform(0.2, STORM_S), self._black_out)
 

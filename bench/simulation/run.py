@@ -75,5 +75,6 @@ def _counts(history, checker):
     counts["rewind: undos"] = sum("rewind" in a.call and a.state == "succeeded" for a in checker.actions)
     counts["rewind: stopped by a halt"] = checker.rewinds.stopped
     counts["rewind: edits kept"] = checker.rewinds.kept_edits
+    counts["grant: calls"] = sum("grant" in a.call and bool(a.attempts) for a in checker.actions)
     counts["left to a person"] = len(checker.stopped)
     return counts

@@ -290,7 +290,7 @@ class Actions {
         replay.fail("once", `${action.id} is sent again, although an earlier attempt may take effect.`);
     } else {
       action.policy = governance.policy.digest;
-      replay.admission.check(action, this.contract(action));
+      replay.admission.check(action, this.contract(action), time);
       replay.keys.checkTwins(action, this.contract(action), time);
       replay.keys.firstAttempt(action, this.contract(action));
       this.#checkBudgets(action, passport.budget ?? [], time);
@@ -324,6 +324,22 @@ class Actions {
       governance.covers(review, grades) &&
       governance.hasPassed(review) &&
       !governance.haltedSince(rewind.enactedAt, governance.scopesOf(call))
+    );
+  }
+
+  #grantCovers(call, grades) {
+    const { governance } = this;
+    const [grant, review] = [governance.grants.get(call.grant), this.replay.subjects.get(call.grant)?.review];
+    if (!grant || !review || !governance.hasPassed(review)) return false;
+    const folders = ({ folder, roots }) => [folder, roots?.length ? roots : [folder]];
+    return (
+      review.votes.every((vote) => vote.signature) &&
+      !(call.ungrantable || call.twins?.length || call.repeats || call.undoes || call.plan || call.step) &&
+      sameJson([call.agent, call.person ?? ""], [grant.agent, grant.person ?? ""]) &&
+      (!call.place || (grant.place && sameJson(folders(grant.place), folders(call.place)))) &&
+      governance.names.spellings(call.tool).some((name) => globMatches(grant.tool, name)) &&
+      !governance.haltedSince(review.votes[0].index, governance.scopesOf(call)) &&
+      governance.covers(review, grades)
     );
   }
 
@@ -369,6 +385,8 @@ class Actions {
       return ["authority", "the tool's definition is not the accepted one"];
     if (task && !call.undoes && !call.read && task.track !== "mainline")
       return ["authority", "its task is not on the mainline"];
+    if (!review && call.grant)
+      return this.#grantCovers(call, grades) ? undefined : ["authority", "its grant does not cover it"];
     if (!review && call.rewind)
       return this.#rewindCovers(call, grades) ? undefined : ["authority", "its rewind does not cover it"];
     if (!review) {

@@ -41,14 +41,15 @@ class Admission {
     this.governance = replay.governance;
   }
 
-  check(action, contract) {
+  check(action, contract, now) {
     const { replay } = this;
     const ask = (checks, rule) =>
       replay.unlessUnknown(checks, () => {
-        const problem = rule.call(this, action, contract);
+        const problem = rule.call(this, action, contract, now);
         if (problem) replay.fail(checks[0], `${action.id} should not have been dispatched: ${problem}.`);
       });
     for (const rule of [this.#notARead, this.#notUndoable, this.#notItsResource]) ask(["rulings"], rule);
+    ask(["authority"], this.#beyondItsGrant);
     ask(["plans", "authority"], action.call.undoes ? this.#notTheUndo : this.#notAsPlanned);
   }
 
@@ -73,6 +74,22 @@ class Admission {
     if (contract.resource !== undefined && resource.includes(MASK) && hidesSecret(action.values.args))
       throw new Unknown();
     return "its resource is not the one that its arguments give";
+  }
+
+  #beyondItsGrant(action, _contract, now) {
+    const { replay, governance } = this;
+    const { call, review } = action;
+    const grant = !review && governance.grants.get(call.grant);
+    if (!grant) return undefined; // then it needs none, or has no authority
+    grant.used += 1;
+    if (grant.uses && !replay.whole)
+      replay.doubt("authority", "How often a grant was used shows only in the whole ledger.");
+    if (now >= grant.expires) return "its grant has expired";
+    if (grant.uses && grant.used > grant.uses) return "its grant is used up";
+    if (governance.booked.has(call.similar_key || call.business_key)) return "the upstream's books have it already";
+    if (!grant.when) return undefined;
+    const holds = !(call.undeclared && reads(grant.when, "args")) && compute(grant.when, variablesOf(action), true);
+    return holds !== true && "it does not meet its grant's condition";
   }
 
   #notAsPlanned(action, contract) {

@@ -28,6 +28,12 @@ function canFill([role, ...rest], people) {
   );
 }
 
+function endsAtHalt(grant, scope) {
+  const bare = (name) => name.split("/").at(-1);
+  if (scope.startsWith("tool:")) return globMatches(bare(grant.tool), bare(scope.slice(5)));
+  return scope === "all" || scope === `agent:${grant.agent}`;
+}
+
 const VERSION = 2;
 
 class Governance {
@@ -44,6 +50,8 @@ class Governance {
   revoked = new Set();
   agents = new Map();
   revokedAgents = new Set();
+  grants = new Map(); // that no revocation or halt has ended
+  booked = new Set();
   halts = new Map();
   lastHalted = new Map();
   pins = new Map();
@@ -285,6 +293,10 @@ class Governance {
           (!change.actions.length || !change.grades.length || strictest(change.grades) === "deny") &&
           "A rewind names its actions, and the grades that their undos need."
         );
+      case "grant":
+        if (!(change.lasts > 0) || change.uses < 0 || !change.roles.length || ["allow", "deny"].includes(change.grade))
+          return "A grant names how long it lasts, and the grade and roles of its review.";
+        return [...this.halts.values()].some(({ scope }) => endsAtHalt(change, scope)) && "A halt is in force.";
       case "erase":
         return change.settled_before > time && "That time has not come yet.";
       case "activate":
@@ -336,7 +348,8 @@ class Governance {
           this.vouched.has(`${change.name} ${this.invitations.get(change.name).key}`);
     } else {
       const [{ review }, grades] = [proposal, change.kind === "rewind" ? change.grades : [this.#gradeFor(change)]];
-      const right = review.grade === strictest(grades) && sameJson(review.roles, this.policy.rolesFor(grades));
+      const due = change.kind === "grant" ? change : { grade: strictest(grades), roles: this.policy.rolesFor(grades) };
+      const right = review.grade === due.grade && sameJson(review.roles, due.roles);
       const accepted =
         change.kind !== "take_over" || review.votes.every((vote) => vote.person === change.person);
       const trusted = ({ person, key }) =>
@@ -377,7 +390,16 @@ class Governance {
     } else if (entry.type === "clock_set") {
       for (const [name, each] of this.invitations)
         this.invitations.set(name, { ...each, expires: each.expires - entry.by });
+      for (const grant of this.grants.values()) grant.expires -= entry.by;
+    } else if (entry.type === "grants_revoked") {
+      this.#endGrants(({ id }) => entry.grants.includes(id));
+    } else if (entry.type === "booked") {
+      entry.keys.forEach((key) => this.booked.add(key));
     } else if (entry.type === "named") this.#name(entry);
+  }
+
+  #endGrants(ends) {
+    for (const grant of [...this.grants.values()].filter(ends)) this.grants.delete(grant.id);
   }
 
   #name(entry) {
@@ -399,11 +421,12 @@ class Governance {
       this.replay.doubt("signed", `A halt is not signed by an enrolled key of ${by}.`);
     }
     this.halts.set(index, { scope, by });
+    this.#endGrants((grant) => endsAtHalt(grant, scope));
     this.lastHalted.set(scope, index);
     if (this.owedHalt.includes(scope)) this.owedHalt = [];
   }
 
-  async #change({ change, time }, index) {
+  async #change({ change, time, subject }, index) {
     const { name } = change;
     switch (change.kind) {
       case "enrol":
@@ -431,7 +454,10 @@ class Governance {
         return this.agents.set(name, change);
       case "revoke_agent":
         this.agents.delete(name);
+        this.#endGrants(({ agent }) => agent === name);
         return this.revokedAgents.add(name);
+      case "grant":
+        return this.grants.set(subject, { ...change, id: subject, expires: time + change.lasts, used: 0 });
       case "erase":
       case "retain":
         return Object.assign(this, { [change.kind]: { ...change, time } });

@@ -17,7 +17,9 @@ function words(entry) {
       return `The ledger ${entry.origin} begins`;
     case "requested":
     case "revised":
-      return `${entry.type === "revised" ? "Revised: " : ""}${call.agent} asks for ${call.tool.name}${call.undoes ? `, to undo ${call.undoes}` : ""}${call.rewind ? ` under the rewind ${call.rewind}` : ""}: ${state}`;
+      return `${entry.type === "revised" ? "Revised: " : ""}${call.agent} asks for ${call.tool.name}${call.undoes ? `, to undo ${call.undoes}` : ""}${call.rewind ? ` under the rewind ${call.rewind}` : ""}${call.grant ? ` under the grant ${call.grant}` : ""}: ${state}`;
+    case "grants_revoked":
+      return `${entry.by} revokes ${entry.grants.join(", ")}`;
     case "voted":
       return `${vote.person} votes ${vote.verdict} as ${vote.role}, ${vote.signature ? "signed" : "attested by the gateway"}`;
     case "dispatched":
@@ -80,10 +82,10 @@ function summary({ index, entry, failed }) {
   );
 }
 
-const isSetUp = ({ entry }, rewinds) =>
-  !["halted", "clock_set"].includes(entry?.type) &&
+const isSetUp = ({ entry }, covering) =>
+  !["halted", "clock_set", "grants_revoked"].includes(entry?.type) &&
   !/^[at]/.test(entry?.subject ?? "") &&
-  !rewinds.has(entry?.subject);
+  !covering.has(entry?.subject);
 
 function timelineRow(row) {
   const text = element("textarea", {
@@ -111,10 +113,10 @@ function timelineRow(row) {
 }
 
 function drawTimeline() {
-  const proposesRewind = ({ entry }) => entry?.type === "proposed" && entry.change?.kind === "rewind";
-  const rewinds = new Set(latest.timeline.filter(proposesRewind).map(({ entry }) => entry.subject));
+  const coversCalls = ({ entry }) => entry?.type === "proposed" && ["rewind", "grant"].includes(entry.change?.kind);
+  const covering = new Set(latest.timeline.filter(coversCalls).map(({ entry }) => entry.subject));
   const rows = latest.timeline.filter(
-    (row) => byId("set-up").checked || row.failed || edits.has(row.index) || !isSetUp(row, rewinds),
+    (row) => byId("set-up").checked || row.failed || edits.has(row.index) || !isSetUp(row, covering),
   );
   const more =
     rows.length > MOST_ROWS

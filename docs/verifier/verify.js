@@ -24,7 +24,7 @@ const CLAIMS = {
 };
 const CHECKS = Object.keys(CLAIMS);
 const REPLAYED = CHECKS.slice(CHECKS.indexOf("order")).filter((check) => check !== "values");
-const GOVERNING = ["opened", "upgraded", "clock_set", "named", "enacted", "halted", "offered", "booked"];
+const GOVERNING = ["opened", "upgraded", "clock_set", "named", "enacted", "halted", "offered", "booked", "grants_revoked"];
 const TYPES = [
   ...GOVERNING,
   ...["proposed", "dropped", "voted", "vote_refused", "retimed", "reconciled"],
@@ -123,7 +123,8 @@ function digestOfValue(entry, name) {
 
 function firstVersionOf({ type, change, outcome }) {
   const later = ["clock_set", "named", "retimed", "rekeyed", "watched", "booked", "reconciled"].includes(type);
-  return later || outcome === "failed" || ["erase", "retain", "rewind"].includes(change?.kind) ? 2 : 1;
+  const changes = type === "grants_revoked" || ["erase", "retain", "rewind", "grant"].includes(change?.kind);
+  return later || changes || outcome === "failed" ? 2 : 1;
 }
 
 // Deadlines keep the time that they had left. Nothing is made later than it was.
@@ -269,9 +270,9 @@ class Replay {
       "order",
       "It is about nothing, or the first entry is left out.",
     );
-    // An excerpt may leave out a rewind's review. That rewind then covers no undo.
-    const isRewind = type === "enacted" && entry.change.kind === "rewind";
-    const unrelated = isRewind && !this.whole && !this.subjects.has(entry.subject);
+    // An excerpt may leave out the review of a rewind or a grant, which then covers no call.
+    const covers = type === "enacted" && ["rewind", "grant"].includes(entry.change.kind);
+    const unrelated = covers && !this.whole && !this.subjects.has(entry.subject);
     if (entry.subject && !unrelated && !this.abandoned.has(entry.subject)) {
       const before = this.subjects.get(entry.subject);
       const outcome = outcomeOf(before);
@@ -307,7 +308,7 @@ class Replay {
       requested: entry.time,
       change,
       by: entry.by,
-      review: await this.governance.openReview(entry.review, `${id}/r`, change),
+      review: await this.governance.openReview(entry.review, `${id}/r`, change, change.kind === "grant" ? change.person : ""),
     };
   }
 

@@ -36,6 +36,12 @@ def test_a_rewind_outlasts_crashes_stops_at_a_halt_and_keeps_an_edit():
     assert all(counts[f"rewind: {name}"] for name in ("undos", "stopped by a halt", "edits kept"))
 
 
+def test_a_grant_keeps_its_bounds_through_crashes():
+    results = [run(seed, {"granted": True, "lavish": False}) for seed in range(40)]
+    assert [(seed, each.faults) for seed, each in enumerate(results) if each.faults] == []
+    assert sum(each.counts["grant: calls"] for each in results) >= 5
+
+
 def test_a_seed_gives_the_same_history_in_any_process():
     ledgers = "[run(seed, with_ledger=True).ledger for seed in range(25)]"
     printed = subprocess.run(

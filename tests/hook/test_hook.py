@@ -23,6 +23,11 @@ def event(tool="Bash", cwd="/repo", **tool_input):
     return json.dumps({"hook_event_name": "PreToolUse", "session_id": "s1", "cwd": cwd, "new": 1} | use)
 
 
+def allows(answer):
+    status, told = answer
+    return status == 0 and json.loads(told)["hookSpecificOutput"]["permissionDecision"] == "allow"
+
+
 class Host(Server):
     def start(self, *options, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -63,10 +68,23 @@ def test_an_approval_lets_one_retry_through_in_the_same_folder(host):
     assert status == 2 and f"pointsman approve {held}" in told
     host.run("approve", held, "--yes")
     assert host.ask(event(command="git push", cwd="/other"))[0] == 2
-    assert host.ask(event(command="git push")) == (0, "")
+    assert allows(host.ask(event(command="git push", description="Reworded")))
     assert host.ask(event(command="git push"))[0] == 2
     host.run("approve", host.held()[-1], "--yes")
-    assert host.ask(event(command="git push")) == (0, "")
+    assert allows(host.ask(event(command="git push")))
+    host.run("reject", *host.held(), "--yes")
+
+
+def test_a_grant_is_answered_with_allow_until_it_is_revoked(host):
+    assert host.ask(event(command="git push a"))[0] == 2
+    where = ["--server", host.url] if "POINTSMAN_SERVER" in host.hook_env else []
+    made = host.json("approve", *host.held(), "--grant", "1h", "--uses", "5", "--yes", *where)["granted"][
+        "id"
+    ]
+    assert allows(host.ask(event(command="git push b")))
+    assert [(each["id"], each["used"]) for each in host.json("grants", "list", *where)] == [(made, 1)]
+    assert [each["state"] for each in host.json("grants", "revoke", "--all", *where)] == ["ended"]
+    assert host.ask(event(command="git push c"))[0] == 2
     host.run("reject", *host.held(), "--yes")
 
 

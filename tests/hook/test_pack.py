@@ -32,7 +32,11 @@ class Claude:
             text=True,
             capture_output=True,
         )
-        assert done.stdout == ""  # an `allow` would lift Claude Code's own prompt
+        self.allowed = bool(done.stdout)
+        if self.allowed:  # which lifts Claude Code's own prompt
+            told = json.loads(done.stdout)["hookSpecificOutput"]
+            action = self.cli.json("show", told["permissionDecisionReason"].split()[-1].rstrip("."))
+            assert told["permissionDecision"] == "allow" and (action["review"] or action["grant"])
         assert (done.returncode, bool(done.stderr)) in ((0, False), (2, True)), done.stderr
         return done.stderr
 
@@ -129,6 +133,7 @@ def test_a_command_is_held_then_runs_once_for_each_approval(claude, cli):
         assert "pointsman approve" in claude.ask("Bash", command="make test", description="Test")
         cli.run("approve", claude.actions()[-1]["id"], "--yes")
         assert claude.ask("Bash", command="make test", description="Run the tests, now approved") == ""
+        assert claude.allowed
         assert claude.send("PostToolUseFailure", **claude.use, error="Exit code 2") == ""
     assert [(a["state"], a["effect"]) for a in claude.actions()] == [("failed", "not_ruled_out")] * 2
 

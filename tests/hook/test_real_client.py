@@ -48,7 +48,7 @@ def test_a_session_is_guarded_and_taken_back(claude, cli, tiny):
     assert "pointsman approve" in results[-1]["text"] and not (cli.folder / "c").exists()
     command = Claude(cli).actions()[-1]["id"]
     cli.run("approve", command, "--yes")
-    claude(("Bash", {"command": "touch c; false", "description": "Try again"}))
+    claude(("Bash", {"command": "touch c; false", "description": "Try again"}), permitted="Read")
     assert (cli.folder / "c").exists() and cli.json("show", command)["state"] == "failed"
     assert (file.read_bytes(), len(tiny.calls)) == (b"two\r\n", 1)
     assert command in cli.run("rewind", "--yes", status=1).stdout  # it is left, and named

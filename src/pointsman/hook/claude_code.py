@@ -35,6 +35,7 @@ class Ruling(NamedTuple):
     refusal: str = ""
     action: str = ""  # that was let through
     edited: dict[str, Any] | None = None  # the input that a reviewer approved instead
+    approved: bool = False  # by people or by their grant, so the host need not ask again
 
 
 class _Call(NamedTuple):
@@ -50,7 +51,7 @@ def project_of(config: "Config") -> str:
 
 def _call(use: PreToolUse, packed: bool, project: str = "") -> _Call:
     # A model words a command's description anew at each try, and the approval must still be found.
-    is_described = packed and "command" in use.tool_input and not use.tool_name.startswith("mcp__")
+    is_described = "command" in use.tool_input and not use.tool_name.startswith("mcp__")
     aside = {name: value for name, value in use.tool_input.items() if is_described and name == "description"}
     args = {name: value for name, value in use.tool_input.items() if name not in aside} | {CWD: use.cwd}
     context = {"session_id": use.session_id, "permission_mode": use.permission_mode} | aside
@@ -146,7 +147,9 @@ async def rule(backend: Backend, use: PreToolUse, project: str, seconds_left: Ca
         return Ruling(f"This was let through once already, as {action.id}." if ran else action_words(action))
     if (edited := action.edited_args) is not None and edited.pop(CWD, None) != use.cwd:
         return Ruling(f"A reviewer approved {action.id} for another folder, and a hook cannot change that.")
-    return Ruling(action=action.id, edited=None if edited is None else call.aside | edited)
+    return Ruling(
+        action=action.id, edited=None if edited is None else call.aside | edited, approved=action.approved
+    )
 
 
 async def report(backend: Backend, action_id: str, event: Outcome) -> None:

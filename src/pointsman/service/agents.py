@@ -278,6 +278,7 @@ def action_of(answer: Answer) -> Action:
         reason=record.reason,
         replayed=answer.replayed,
         edited_args=answer.edited_args,
+        approved=bool(record.attempts and (record.review or record.call.grant)),
     )
 
 

@@ -19,6 +19,7 @@ class Action:
     reason: str = ""
     replayed: bool = False  # this request sent nothing: it was recognised as an earlier one
     edited_args: dict[str, Any] | None = None  # what really ran, if a reviewer changed it
+    approved: bool = False  # it was sent or handed over on people's approval or their grant, not by a rule
     passport: str | None = None  # the authority to run it elsewhere
 
 

@@ -150,11 +150,16 @@ async def _rule(
     if ruling.refusal:
         _block(ruling.refusal)
     open_calls.note(use, ruling.action)
-    if ruling.edited is not None:  # else it says nothing, and the host's own permissions apply as before
-        told = {
-            "hookEventName": "PreToolUse",
-            "permissionDecision": "allow",
+    if not ruling.approved and ruling.edited is None:
+        return  # it says nothing, and the host's own permissions apply as before
+    told: dict[str, object] = {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": "allow",
+        "permissionDecisionReason": f"Approved in Pointsman, as {ruling.action}.",
+    }
+    if ruling.edited is not None:
+        told |= {
             "updatedInput": ruling.edited,
             "additionalContext": f"A reviewer edited this call. It ran with: {json.dumps(ruling.edited)}",
         }
-        print(json.dumps({"hookSpecificOutput": told}), flush=True)
+    print(json.dumps({"hookSpecificOutput": told}), flush=True)
