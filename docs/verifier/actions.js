@@ -18,6 +18,7 @@ const hadNoEffect = (attempt) => ["refused", "unsent", "absent"].includes(attemp
 const failedUnproven = (action) =>
   action.state === "failed" && !action.settledBy && action.attempts.some(({ outcome }) => outcome === "failed");
 const wasAccepted = (action) => action.attempts.some((attempt) => attempt.outcome === "accepted");
+const askerOf = (call) => (call.undoes ? undefined : call.user?.name);
 const stepKey = (task, round, step) => `step ${task} ${round ?? 0} ${step}`;
 
 // Decimals as integers of 10^-400, which holds every JSON number exactly.
@@ -57,7 +58,8 @@ function mayResend(action, contract, now) {
 function variablesOf({ id, key, call, values, result }) {
   const { agent: name, person = "", tool, task = "", undoable = false } = call;
   const known = { tool, agent: { name, person }, action: { id, key, undoable }, task: { id: task }, result };
-  return { ...known, ...(call.context ? {} : { context: {} }), ...values };
+  const user = { name: "", issuer: "", roles: [], ...call.user };
+  return { ...known, user, ...(call.context ? {} : { context: {} }), ...(call.facts ? {} : { facts: {} }), ...values };
 }
 
 class Actions {
@@ -109,7 +111,7 @@ class Actions {
     }
     const review =
       entry.review &&
-      (await governance.openReview(entry.review, reviewId, { action: action.id, call }, call.person));
+      (await governance.openReview(entry.review, reviewId, { action: action.id, call }, call.person, askerOf(call)));
     Object.assign(action, { call, deadline, policy, review, values: replay.values, decidedAt: replay.index });
     if (call.step && !call.undoes && entry.state !== "denied")
       replay.tasks.steps.set(stepKey(call.task, call.round, call.step), action);
@@ -334,6 +336,8 @@ class Actions {
     const folders = ({ folder, roots }) => [folder, roots?.length ? roots : [folder]];
     return (
       review.votes.every((vote) => vote.signature) &&
+      !call.over?.length &&
+      governance.hasPassed({ ...review, user: askerOf(call) }) &&
       !(call.ungrantable || call.twins?.length || call.repeats || call.undoes || call.plan || call.step) &&
       sameJson([call.agent, call.person ?? ""], [grant.agent, grant.person ?? ""]) &&
       (!call.place || (grant.place && sameJson(folders(grant.place), folders(call.place)))) &&
@@ -421,6 +425,13 @@ class Actions {
     }
   }
 
+  // Only the call's own review lets it go over a budget, and only one that was asked just that.
+  #mayExceed({ call, review }, budget) {
+    const { governance } = this;
+    const asked = review && budget.then && call.over?.includes(budget.name);
+    return asked && governance.covers(review, [needOf(budget)]) && governance.hasPassed(review);
+  }
+
   #checkBudgets(action, charges, now) {
     const {
       replay,
@@ -462,7 +473,12 @@ class Actions {
         .flatMap((bucket) => spenders({ budget: budget.name, bucket }))
         .filter(counts)
         .reduce((sum, { amount }) => sum + amount, 0n);
-      if (total > exact(budget.limit)) replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
+      if (this.#mayExceed(action, budget)) continue;
+      replay.unlessUnknown("budgets", () => {
+        const limit = evaluate(budget.limit, variablesOf(action));
+        if (!["number", "bigint"].includes(typeof limit) || limit < 0 || total > exact(limit))
+          replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
+      });
     }
     return undefined;
   }

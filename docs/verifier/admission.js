@@ -164,7 +164,7 @@ class Admission {
     const rewind = this.replay.subjects.get(call.rewind);
     if (review || rewind?.kind !== "change") return undefined;
     const same = (field) => sameJson(call[field] ?? "", done[field] ?? "");
-    if (!["agent", "task", "place"].every(same) || (done.person && !same("person")))
+    if (!["agent", "user", "task", "place"].every(same) || (done.person && !same("person")))
       return `it has another agent, person, task or place than ${id}`;
     return rewind.review.votes.some(({ index }) => index < decidedAt) && `${id} came after the votes on ${rewind.id}`;
   }

@@ -71,7 +71,8 @@ class Governance {
   haltedSince = (index, scopes) => scopes.some((scope) => this.lastHalted.get(scope) > index);
   logKeyAt = (size) => this.logKeys.findLast(({ since }) => since < size)?.key;
   predatesHalt = (review, scopes) => review.votes.length > 0 && this.haltedSince(review.votes[0].index, scopes);
-  bars = (review, name) => name === review.requester && review.roles.length > 1;
+  bars = (review, name) =>
+    name.toLowerCase() === review.user?.toLowerCase() || (name === review.requester && review.roles.length > 1);
   passes = (review) =>
     review.votes.filter((vote) => vote.verdict === "pass" && this.people.get(vote.person)?.since < vote.index);
   hasPassed = (review) =>
@@ -126,12 +127,13 @@ class Governance {
       this.replay.fail("governance", `The values of ${subject.id} were erased without a review.`);
   }
 
-  async openReview(review, id, of, requester = "") {
+  async openReview(review, id, of, requester = "", user = "") {
     demand(!review.votes?.length, "order", "A review cannot open with votes.");
     if (
       review.id !== id ||
       review.digest !== (await digest(of)) ||
       (review.requester ?? "") !== requester ||
+      (review.user ?? "") !== user ||
       !review.roles.length
     ) {
       this.replay.fail("votes", "The review is not a review of what is recorded.");

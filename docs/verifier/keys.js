@@ -78,7 +78,8 @@ class Keys {
 
   #request(action) {
     const { call, values } = action;
-    const kind = [call.elsewhere ? "request elsewhere" : "request", call.agent, this.#identity(action)];
+    const caller = call.user ? `${call.agent} ${call.user.name}` : call.agent;
+    const kind = [call.elsewhere ? "request elsewhere" : "request", caller, this.#identity(action)];
     return values.args && !hidesSecret(values.args) && [kind, values.args];
   }
 

@@ -71,7 +71,7 @@ function compute(template, variables, strict = false) {
     const names = /^\w+(\.\w+)+$/.test(path) ? path.split(".") : beyond();
     const last = names.pop();
     const holder = names.reduce((value, name) => (isObject(value) ? fieldOf(value, name) : beyond()), variables);
-    if (!isObject(holder) || !["args", "context", "result", "watch"].includes(names[0])) beyond();
+    if (!isObject(holder) || !["args", "context", "result", "watch", "facts"].includes(names[0])) beyond();
     const present = Object.hasOwn(holder, last);
     return !present && PARTIAL.has(holder) ? beyond() : { present, value: holder[last] };
   }
@@ -283,7 +283,8 @@ class Policy {
   #forEachCall(several, variables) {
     const calls = variables.args?.calls;
     const unwatched = (rule) =>
-      reads(rule.when, "watch") ? [{ then: "steep" }, ...(rule.reviewers ? [{ ...rule, when: true }] : [])] : [rule];
+      ["watch", "facts"].some((name) => reads(rule.when, name)) ?
+        [{ then: "steep" }, ...(rule.reviewers ? [{ ...rule, when: true }] : [])] : [rule];
     if (!variables.args || PARTIAL.has(variables.args))
       return this.spec.rules.filter((rule) => rule.then).map((rule) => ({ ruling: unwatched(rule)[0].then }));
     return (Array.isArray(calls) ? calls : [])

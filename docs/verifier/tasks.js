@@ -51,7 +51,8 @@ class Tasks {
     )
       return false;
     return approval
-      ? governance.covers(approval, grades) && governance.hasPassed(approval)
+      ? governance.covers(approval, grades) &&
+          [approval, { ...approval, user: askerOf(call) }].every(governance.hasPassed)
       : grades[0] === "allow";
   }
 
@@ -146,6 +147,7 @@ class Tasks {
         `${task.id}/r${task.last}`,
         { task: task.id, submission },
         person,
+        submission.user?.name,
       ));
     const changes = { submission, review, grade, expires: deadline };
     if (task.phase !== "open")

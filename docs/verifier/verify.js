@@ -114,7 +114,7 @@ async function readTrust(text) {
 }
 
 function digestOfValue(entry, name) {
-  if (["args", "context", "watch"].includes(name))
+  if (["args", "context", "watch", "facts"].includes(name))
     return entry.type === "watched" && name === "watch" ? entry.watch : entry.call?.[name];
   if (name === "plan") return entry.submission?.plan?.digest;
   if (name === "result") return entry.result ?? entry.change?.result;

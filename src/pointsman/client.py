@@ -1,5 +1,6 @@
 """The gateway's calls, made synchronously against a server."""
 
+import copy
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -83,6 +84,15 @@ class Client:
             raise BadInput("That is not a token. `pointsman agents add` prints one.")
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._http = httpx2.Client(base_url=api_url(url), headers=headers, timeout=TIMEOUT)
+        self._for_user: dict[bytes, bytes] = {}
+
+    def for_user(self, token: str) -> Self:
+        """The same agent and connections, acting for the end user whose OIDC token this is."""
+        if not (token := token.strip()).isascii() or not token.isprintable() or not token:
+            raise BadInput("That is not an end user's token. Give the JWT that the issuer gave them.")
+        acting = copy.copy(self)
+        acting._for_user = {b"Pointsman-User-Token": token.encode()}
+        return acting
 
     def __enter__(self) -> Self:
         return self
@@ -182,7 +192,7 @@ class Client:
     ) -> httpx2.Response:
         if key is not None and (not key.isprintable() or key != key.strip() or not key):
             raise BadInput("A key must be printable text, with no space at its ends.", "invalid_arguments")
-        headers = {} if key is None else {b"Idempotency-Key": key.encode()}
+        headers = self._for_user | ({} if key is None else {b"Idempotency-Key": key.encode()})
         try:
             return self._http.request(method, path, headers=headers, **request_options(body, query))
         except httpx2.HTTPError as error:

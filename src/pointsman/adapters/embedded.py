@@ -202,7 +202,11 @@ async def call(
     undoing = {each.undo.tool.rpartition("/")[2] for each in policy.spec.tools.values() if each.undo}
     offer_functions(runtime, [functions[name].tool for name in undoing if name in functions])
     contract = policy.contract(own.tool.name)
-    reads = [use.tool.rpartition("/")[2] for use in (contract.lookup, contract.watch) if use]
+    reads = [
+        use.tool.rpartition("/")[2]
+        for use in (contract.lookup, contract.watch, *contract.facts.values())
+        if use
+    ]
     needed = (*(functions[name] for name in reads if name in functions), own)
     service = GuardedCall(runtime, agent, person, [_ByCaller(function, caller) for function in needed])
     return await service.see_through(own.name, caller.arguments.recorded, key, review_s, caller)

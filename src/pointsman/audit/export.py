@@ -23,7 +23,7 @@ from pointsman.store.transaction import Transaction, decode_values
 from pointsman.store.tree import Tree
 
 _PAGE = 500
-_VALUES = ("args", "context", "watch", "result", "plan", "readings", "payload", "text", "value")
+_VALUES = ("args", "context", "watch", "facts", "result", "plan", "readings", "payload", "text", "value")
 _VALUE_NAMES = ("all", "none", *_VALUES)
 
 

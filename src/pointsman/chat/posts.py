@@ -21,7 +21,7 @@ _DESCRIPTION_CHARACTERS = 400
 _DIFF_BLOCK = '<pre><code class="language-diff">{}</code></pre>'
 _PARAGRAPH = "<p>{}</p>"
 _IN_DIFF = (f"+{BAR}", f"-{BAR}", "@@ ", "\\ ")
-_DETAILS = ("context", "watch", "before", "plan", "files", "change")
+_DETAILS = ("context", "watch", "facts", "before", "plan", "files", "change")
 
 
 def content_of(lines: Iterable[str], about: About, mentions: Iterable[str] = ()) -> dict[str, Any]:

@@ -155,12 +155,14 @@ def action_lines(view: ActionView, full: bool = False) -> Iterator[str]:
     arguments = "not kept" if view["args"] is None else _arguments(name, view["args"], effect, full)
     yield from section("Arguments", arguments)
     yield from section("Agent", view["agent"] + (f", for {view['person']}" if view["person"] else ""))
+    yield from section("End user", view.get("user"))
     for label in ("resource", "task", "step", "repeats", "undoes", "grant"):
         yield from section(label.capitalize(), view[label])
     if place := view["place"]:
         others = [root for root in place["roots"] if root != place["folder"]]
         yield from section("Folder", [place["folder"], *(f"root: {root}" for root in others)])
     yield from section("Context", value_lines(view["context"]) if "context" in view else None)
+    yield from section("Facts", value_lines(view["facts"]) if "facts" in view else None)
     yield from section("Watched", value_lines(view["watch"]) if "watch" in view else None)
     if view["masked"] and view["state"] == "held":
         yield from section(
@@ -345,6 +347,8 @@ def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Li
             yield f"{when}: {_expectation(expected)}"
     if "watch" in step:
         yield f"watched: {compact(step['watch'])}"
+    if "facts" in step:
+        yield f"facts: {compact(step['facts'])}"
     if not step["reads"] and step["state"] != "undone":
         yield _undoing(effect)
     if (undo := step["undo"]) and undo["tool"] != RESTORE_KEPT:

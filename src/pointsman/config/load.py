@@ -72,7 +72,7 @@ def check_settings(spec: FileSpec) -> None:
 
 _SENT: Checks = {
     **dict.fromkeys(_AS_TYPED, cut_short),
-    **dict.fromkeys(("tools.*.*.args", "tools.*.plan.*.args"), misread_expression),
+    **dict.fromkeys(("tools.*.*.args", "tools.*.facts.*.args", "tools.*.plan.*.args"), misread_expression),
     "upstreams.*.settings": misread_value,
 }
 

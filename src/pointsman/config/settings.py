@@ -52,6 +52,9 @@ Words = Annotated[list[str], Meta(min_length=1)]
 class OidcSpec(Section, frozen=True, kw_only=True):
     issuer: Annotated[str, about("The issuer's URL.")]
     audience: Annotated[str | None, about("What a bearer token must be for. Default: `public_url`.")] = None
+    user_audience: Annotated[
+        str | None, about("What an end user's token must be for. Without it, none is taken.")
+    ] = None
     client_id: Annotated[str | None, about("For signing in to the console.")] = None
     client_secret: Annotated[str | None, about("The secret for `client_id`.")] = None
     name_claim: Annotated[str, about("The claim that holds the caller's name.")] = "sub"
@@ -104,12 +107,23 @@ def check_notify(targets: list[NotifySpec]) -> None:
             raise Mistake(("notify", number), "a `webhook`, and only that, needs a `secret`.")
 
 
+class UserInTest(Section, frozen=True, kw_only=True):
+    name: Annotated[str, about("Their name.")]
+    issuer: Annotated[str, about("The issuer of their token.")] = ""
+    roles: Annotated[list[str], about("The roles in their token.")] = []
+
+
 class PolicyTest(Section, frozen=True, kw_only=True):
     name: Annotated[str, about("A name to show if the test fails.")] = ""
     tool: Annotated[str, about("The tool that is called.")]
     args: Annotated[dict[str, Any], about("The call's arguments.")] = {}
     context: Annotated[dict[str, Any], about("The call's context.")] = {}
     watch: Annotated[Any, about("The watched value to assume.")] = None
+    facts: Annotated[dict[str, Any], about("The facts to assume.")] = {}
+    now: Annotated[
+        str | None, about("The time to assume, such as `2027-01-08T18:00:00+01:00`. Default: the present.")
+    ] = None
+    user: Annotated[str | UserInTest | None, about("The end user to assume, or just their name.")] = None
     agent: Annotated[str, about("Who calls.")] = "agent"
     expect: Annotated[Ruling, about("What the rules must decide.")]
 

@@ -165,7 +165,9 @@ def _environment(language: str) -> Environment:
         "moment": _moment,
         "laid_out": values.laid_out,
         "excerpt": values.excerpt,
-        "revision": lambda view: {name: view[name] for name in ("args", "context", "watch") if name in view},
+        "revision": lambda view: {
+            name: view[name] for name in ("args", "context", "watch", "facts") if name in view
+        },
         "without": lambda told, *names: {name: each for name, each in told.items() if name not in names},
         "assignments": values.assignments,
         "event_tone": tone,

@@ -19,13 +19,15 @@ from pointsman.engine.comparing import (
 )
 from pointsman.engine.context import Context, Sending, complain
 from pointsman.engine.drafts import Draft, decide, recorded_draft
+from pointsman.engine.halts import count_write
 from pointsman.engine.plans.steps import frozen_plan, step_action
-from pointsman.engine.reading import read_watch
+from pointsman.engine.reading import read_facts, read_watch
 from pointsman.engine.records import attend_at, contract_of, move, record, seal_reply, stored_reply
-from pointsman.engine.revision import reconsider
+from pointsman.engine.revision import reconsider, revised
 from pointsman.ledger import entries as e
 from pointsman.rules.actions import ActionRecord, Charge, Outcome, Passport
 from pointsman.rules.admission import Objection, objections
+from pointsman.rules.authority import may_exceed
 from pointsman.rules.doubt import outcome_of, state_after
 from pointsman.rules.errors import NotFound, PointsmanError, Refused, StoreUnavailable
 from pointsman.rules.expressions import ExpressionError, Seen, Withheld
@@ -98,21 +100,24 @@ def obstacle(
 
 
 def authorise(
-    tx: Transaction, action: ActionRecord, listed: Listed, watch: Any, protected: bool = False
+    tx: Transaction, action: ActionRecord, listed: Listed, watch: Any, protected: bool = False, *, facts: Any
 ) -> Authorised | None:
     """Check again all that a ready action's authority rests on. None if it has none, or must wait."""
-    if (action := reconsider(tx, action, watch, protected)).state != "ready":
+    if (action := reconsider(tx, action, watch, protected, facts=facts)).state != "ready":
         return None
     if action.sends_at and tx.now < action.sends_at:
         attend_at(tx, action, action.sends_at)
         return None
     draft = recorded_draft(tx, action)
     decision = decide(tx, draft)
-    charges, overspent = drafts.charges_for(tx, draft)
+    charges, overspent, over, question = spending = drafts.charges_for(tx, draft)
     if lack := obstacle(tx, action, draft, decision, listed):
         move(tx, action, "denied", lack.reason, lack.code)
     elif overspent and drafts.enforced(tx):
         move(tx, action, "denied", overspent, "budget")
+    elif drafts.enforced(tx) and not all(may_exceed(action, budget, tx.governance) for budget in over):
+        asking, grade = spending.asked(draft), action.review.grade if action.review else "gentle"
+        record(tx, revised(tx, action, asking, decision._replace(reason=question), grade), draft.values)
     else:
         return Authorised(action, draft, decision.ruling, charges)
     return None
@@ -190,6 +195,7 @@ class Dispatch:
                 passport=self._passport,
             )
         )
+        count_write(tx, self.action, self._draft.variables)
         self._contract = contract_of(tx, self.action)
         self._recorded = ctx.clock()
         tx.launches.add(self._name)
@@ -363,6 +369,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
     """Send an action that has waited."""
     policy = ctx.store.governance.policy
     watch: Any = None
+    facts: Any = UNSET
     protected = False
     usable = (listed := ctx.catalog.own(action.call.tool)) is not None and await listed.tool.reachable()
     if usable:
@@ -370,6 +377,9 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
         try:
             watch = await read_watch(
                 ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
+            )
+            facts = await read_facts(
+                ctx, action.call.tool, policy.contract(action.call.tool), draft.variables
             )
             protected = grants.now_protected(ctx, policy, draft, watch)
         except ExpressionError:
@@ -398,7 +408,7 @@ async def dispatch_ready(ctx: Context, action: ActionRecord) -> None:
             if change.difference:
                 current = record_difference(tx, current, change.difference)
             move(tx, current, "denied", f"{change.reason} {how_to_force(current.call.undoes)}", "changed")
-        elif authorised := authorise(tx, current, listed, watch, protected):
+        elif authorised := authorise(tx, current, listed, watch, protected, facts=facts):
             Dispatch(ctx, tx, authorised, listed)
 
     await ctx.store.write(begin)

@@ -12,10 +12,10 @@ from pointsman.rules.budgets import amount_of, exact_sum, limit_of
 from pointsman.rules.duplicates import as_first_stored, as_read, business_keys, for_keys
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.policy import Decision, strictest
+from pointsman.rules.policy import Decision, at_least, strictest
 from pointsman.rules.reviews import Review
 from pointsman.rules.sealed import Sealed, credentials_in, scrub
-from pointsman.rules.spec import Need, ToolUse
+from pointsman.rules.spec import Budget, Need, Ruling, ToolUse
 from pointsman.rules.text import millis, shorten
 from pointsman.rules.tools import Names
 from pointsman.store.transaction import Transaction, Values
@@ -44,7 +44,7 @@ def resealed(tx: Transaction, earlier: Sealed, value: Any, secrets: tuple[str, .
 def request_key(keyed: Callable[..., str], names: Names, call: Call, args: Any) -> str:
     """What an agent's identical requests have in common."""
     label = "request elsewhere" if call.elsewhere else "request"
-    return keyed(label, call.agent, str(names.original(call.tool)), args)
+    return keyed(label, call.caller, str(names.original(call.tool)), args)
 
 
 def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: str) -> Draft:
@@ -53,10 +53,11 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
     kept = values["watch"].value if contract.keep and "watch" in values else None
     restorable = contract.keep is None or (isinstance(kept, dict) and kept.get("unkept") == "")
     base = replace(base, undoable=contract.undo is not None and restorable and not base.undoes)
-    variables = call_variables(base, action_id, key, plain(values))
+    variables = call_variables(base, action_id, key, plain(values)).at(tx.now)
     is_read = tx.governance.policy.is_read(base.tool, variables)  # its keys would shut out the real call
     if base.undoable and contract.undo and not _can_be_made(contract.undo, variables):
-        variables = call_variables(base := replace(base, undoable=False), action_id, key, plain(values))
+        base = replace(base, undoable=False)
+        variables = call_variables(base, action_id, key, plain(values)).at(tx.now)
     resource = lock = business_key = similar_key = problem = ""
     try:
         if contract.resource is not None:
@@ -77,6 +78,7 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
         args=args.digest(),
         context=values["context"].digest() if "context" in values else "",
         watch=values["watch"].digest() if "watch" in values else "",
+        facts=values["facts"].digest() if "facts" in values else "",
         request=request_key(tx.keyed, names, base, args.value),
         business_key=business_key,
         similar_key=similar_key,
@@ -87,7 +89,7 @@ def describe(tx: Transaction, base: Call, values: Values, action_id: str, key: s
 
 def _can_be_made(undo: ToolUse, variables: Variables) -> bool:
     """Whether the undo's arguments can be worked out, as far as they do not wait for the result."""
-    known = {"args", "context", "watch"} & variables.values.keys()
+    known = {"args", "context", "watch", "facts", "user"} & variables.values.keys()
     try:
         variables.value([each for each in sources_in(undo.args) if expression(each).variables <= known])
     except ExpressionError:
@@ -110,7 +112,8 @@ def _exact(value: Any) -> Any:
 
 def recorded_draft(tx: Transaction, action: ActionRecord) -> Draft:
     values = tx.values(action.values_at)
-    return Draft(action.call, values, call_variables(action.call, action.id, action.key, plain(values)))
+    variables = call_variables(action.call, action.id, action.key, plain(values))
+    return Draft(action.call, values, variables.at(tx.now))
 
 
 def decide(tx: Transaction, draft: Draft) -> Decision:
@@ -128,12 +131,32 @@ def new_review(
     return Review(review_id, digest, strictest(grades), roles, tx.now + deadline_ms, requester)
 
 
-def charges_for(tx: Transaction, draft: Draft, remember: bool = True) -> tuple[tuple[Charge, ...], str]:
-    """The charges, and why they do not fit, if they do not. Reads and undos spend nothing."""
-    call, charges, problem = draft.call, [], ""
+def review_for(tx: Transaction, review_id: str, call: Call, decision: Decision, grade: Ruling) -> Review:
+    """Of at least this grade, with whom the rules ask for, and the budgets that it would go over."""
+    needs = at_least(grade, (*decision.grades, *tx.governance.policy.to_exceed(call.tool, call.over)))
+    digest = call.review_digest(review_id.partition("/")[0])
+    review = new_review(tx, review_id, digest, needs, decision.deadline_ms, call.person)
+    return replace(review, user=call.asker)
+
+
+class Spending(NamedTuple):
+    charges: tuple[Charge, ...]
+    problem: str  # why a budget denies the call
+    over: list[Budget]  # those that it would go over, and that ask
+    question: str  # what the reviewers are told of those
+
+    def asked(self, draft: Draft) -> Draft:
+        """The call, naming the budgets that its reviewers are asked about."""
+        names = tuple(budget.name for budget in self.over)
+        return draft if names == draft.call.over else draft._replace(call=replace(draft.call, over=names))
+
+
+def charges_for(tx: Transaction, draft: Draft, remember: bool = True) -> Spending:
+    """Reads and undos spend nothing."""
+    call, charges, problem, over, questions = draft.call, [], "", [], []
     for budget in () if call.read or call.undoes else tx.governance.policy.about(call.tool).budgets:
         try:
-            amount = amount_of(budget, draft.variables)
+            amount, limit = amount_of(budget, draft.variables), limit_of(budget, draft.variables)
             per = for_keys(draft.variables, call.tool, tx.governance.names).value(budget.per)
         except ExpressionError as error:
             problem = problem or draft.masked(f"The budget `{budget.name}`: {error}.")
@@ -142,13 +165,17 @@ def charges_for(tx: Transaction, draft: Draft, remember: bool = True) -> tuple[t
         forms = as_first_stored(per) if tx.governance.first_version == 1 and per is not None else ()
         buckets = {bucket, *(tx.keyed("budget", budget.name, form) for form in forms)}
         spent = exact_sum(tx.tallies.total(each, since, remember=remember) for each in sorted(buckets))
-        if exact_sum((spent, amount)) > limit_of(budget):
-            problem = problem or (
-                f"The budget `{budget.name}` allows {budget.limit} in {budget.window}, and {spent} is spent. "
-                "Ask for less, or try later."
-            )
+        if exact_sum((spent, amount)) > limit:
+            # An expression's value may come from a fact, which a reason must not give away.
+            most = f"`{budget.limit}`" if isinstance(budget.limit, str) else budget.limit
+            words = f"The budget `{budget.name}` allows {most} in {budget.window}, and {spent} is spent."
+            if budget.then == "deny":
+                problem = problem or f"{words} Ask for less, or try later."
+            else:
+                over.append(budget)
+                questions.append(f"{words} This call would go over it.")
         charges.append(Charge(budget=budget.name, bucket=bucket, amount=str(amount)))
-    return tuple(charges), problem
+    return Spending(tuple(charges), problem, over, draft.masked(" ".join(questions)))
 
 
 def enforced(tx: Transaction) -> bool:

@@ -32,7 +32,7 @@ def reconsider_all(tx: Transaction, subject_ids: list[str]) -> None:
 
 
 def count_towards_halt(
-    tx: Transaction, action: ActionRecord, variables: Variables, what: Literal["denials", "unknown"]
+    tx: Transaction, action: ActionRecord, variables: Variables, what: Literal["denials", "unknown", "writes"]
 ) -> None:
     call, governance = action.call, tx.governance
     for number, rule in governance.policy.about(call.tool).rules:
@@ -48,9 +48,15 @@ def count_towards_halt(
         position = position_of(action.id) or 0
         tx.tallies.change(bucket, position, tx.tallies.share(bucket, position), Share(Decimal(1), tx.now))
         if tx.tallies.total(bucket, tx.now - millis(trip.window)) >= limit:
-            events = "denials" if what == "denials" else "unknown outcomes"
+            events = "unknown outcomes" if what == "unknown" else what
             halt(tx, e.Halted(scope=scope, by=f"rule {number}", reason=f"{limit} {events} in {trip.window}"))
             governance = tx.governance
+
+
+def count_write(tx: Transaction, action: ActionRecord, variables: Variables) -> None:
+    """After its dispatch is recorded, so the write that completes a burst is the last to be sent."""
+    if len(action.attempts) == 1 and not (action.call.read or action.call.undoes):
+        count_towards_halt(tx, action, variables, "writes")
 
 
 def _matches(condition: str | float, variables: Variables) -> bool:

@@ -11,7 +11,8 @@ from pointsman.engine.comparing import record_left, what_it_left
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, authorise, passport_for, record_answer
 from pointsman.engine.drafts import Draft, recorded_draft
-from pointsman.engine.reading import read_watch
+from pointsman.engine.halts import count_write
+from pointsman.engine.reading import read_facts, read_watch
 from pointsman.engine.records import contract_of, owe, record, seal_reply
 from pointsman.engine.requests import Answer, check_name
 from pointsman.engine.unreported import changed_before_it_ran, settle_by_files
@@ -62,6 +63,7 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
         watch = await read_watch(
             ctx, action.call.tool, policy.contract(action.call.tool), draft.variables, action.call.place
         )
+        facts = await read_facts(ctx, action.call.tool, policy.contract(action.call.tool), draft.variables)
         protected = grants.now_protected(ctx, policy, draft, watch)
     except ExpressionError:
         return answer, None
@@ -69,7 +71,11 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
     def offer(tx: Transaction, seen: ActionRecord) -> tuple[Authorised, Passport] | None:
         current, listed = tx.action(action.id), ctx.catalog.own(action.call.tool)
         unchanged = current.last == seen.last and tx.governance.policy is policy
-        if unchanged and listed and (authorised := authorise(tx, current, listed, watch, protected)):
+        if (
+            unchanged
+            and listed
+            and (authorised := authorise(tx, current, listed, watch, protected, facts=facts))
+        ):
             return authorised, passport_for(tx, authorised.action, authorised.ruling, authorised.charges)
         return None
 
@@ -84,6 +90,7 @@ async def redeem(ctx: Context, answer: Answer) -> tuple[Answer, str | None]:
         again = offer(tx, authorised.action) if tx.now < passport.expires else None
         if again and structs.replace(again[1], expires=passport.expires, nonce=passport.nonce) == passport:
             handed = owe(tx, record(tx, _dispatched(action, passport)), False)
+            count_write(tx, handed, again[0].draft.variables)
             return Answer(action=handed, edited_args=args if handed.edited_by else None), signed
         return waiting.told(tx, tx.action(action.id)), None
 

@@ -12,24 +12,24 @@ from pointsman.engine import drafts, grants, recognition
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import Authorised, CallerContext, Dispatch, obstacle
-from pointsman.engine.drafts import Draft, decide, describe, new_review, request_key
+from pointsman.engine.drafts import Draft, decide, describe, request_key
 from pointsman.engine.halts import count_towards_halt
 from pointsman.engine.plans.steps import Cover, find_cover
 from pointsman.engine.plans.terms import block_early_start
-from pointsman.engine.reading import read_watch
+from pointsman.engine.reading import read_facts, read_now, read_watch, secrets_of_facts
 from pointsman.engine.recognition import Match
 from pointsman.engine.records import move, record
 from pointsman.engine.requests import Answer, Request, check_caller, snapshot
 from pointsman.engine.waiting import follow, owe_again, own_action, told, write_unawaited
 from pointsman.ledger import entries as e
-from pointsman.rules.actions import ActionRecord, Call, call_variables
+from pointsman.rules.actions import ActionRecord, Call, User, call_variables
 from pointsman.rules.admission import wrong_caller
 from pointsman.rules.authority import halt_on, halt_words, plan_covers, rewind_covers
 from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.errors import BadInput, NotFound, Refused
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.policy import Decision, Policy, at_least, judged_fields, lookalike, strictest
+from pointsman.rules.policy import Decision, Policy, judged_fields, lookalike, strictest
 from pointsman.rules.sealed import seal
 from pointsman.rules.spec import Contract, Ruling
 from pointsman.rules.text import millis, shorten
@@ -53,6 +53,8 @@ class Arrival(NamedTuple):
     unread: str = ""  # why the rules cannot judge it alone
     protected: str = ""  # why it would write to a file of the guard itself
     secrets: tuple[str, ...] = ()  # arguments that carry a secret of the action from which they were made
+    facts: Any = UNSET
+    now: int = 0  # for a read that may pass with no transaction
 
 
 class Admission(NamedTuple):
@@ -102,6 +104,7 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     base = Call(
         agent=request.agent,
         person=request.person or ctx.store.governance.person_of(request.agent),
+        user=request.user,
         tool=listed.name,
         definition=listed.digest,
         place=request.place if request.elsewhere else ctx.places.of(listed.name.upstream),
@@ -127,6 +130,10 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
     if judged and (unread := [name for name in listed.schema.undeclared(args) if name not in judged]):
         words = f"It has `{shorten(unread[0], 60)}`, which the tool does not declare and no rule reads."
         arrival = arrival._replace(unread=words)
+    if contract.effect == "read" or contract.read_when is not None:
+        arrival = arrival._replace(now=await read_now(ctx))
+    if contract.facts and (arrival := await _with_facts(ctx, arrival, contract)).refusal:
+        return arrival
     if not contract.watches and contract.writes is None:
         return arrival
     try:
@@ -137,6 +144,15 @@ async def prepare(ctx: Context, request: Request, policy: Policy) -> Arrival:
         )
     except ExpressionError as error:
         return arrival._replace(refusal=("denied", f"The watched value could not be read: {error}."))
+
+
+async def _with_facts(ctx: Context, arrival: Arrival, contract: Contract) -> Arrival:
+    tool, values = arrival.base.tool, {"args": arrival.args, "context": arrival.context}
+    try:
+        facts = await read_facts(ctx, tool, contract, call_variables(arrival.base, "", "", values))
+    except ExpressionError as error:
+        return arrival._replace(refusal=("denied", f"{error}."))
+    return arrival._replace(facts=facts, secrets=(*arrival.secrets, *secrets_of_facts(ctx, tool, contract)))
 
 
 def _lookalike_words(policy: Policy, listed: Listed, args: dict[str, Any]) -> str | None:
@@ -156,7 +172,8 @@ def passes_through(ctx: Context, arrival: Arrival, policy: Policy) -> bool:
         return False
     watch = None if arrival.watch is UNSET else arrival.watch
     values = {"args": arrival.args, "context": arrival.context, "watch": watch}
-    if not policy.is_read(tool, variables := call_variables(arrival.base, "", "", values)):
+    values |= {} if arrival.facts is UNSET else {"facts": arrival.facts}
+    if not policy.is_read(tool, variables := call_variables(arrival.base, "", "", values).at(arrival.now)):
         return False
     decision = policy.decide(tool, variables)
     return (
@@ -192,9 +209,12 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
     if cover:
         draft = cover.applied_to(draft)
     decision = decide(tx, draft)
-    charges, overspent = drafts.charges_for(tx, draft)
-    if overspent and not drafts.enforced(tx):
-        decision, overspent = decision._replace(observed="deny", reason=overspent), ""
+    charges, overspent, over, question = spending = drafts.charges_for(tx, draft)
+    if drafts.enforced(tx):
+        draft = spending.asked(draft)
+    elif overspent or over:
+        would = "deny" if overspent else strictest([decision.observed or "allow", *(b.then for b in over)])
+        decision, overspent = decision._replace(observed=would, reason=overspent or question), ""
     if twins := recognition.twins(tx, draft.call, action_id):
         draft = draft._replace(call=replace(draft.call, twins=tuple(twins)[:MOST_TWINS]))
     warning = next(
@@ -205,6 +225,9 @@ def admit(ctx: Context, tx: Transaction, arrival: Arrival) -> Admission:
         draft = _with_cautions(draft, arrival, bool(warning or (cover and cover.hold)))
         if grant := grants.covering(tx, draft, decision):
             grade, (draft, decision) = None, grants.under(grant, draft, decision)
+    if draft.call.over and decision.ruling != "deny":
+        besides = f" {decision.reason}" if grade and (decision.ruling != "allow" or draft.call.twins) else ""
+        grade, decision = grade or "gentle", decision._replace(reason=draft.masked(question + besides))
     if refusal := _refusal(ctx, tx, arrival, draft, decision, cover, overspent, grade is not None):
         return Admission(_deny(tx, action_id, key, draft.call, draft, *refusal))
     action = _request(tx, action_id, key, draft, decision, grade, arrival.listed)
@@ -232,6 +255,8 @@ def _sealed(tx: Transaction, arrival: Arrival, contract: Contract) -> Values:
         values["context"] = seal(arrival.context, tx.random, secrets)
     if arrival.watch is not UNSET:
         values["watch"] = seal(arrival.watch, tx.random, secrets)
+    if arrival.facts is not UNSET:
+        values["facts"] = seal(arrival.facts, tx.random, secrets)
     return values
 
 
@@ -360,10 +385,7 @@ def _request(
 ) -> ActionRecord:
     call, values, review = draft.call, draft.values, None
     if grade:
-        digest = call.review_digest(action_id)
-        review = new_review(
-            tx, f"{action_id}/r", digest, at_least(grade, decision.grades), decision.deadline_ms, call.person
-        )
+        review = drafts.review_for(tx, f"{action_id}/r", call, decision, grade)
     if listed and not listed.digest and grade:  # an edit is checked against it, in a process without the tool
         values = values | {"args": replace(values["args"], private=listed.tool.definition.get("inputSchema"))}
     entry = e.Requested(
@@ -404,7 +426,12 @@ async def _answer(ctx: Context, admission: Admission, agent: str, wait_s: float)
 
 
 async def repeat(
-    ctx: Context, action_id: str, agent: str, wait_s: float | None = None, relay: Any = None
+    ctx: Context,
+    action_id: str,
+    agent: str,
+    wait_s: float | None = None,
+    relay: Any = None,
+    user: User | None = None,
 ) -> Answer:
     """Do on purpose what an action did. Asking twice gives the same second action."""
 
@@ -422,12 +449,15 @@ async def repeat(
         if not (values := tx.values(action.values_at)):
             raise NotFound(f"The arguments of {action.id} are not kept, so it cannot be repeated.")
         call = action.call
+        if call.user and call.user.name != (user and user.name):
+            raise Refused(f"{action.id} was made for an end user. Repeat it with their token.", "denied")
         return Request(
             tool=str(call.tool),
             args=values["args"].value,
             context=values["context"].value if "context" in values else None,
             agent=agent,
             person=call.person,
+            user=user,
             task=call.task,
             repeats=action.id,
             relay=relay,

@@ -12,7 +12,7 @@ from pointsman.rules.actions import Place
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput
 from pointsman.rules.expressions import ExpressionError, Variables
-from pointsman.rules.spec import READ_KEPT, Contract, ToolUse, Watch
+from pointsman.rules.spec import READ_KEPT, Contract, Fact, ToolUse, Watch
 from pointsman.rules.text import millis
 from pointsman.rules.tools import Reply, ToolName, read_whole
 
@@ -81,7 +81,30 @@ async def read_watch(
     return await asyncio.to_thread(kept.capture, keep, variables, folders, base)
 
 
-async def _watched(ctx: Context, watch: Watch, variables: Variables, tool: ToolName) -> Any:
+async def read_facts(ctx: Context, tool: ToolName, contract: Contract, variables: Variables) -> Any:
+    """UNSET where the contract has none. Raises ExpressionError."""
+    facts = {}
+    for name, fact in contract.facts.items():
+        try:
+            facts[name] = await _watched(ctx, fact, variables, tool)
+        except ExpressionError as error:
+            raise ReadFailed(f"The fact `{name}` could not be read: {error}") from None
+    return facts or UNSET
+
+
+def secrets_of_facts(ctx: Context, tool: ToolName, contract: Contract) -> list[str]:
+    """A field that is a secret in a read's result is one in a fact too."""
+    found = (ctx.catalog.get(fact.tool, tool) for fact in contract.facts.values())
+    policy = ctx.store.governance.policy
+    return [name for listed in found if listed for name in policy.contract(listed.name).secrets]
+
+
+async def read_now(ctx: Context) -> int:
+    """The store's time, for rules outside a transaction. It is asked only if one of them may read it."""
+    return await ctx.store.read(lambda tx: tx.now) if ctx.store.governance.policy.reads_now else 0
+
+
+async def _watched(ctx: Context, watch: Watch | Fact, variables: Variables, tool: ToolName) -> Any:
     try:
         result = await use(ctx, watch, variables, tool)
     except ReadRefused as refused:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from pointsman.rules.actions import ActionRecord, Place
+from pointsman.rules.actions import ActionRecord, Place, User
 from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput
 from pointsman.rules.limits import LIMITS
@@ -22,6 +22,7 @@ class Request(Struct, kw_only=True):
     args: Any
     agent: str
     person: str = ""
+    user: User | None = None  # only ever from a verified token
     key: str | None = None
     context: Any = None
     task: str = ""

@@ -6,7 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from pointsman.engine import grants, recognition
-from pointsman.engine.drafts import Draft, decide, describe, new_review, recorded_draft, resealed
+from pointsman.engine.drafts import Draft, decide, describe, recorded_draft, resealed, review_for
 from pointsman.engine.records import move, record, same_json
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
@@ -15,7 +15,7 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.admission import wrong_caller
 from pointsman.rules.duplicates import MOST_TWINS
 from pointsman.rules.governance import scopes_of
-from pointsman.rules.policy import Decision, at_least, strictest
+from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import has_passed
 from pointsman.rules.spec import Ruling
 from pointsman.rules.text import timestamp
@@ -77,10 +77,7 @@ def revised(
 ) -> e.Revised:
     """With a grade, the revision is held for a new review."""
     draft = draft._replace(call=replace(draft.call, grant="")) if grade else draft
-    digest = draft.call.review_digest(action.id)
-    review_id = f"{action.id}/r{action.last}"
-    grades = at_least(grade or "allow", decision.grades)
-    review = grade and new_review(tx, review_id, digest, grades, decision.deadline_ms, draft.call.person)
+    review = grade and review_for(tx, f"{action.id}/r{action.last}", draft.call, decision, grade)
     return e.Revised(
         subject=action.id,
         state="held" if review else "ready",
@@ -94,7 +91,7 @@ def revised(
 
 
 def reconsider(
-    tx: Transaction, action: ActionRecord, watch: Any = UNSET, protected: bool = False
+    tx: Transaction, action: ActionRecord, watch: Any = UNSET, protected: bool = False, *, facts: Any = UNSET
 ) -> ActionRecord:
     """Leaves it ready only if it has authority now. Only a grant takes the place of an open review.
 
@@ -104,7 +101,7 @@ def reconsider(
     if action.state not in ("held", "ready"):
         return action
     governance, review = tx.governance, action.review
-    draft = redraft(tx, action, watch=watch)
+    draft = redraft(tx, action, watch=watch, facts=facts)
     decision = decide(tx, draft)
     if decision.ruling == "deny":
         return move(tx, action, "denied", decision.reason, "denied")
@@ -161,6 +158,8 @@ def _why_review_again(tx: Transaction, action: ActionRecord, draft: Draft, decis
     if (review or call.plan) and call != action.call:
         if call.definition != action.call.definition:
             return "The tool's definition has changed."
+        if call.facts != action.call.facts:
+            return "Its facts have changed."
         return (
             "The watched value has changed."
             if call.watch != action.call.watch

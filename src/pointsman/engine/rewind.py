@@ -17,6 +17,7 @@ from pointsman.engine.comparing import Drift, Trace, difference_found, how_to_fo
 from pointsman.engine.context import Context
 from pointsman.engine.dispatch import dispatch_ready
 from pointsman.engine.intake import admit
+from pointsman.engine.reading import read_now
 from pointsman.engine.records import contract_of, stored_reply, undo_of
 from pointsman.engine.rehearsing import Foresight
 from pointsman.engine.requests import Request
@@ -144,8 +145,9 @@ async def _decision(ctx: Context, request: Request, action: ActionRecord) -> Dec
     arrival = await undo_arrival(ctx, request, action)
     values = {"args": arrival.args, "context": arrival.context}
     values |= {} if arrival.watch is UNSET else {"watch": arrival.watch}
+    values |= {} if arrival.facts is UNSET else {"facts": arrival.facts}
     decision = ctx.store.governance.policy.decide(
-        arrival.base.tool, call_variables(arrival.base, "", "", values)
+        arrival.base.tool, call_variables(arrival.base, "", "", values).at(await read_now(ctx))
     )
     if arrival.listed and arrival.listed.changed(ctx.store.governance):
         return decision._replace(ruling="deny", reason=changed_words(arrival.base.tool))

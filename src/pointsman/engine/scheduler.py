@@ -171,9 +171,11 @@ class Scheduler:
         if isinstance(subject, ActionRecord):
             tool = subject.call.tool
             if subject.state == "ready" and now < subject.deadline:
-                watch = ctx.store.governance.policy.contract(tool).watch
+                contract = ctx.store.governance.policy.contract(tool)
                 here = not subject.call.elsewhere and ctx.has(tool, subject.call.place)
-                able = here and can_read(ctx, watch, tool)
+                able = here and all(
+                    can_read(ctx, use, tool) for use in (contract.watch, *contract.facts.values())
+                )
                 return (lambda: dispatch_ready(ctx, subject)) if able else None
             if subject.attempts and subject.state != "running" and can_reconcile(ctx, subject):
                 return lambda: self._reconcile(subject.id)

@@ -147,7 +147,7 @@ def put_to_stop(
             deadline_ms,
             submission.person,
         )
-        review = replace(review, named=named)
+        review = replace(review, named=named, user=submission.asker)
     entry = e.Submitted(
         subject=task.id, submission=submission, deadline=tx.now + deadline_ms, review=review, reason=reason
     )

@@ -52,6 +52,7 @@ def undo_request(
         args=args,
         agent=call.agent,
         person=call.person,
+        user=call.user,
         context=context,
         task=call.task,
         secrets=(*secrets, *carrying(args, [plain(draft.values), reply and reply.value], secrets)),
@@ -151,7 +152,9 @@ async def undo_arrival(ctx: Context, request: Request, original: ActionRecord, *
                 if listed
                 else ToolName.of(near.upstream, bare.removeprefix(near.prefix), near.prefix)
             )
-        base = Call(agent=request.agent, person=request.person, tool=tool, task=request.task)
+        base = Call(
+            agent=request.agent, person=request.person, user=request.user, tool=tool, task=request.task
+        )
         base = replace(base, definition=governance.pin_of(tool))
         arrival = Arrival(base, request.args, request.context, None, secrets=request.secrets)
     base = replace(arrival.base, place=original.call.place, undoes=original.id, **marks)

@@ -127,7 +127,12 @@ def draft_edit(tx: Transaction, action_id: str, changes: dict[str, Any], editor:
     if problem := Schema(schema).problem(draft.values["args"].value, contract.filled):
         raise Refused(f"{problem} Nothing was changed.", "invalid_arguments")
     decision = decide(tx, draft)
-    overspent = drafts.charges_for(tx, draft, remember=False)[1] if drafts.enforced(tx) else ""
+    overspent = ""
+    if drafts.enforced(tx):
+        spending = drafts.charges_for(tx, draft, remember=False)
+        draft, overspent = spending.asked(draft), spending.problem
+        if spending.over and decision.ruling != "deny":
+            decision = decision._replace(reason=spending.question)
     refusal = revision.clash(tx, action, draft) or (("budget", overspent) if overspent else None)
     if refusal := ("denied", decision.reason) if decision.ruling == "deny" else refusal:
         raise Refused(f"The edited call would be refused. {refusal[1]} Nothing was changed.", refusal[0])

@@ -40,7 +40,7 @@ class ReportBody(Body, kw_only=True):
 
 
 def agent_of(who: Principal) -> AgentService:
-    return AgentService(who.runtime, who.name, who.person, who.tools)
+    return AgentService(who.runtime, who.name, who.person, who.tools, user=who.user)
 
 
 def _wait(call: Incoming, default: float = float("inf")) -> float:

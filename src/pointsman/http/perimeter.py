@@ -242,4 +242,6 @@ class Auth:
             raise Refused(f"Only {'an agent' if who == 'agent' else 'a person'} may do this.", "forbidden")
         if caller.is_agent and not self._tenants.works:
             raise Refused("This is only the console. Agents need `pointsman serve`.", "forbidden")
+        if caller.is_agent and (of_user := headers.get(b"pointsman-user-token")) is not None:
+            return await self._callers.for_user(caller, of_user.decode("latin-1").strip())
         return caller

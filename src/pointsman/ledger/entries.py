@@ -169,7 +169,8 @@ class Decided(ActionEntry, kw_only=True):
     observed: Ruling | None = None
 
     def digests(self) -> dict[str, str]:
-        return _present(args=self.call.args, context=self.call.context, watch=self.call.watch)
+        call = self.call
+        return _present(args=call.args, context=call.context, watch=call.watch, facts=call.facts)
 
     def keys_given(self) -> Sequence[str]:
         return () if self.state == "denied" else self.call.keys()

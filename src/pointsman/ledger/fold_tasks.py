@@ -130,7 +130,7 @@ def _submitted(task: TaskRecord, entry: e.Submitted, index: int) -> dict[str, An
     changes["revision"] = task.revision + reworked
     if submission.plan:
         changes |= {"plan": submission.plan, "plan_at": index, "approved_at": None, "approval": None}
-        changes |= {"agent": submission.agent, "person": submission.person}
+        changes |= {"agent": submission.agent, "person": submission.person, "user": submission.user}
         # What was passed after an earlier plan says nothing of this one.
         changes["passed"] = tuple(takewhile(lambda name: name != submission.stage, task.passed))
     elif task.approved_at is None:

@@ -47,11 +47,20 @@ class Place(Frozen, frozen=True, kw_only=True):
         return (self.folder, self.roots or (self.folder,)) == (other.folder, other.roots or (other.folder,))
 
 
+class User(Frozen, frozen=True, kw_only=True):
+    """The end user for whom an agent acts, as an issuer's token names them."""
+
+    name: str
+    issuer: str = ""
+    roles: tuple[str, ...] = ()
+
+
 class Call(Frozen, frozen=True, kw_only=True):
     """What was asked for. A review's digest covers all of it."""
 
     agent: str
     person: str = ""
+    user: User | None = None
     tool: ToolName
     read: bool = False  # a read becomes an action only when it is held or denied
     elsewhere: bool = False  # its caller runs it, having redeemed its passport
@@ -63,6 +72,7 @@ class Call(Frozen, frozen=True, kw_only=True):
     args: str = ""
     context: str = ""
     watch: str = ""
+    facts: str = ""
     # Keyed digests, by which the same action is recognised:
     request: str = ""
     caller_key: str = ""
@@ -84,6 +94,17 @@ class Call(Frozen, frozen=True, kw_only=True):
     undeclared: bool = False  # it needs a review, and has an argument that its tool does not declare
     undoable: bool = False  # whether it can be taken back, as far as is known beforehand
     twins: tuple[str, ...] = ()  # actions that may have done the same, which its reviewers are shown
+    over: tuple[str, ...] = ()  # budgets that its reviewers are asked to let it exceed
+
+    @property
+    def asker(self) -> str:
+        """The end user who may not approve it. They may approve taking it back."""
+        return self.user.name if self.user and not self.undoes else ""
+
+    @property
+    def caller(self) -> str:
+        """Identical requests are one only if this is the same. No agent's name has a space."""
+        return f"{self.agent} {self.user.name}" if self.user else self.agent
 
     def keys(self) -> list[str]:
         digests = (self.request, self.caller_key, self.business_key, self.similar_key, self.lock)
@@ -218,11 +239,17 @@ class ActionRecord(Frozen, frozen=True, kw_only=True, tag="action"):
         return self.state in ("held", "in_doubt", "unknown_manual") or self.contradicted
 
 
+_NOBODY = User(name="")
+
+
 def call_variables(call: Call, action_id: str, key: str, values: dict[str, Any]) -> Variables:
-    """`values` holds `args` and, where there are any, `context` and `watch`."""
+    """`values` holds `args` and, where there are any, `context`, `watch` and `facts`."""
+    user = call.user or _NOBODY
     return Variables(
         {
             "context": {},
+            "facts": {},
+            "user": {"name": user.name, "issuer": user.issuer, "roles": [*user.roles]},
             "tool": {"name": call.tool.name, "upstream": call.tool.upstream},
             "agent": {"name": call.agent, "person": call.person},
             "action": {"id": action_id, "key": key, "undoable": call.undoable},

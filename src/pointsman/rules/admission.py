@@ -342,7 +342,9 @@ def _not_rewound(action: ActionRecord, original: ActionRecord, facts: Facts) -> 
     call, done = action.call, original.call
     if action.review or (rewind := facts.proposal(call.rewind)) is None:
         return None
-    same_caller = (call.agent, call.task, call.place) == (done.agent, done.task, done.place)
+    same_caller = all(
+        getattr(call, name) == getattr(done, name) for name in ("agent", "user", "task", "place")
+    )
     if not same_caller or done.person not in ("", call.person):
         return f"It has another agent, person, task or place than {original.id}."
     if any(index < original.values_at for index, _ in rewind.review.votes):

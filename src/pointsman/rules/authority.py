@@ -10,7 +10,7 @@ from pointsman.rules.governance import Governance, Halt, Proposal, Rewind, scope
 from pointsman.rules.grants import reaches
 from pointsman.rules.policy import Decision, strictest
 from pointsman.rules.reviews import Review, has_passed
-from pointsman.rules.spec import STRICTNESS, Need
+from pointsman.rules.spec import STRICTNESS, Budget, Need
 from pointsman.rules.tasks import TaskRecord, track_of
 from pointsman.rules.text import timestamp
 
@@ -61,6 +61,22 @@ def approval_stands(task: TaskRecord, governance: Governance) -> bool:
     return task.approval is None or has_passed(task.approval, governance.people)
 
 
+def _for_user(approval: Review, call: Call) -> Review:
+    return replace(approval, user=call.asker)
+
+
+def may_exceed(action: ActionRecord, budget: Budget, governance: Governance) -> bool:
+    """Only the call's own review lets it go over a budget, and only one that was asked just that."""
+    call, review = action.call, action.review
+    return (
+        review is not None
+        and budget.name in call.over
+        and covers(review, [budget.need], governance)
+        and review.digest == call.review_digest(action.id)
+        and has_passed(review, governance.people)
+    )
+
+
 def plan_covers(task: TaskRecord | None, call: Call, decision: Decision, governance: Governance) -> bool:
     """Whether the plan's approval is enough for this step or undo."""
     if task is None or task.plan is None or (call.plan, call.round) != (task.plan.digest, task.round):
@@ -74,6 +90,8 @@ def plan_covers(task: TaskRecord | None, call: Call, decision: Decision, governa
     enough = (
         covers(task.approval, decision.grades, governance) if task.approval else decision.ruling == "allow"
     )
+    if task.approval and call.user and not has_passed(_for_user(task.approval, call), governance.people):
+        return False
     return enough and call.agent == task.agent and approval_stands(task, governance)
 
 

@@ -9,6 +9,7 @@ from pointsman.rules.expressions import ExpressionError, Variables, expression
 from pointsman.rules.plans import PlanBudget
 from pointsman.rules.spec import Budget
 
+_NOTHING = Variables({})
 _EXACT = Context(prec=MAX_PREC)
 
 
@@ -30,8 +31,12 @@ def plan_spends(budget: PlanBudget, variables: Variables) -> Decimal:
     return amount_of(budget, variables)
 
 
-def limit_of(budget: Budget | PlanBudget) -> Decimal:
-    return Decimal(str(budget.limit))
+def limit_of(budget: Budget | PlanBudget, variables: Variables = _NOTHING) -> Decimal:
+    """Raises ExpressionError."""
+    limit = variables.value(budget.limit) if isinstance(budget.limit, str) else budget.limit
+    if type(limit) not in (int, float):
+        raise ExpressionError(f"`{budget.limit}` must be a number")
+    return Decimal(str(limit))
 
 
 def spent_by(action: ActionRecord) -> dict[str, Decimal]:

@@ -77,9 +77,14 @@ def _absent(pair: list[Any]) -> bool:
 
 
 @cache
+def declared(variables: tuple[str, ...]) -> dict[str, cel.Type]:
+    """The library takes a time only for a variable that is declared as one."""
+    return {name: cel.Type.TIMESTAMP if name == "now" else cel.Type.DYN for name in variables}
+
+
 def environment(variables: tuple[str, ...]) -> cel.Env:
     return cel.NewEnv(
-        variables=dict.fromkeys((*variables, "LEFT", "RIGHT"), cel.Type.DYN),
+        variables=declared((*variables, "LEFT", "RIGHT")),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional(), ext_bindings.ExtBindings()],
         functions=functions.declarations()
         + [

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -14,24 +15,28 @@ from pointsman.rules.canonical import canonical
 from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.text import shorten, suggestion
 
-CALL_VARIABLES = ("args", "context", "tool", "agent", "action", "task", "watch")
+CALL_VARIABLES = ("args", "context", "tool", "agent", "action", "task", "watch", "facts", "user")
+RULE_VARIABLES = (*CALL_VARIABLES, "now")
 _FIELDS = {
     "tool": ("name", "upstream"),
     "agent": ("name", "person"),
     "action": ("id", "key", "undoable"),
+    "user": ("name", "issuer", "roles"),
     "task": ("id", "title", "grade", "revision"),
 }
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _QUOTED = re.compile(r"""["'].*["']|\b\d[\d.]*""", re.DOTALL)
 _REFERENCE = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?:\.([A-Za-z_]\w*)\b(?!\s*\())?")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|map|filter|optMap|optFlatMap)\s*\(\s*(\w+)\s*,")
+_END_OF_9999 = 253_402_300_799_999
 _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 
 
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
-_ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "steps", "files", *_OF_STATEMENTS)
+_ALSO_IN_LOOPS = (*_OF_STATEMENTS, "now", "facts", "user")  # a released rule may have a loop over one
+_ALL_VARIABLES = (*RULE_VARIABLES, "result", "error", "steps", "files", *_OF_STATEMENTS)
 
 
 class ExpressionError(PointsmanError):
@@ -43,7 +48,7 @@ def _environment(strict: bool = False) -> cel.Env:
     if strict:
         return comparisons.environment(_ALL_VARIABLES)
     return cel.NewEnv(
-        variables=dict.fromkeys(_ALL_VARIABLES, cel.Type.DYN),
+        variables=comparisons.declared(_ALL_VARIABLES),
         extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()],
         functions=functions.declarations(),
     )
@@ -53,7 +58,7 @@ class Expression:
     def __init__(self, source: Source) -> None:
         self.text = source if isinstance(source, str) else json.dumps(source)
         code = _STRING.sub('""', self.text)
-        own = set(_LOOP_VARIABLE.findall(code)) & set(_OF_STATEMENTS)  # as in args.rows.all(row, …)
+        own = set(_LOOP_VARIABLE.findall(code)) & set(_ALSO_IN_LOOPS)  # as in args.rows.all(row, …)
         self.references: set[tuple[str, str]] = {
             (variable, field)
             for variable, field in _REFERENCE.findall(code)
@@ -124,6 +129,10 @@ def sources_in(template: Any) -> Iterator[Source]:
         yield template
 
 
+def moment(now: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=min(max(now, 0), _END_OF_9999))
+
+
 class Variables:
     """What expressions see of one call."""
 
@@ -134,6 +143,10 @@ class Variables:
 
     def plus(self, **values: Any) -> "Variables":
         return Variables(self.values | values)
+
+    def at(self, now: int) -> "Variables":
+        """`now` is in milliseconds since 1970."""
+        return self.plus(now=moment(now))
 
     def _evaluate(self, source: Source, strict: bool = False) -> Any:
         compiled = expression(source)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from msgspec.structs import replace
 from pointsman.rules.actions import Call
 from pointsman.rules.expressions import Seen, Withheld, expression
 from pointsman.rules.governance import Governance, Grant, Proposal, scopes_of
@@ -26,7 +27,8 @@ def reaches(proposal: Proposal | None, call: Call, governance: Governance) -> bo
     grant = governance.grants[proposal.id].terms
     is_special = call.ungrantable or call.twins or call.repeats or call.undoes or call.plan or call.step
     return (
-        not is_special
+        not (is_special or call.over)
+        and (call.user is None or has_passed(replace(proposal.review, user=call.asker), governance.people))
         and (call.agent, call.person) == (grant.agent, grant.person)
         and (call.place is None or (grant.place is not None and grant.place.same_as(call.place)))
         and matches(grant.tool, call.tool, governance.names)

@@ -77,6 +77,7 @@ class FrozenStep(Frozen, frozen=True, kw_only=True):
     before: Condition | None = None
     after: Condition | None = None
     watch: Any = UNSET
+    facts: Any = UNSET
     spends: str | None = None  # of the plan's budget, unless that rests on a bound argument
 
 

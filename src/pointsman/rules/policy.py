@@ -56,6 +56,7 @@ _ROLES: dict[Ruling, list[str]] = {
     "steep": ["owner", "professional", "public"],
 }
 Unknown = Collection[tuple[str, str]]
+UNREAD = (("watch", ""), ("facts", ""))  # what is read only once a call is made
 
 
 class Decision(NamedTuple):
@@ -142,6 +143,16 @@ class Policy:
             its = by_grade[grade] if isinstance(grade, str) else grade.roles
             roles += (Counter(its) - Counter(roles)).elements() if roles else its
         return roles
+
+    def to_exceed(self, tool: ToolName, budgets: Collection[str]) -> tuple[Need, ...]:
+        """What a review needs to let a call go over these budgets."""
+        its = self.about(tool).budgets if budgets else ()
+        return tuple(each.need for each in its if each.name in budgets and each.then != "deny")
+
+    @cached_property
+    def reads_now(self) -> bool:
+        rules = (*self.spec.rules, *(rule for pack in self.spec.packs.values() for rule in pack.rules))
+        return any("now" in str(rule.when) for rule in rules)
 
     def _about(self, tool: ToolName) -> ToolPolicy:
         spec, names = self.spec, self.names
@@ -231,7 +242,7 @@ class Policy:
                 seen = variables.plus(
                     args=each.get("args", {}), tool={"name": tool.name, "upstream": tool.upstream}
                 )
-                yield self._by_rules(self.about(tool).rules, tool, seen, [*unknown, ("watch", "")])
+                yield self._by_rules(self.about(tool).rules, tool, seen, [*unknown, *UNREAD])
 
     def _by_rules(
         self, rules: list[tuple[int, Rule]], tool: ToolName, variables: Variables, unknown: Unknown
@@ -315,7 +326,10 @@ def judged_fields(policy: Policy, tool: ToolName) -> frozenset[str]:
     """The fields of the arguments, at any depth, that the tool's rules and budgets read."""
     about = policy.about(tool)
     conditions = [rule.when for _, rule in about.rules]
-    return frozenset(_fields([conditions, [[each.sum, each.per] for each in about.budgets]]))
+    asked = [fact.args for fact in about.contract.facts.values()]
+    return frozenset(
+        _fields([conditions, [[each.sum, each.per, each.limit] for each in about.budgets], asked])
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -45,9 +45,11 @@ class Review(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     requester: str = ""  # the person the agent acts for
     named: tuple[str, ...] = ()  # people who must pass it too, in any role of theirs
     votes: tuple[tuple[int, Vote], ...] = ()  # each with its ledger index
+    user: str = ""  # the end user who asked for it
 
     def bars(self, person: str) -> bool:
-        return person == self.requester and len(self.roles) > 1
+        is_user = bool(self.user) and person.lower() == self.user.lower()
+        return is_user or (person == self.requester and len(self.roles) > 1)
 
 
 def _standing_passes(review: Review, people: Mapping[str, Person]) -> list[Vote]:

@@ -81,6 +81,14 @@ class Watch(ToolUse, frozen=True, kw_only=True):
     ] = None
 
 
+class Fact(ToolUse, frozen=True, kw_only=True):
+    value: Annotated[Source, about("The part of `result` that rules and reviewers see.")] = "result"
+    absent_when: Annotated[
+        Source | None,
+        about("True for an `error` that says the object does not exist. The fact is then null."),
+    ] = None
+
+
 class Undo(ToolUse, frozen=True, kw_only=True):
     also: Annotated[
         list[ToolUse], about("Further calls, in order. Each tool must then be `idempotent`.")
@@ -175,6 +183,7 @@ class Contract(Section, frozen=True, kw_only=True):
         Watch | None,
         about("A read whose value must not change between the request and the write, or before an undo."),
     ] = None
+    facts: Annotated[dict[str, Fact], about("Live reads, by name, for rules and reviewers.")] = {}
     undo: Annotated[Undo | None, about("The call that reverses this one.")] = None
     statement: Annotated[
         Statement | None,
@@ -215,6 +224,7 @@ class Trip(Section, frozen=True, kw_only=True):
     unknown: Annotated[Annotated[int, Meta(ge=1)] | None, about("Halt after this many unknown outcomes.")] = (
         None
     )
+    writes: Annotated[Annotated[int, Meta(ge=1)] | None, about("Halt once this many writes are sent.")] = None
     window: Annotated[Duration, about("The time within which they are counted.")]
     scope: Annotated[Literal["agent", "tool", "all"], about("What is halted.")] = "agent"
 
@@ -235,7 +245,9 @@ class Rule(Section, frozen=True, kw_only=True):
     ] = "enforce"
     reason: Annotated[str, about("What the agent and the reviewers are told.")] = ""
     deadline: Annotated[Duration | None, about("Replaces `review_deadline` for these calls.")] = None
-    halt_after: Annotated[Trip | None, about("Halt after so many denials or unknown outcomes.")] = None
+    halt_after: Annotated[Trip | None, about("Halt after so many denials, unknown outcomes or writes.")] = (
+        None
+    )
 
     @property
     def need(self) -> Need:
@@ -248,10 +260,19 @@ class Budget(Section, frozen=True, kw_only=True):
     per: Annotated[Source | list[Source] | None, about("Each value has a budget of its own.")] = None
     sum: Annotated[Source, about("What a call spends. Without it, calls are counted.")] = 1
     limit: Annotated[
-        Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)],
-        about("The most that may be spent within `window`."),
+        Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0)] | str,
+        about("The most that may be spent within `window`: a number, or an expression."),
     ]
     window: Annotated[Duration, about("A sliding length of time, such as `24h`.")]
+    then: Annotated[
+        Literal["gentle", "medium", "steep", "deny"],
+        about("Deny a call that would go over, or hold it for a review of this grade."),
+    ] = "deny"
+    reviewers: Annotated[Roles | None, about("The roles for that review, in place of the grade's.")] = None
+
+    @property
+    def need(self) -> Need:
+        return need_of(self.then, self.reviewers)
 
 
 class Stage(Section, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pointsman.rules.actions import Frozen, Place
+from pointsman.rules.actions import Frozen, Place, User
 from pointsman.rules.canonical import digest
 from pointsman.rules.errors import LedgerFault
 from pointsman.rules.governance import EVERYTHING, Governance
@@ -66,8 +66,13 @@ class Submission(Frozen, frozen=True, kw_only=True):
     grade: Ruling
     agent: str = ""
     person: str = ""
+    user: User | None = None
     files: dict[str, str] = {}  # SHA-256 by name
     plan: PlanSeal | None = None
+
+    @property
+    def asker(self) -> str:
+        return self.user.name if self.user else ""
 
     def grades(self, staged: bool) -> tuple[Need, ...]:
         """A staged task has a grade of its own. Any other has its plan's, whose rules may name the roles."""
@@ -85,6 +90,7 @@ class TaskRecord(Frozen, frozen=True, kw_only=True, tag="task"):
     owner: str = ""
     agent: str = ""
     person: str = ""  # for whom the agent acts
+    user: User | None = None  # who asked for its plan
     grade: Ruling
     staged: bool  # False when a plan made the task, whose only stop is then the plan's review
     requested: int

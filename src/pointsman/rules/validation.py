@@ -7,7 +7,7 @@ import msgspec
 from msgspec import inspect
 
 from pointsman.rules.errors import BadInput, KeyPath, Mistake
-from pointsman.rules.expressions import CALL_VARIABLES, expression
+from pointsman.rules.expressions import CALL_VARIABLES, RULE_VARIABLES, expression
 from pointsman.rules.reviews import VIEWER
 from pointsman.rules.spec import NAME, READ_KEPT, STEP_ID, Contract, Pack, PolicySpec, SignedPolicy, Stage
 from pointsman.rules.tasks import APPROVAL, as_stages
@@ -137,24 +137,35 @@ def check_policy(spec: PolicySpec) -> None:
         if millis(contract.delay or "0s") >= millis(spec.review_deadline):
             raise Mistake(("tools", name, "delay"), "the call would expire first. Raise `review_deadline`.")
     for number, rule in enumerate(spec.rules):
-        check_expressions(("rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
+        check_expressions(("rules", number, "when"), rule.when, RULE_VARIABLES, condition=True)
         if rule.then is None and rule.halt_after is None:
             raise Mistake(("rules", number), "a rule needs `then`: allow, gentle, medium, steep or deny.")
         if rule.reviewers:
             _check_reviewers(("rules", number, "reviewers"), rule.reviewers, rule.then)
         if rule.mode == "observe" and rule.halt_after:
             raise Mistake(("rules", number, "mode"), "`halt_after` cannot be observed. Drop one.")
-        if rule.halt_after and rule.halt_after.denials is None and rule.halt_after.unknown is None:
-            raise Mistake(("rules", number, "halt_after"), "give a number of `denials` or of `unknown`.")
+        if (trip := rule.halt_after) and not (trip.denials or trip.unknown or trip.writes):
+            raise Mistake(
+                ("rules", number, "halt_after"), "give a number of `denials`, `unknown` or `writes`."
+            )
     for upstream, pack in spec.packs.items() if isinstance(spec, SignedPolicy) else ():
         check_pack(("packs", upstream), pack)
     for number, budget in enumerate(spec.budgets):
-        check_expressions(("budgets", number, "per"), budget.per, CALL_VARIABLES)
-        check_expressions(("budgets", number, "sum"), budget.sum, CALL_VARIABLES)
+        check_expressions(("budgets", number, "per"), budget.per, RULE_VARIABLES)
+        check_expressions(("budgets", number, "sum"), budget.sum, RULE_VARIABLES)
+        _check_limit(("budgets", number, "limit"), budget.limit)
+        if budget.reviewers:
+            _check_reviewers(("budgets", number, "reviewers"), budget.reviewers, budget.then)
         if budget.name in [other.name for other in spec.budgets[:number]]:
             raise Mistake(("budgets", number, "name"), f"`{budget.name}` is used twice. Rename one.")
     for grade, stages in spec.stages.items():
         _check_stages(("stages", grade), as_stages(stages))
+
+
+def _check_limit(path: KeyPath, limit: str | float) -> None:
+    if isinstance(limit, str) and re.fullmatch(r"\W?[\d\s,._']*\w{0,3}", limit):
+        raise Mistake(path, "expected a number, with no quotes, commas or unit, or an expression.")
+    check_expressions(path, limit if isinstance(limit, str) else None, RULE_VARIABLES)
 
 
 def _check_reviewers(path: KeyPath, roles: list[str], then: str | None) -> None:
@@ -170,7 +181,7 @@ def check_pack(path: KeyPath, pack: Pack) -> None:
         _check_expressions_of((*path, "tools", name), contract)
         _check_contract((*path, "tools", name), contract)
     for number, rule in enumerate(pack.rules):
-        check_expressions((*path, "rules", number, "when"), rule.when, CALL_VARIABLES, condition=True)
+        check_expressions((*path, "rules", number, "when"), rule.when, RULE_VARIABLES, condition=True)
         if rule.then is None or rule.halt_after or rule.deadline:
             raise Mistake(
                 (*path, "rules", number), "a pack's rule has `then`, and no `halt_after` or `deadline`."
@@ -215,6 +226,13 @@ def _check_expressions_of(path: KeyPath, contract: Contract) -> None:
         )
         check_expressions((*path, "watch", "value"), watch.value, (*_REQUEST, "result"))
         check_expressions((*path, "watch", "leaves"), watch.leaves, ("args", "result"))
+    for name, fact in contract.facts.items():
+        place, asked = (*path, "facts", name), (*_REQUEST, "user")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise Mistake(place, "a fact's name is of letters, digits and _, so that a rule can read it.")
+        check_expressions((*place, "args"), fact.args, asked)
+        check_expressions((*place, "value"), fact.value, (*asked, "result"))
+        check_expressions((*place, "absent_when"), fact.absent_when, (*asked, "result", "error"), True)
     if contract.undo:
         check_expressions((*path, "undo", "args"), contract.undo.args, _WITH_RESULT)
         for number, further in enumerate(contract.undo.also):

@@ -11,6 +11,7 @@ from pointsman.engine.plans.submit import PlanRequest, submit_plan
 from pointsman.engine.requests import Answer as Answer  # what most methods return
 from pointsman.engine.requests import Request, check_name, place_in
 from pointsman.engine.tasks import check_follower
+from pointsman.rules.actions import User
 from pointsman.rules.errors import BadInput, NotFound, Refused
 from pointsman.rules.spec import Contract
 from pointsman.rules.tasks import track_of
@@ -47,9 +48,10 @@ class AgentService:
         person: str = "",
         tools: tuple[str, ...] = ("*",),
         trusted: bool = False,
+        user: User | None = None,
     ) -> None:
         self.runtime, self.name, self.person, self.tools = runtime, name, person, tools
-        self._ctx, self._trusted = runtime.ctx, trusted
+        self._ctx, self._trusted, self._user = runtime.ctx, trusted, user
 
     async def call(
         self,
@@ -125,6 +127,7 @@ class AgentService:
             args=args,
             agent=self.name,
             person=self.person,
+            user=self._user,
             key=key,
             context=context,
             task=task,
@@ -172,7 +175,7 @@ class AgentService:
         call = (await self._ctx.store.read(lambda tx: tx.action(action_id))).call
         if call.agent == self.name and not call.elsewhere:
             self._ctx.catalog.find(str(call.tool), permitted=permitted)
-        return await intake.repeat(self._ctx, action_id, self.name, wait_s, relay)
+        return await intake.repeat(self._ctx, action_id, self.name, wait_s, relay, self._user)
 
     async def report(
         self, action_id: str, succeeded: bool, result: Any = None, error: str = "", no_effect: bool = False
@@ -190,7 +193,7 @@ class AgentService:
     ) -> TaskAnswer:
         """Submit a plan, and follow its task as far as it can go. Raises Mistake for a faulty plan."""
         self.refuse_if_limited()
-        request = PlanRequest(document, self.name, self.person, task, key, self.tools)
+        request = PlanRequest(document, self.name, self.person, task, key, self.tools, self._user)
         record, replayed = await submit_plan(self._ctx, request)
         return await follow_task(self.runtime, record.id, wait_s, through_review=False, replayed=replayed)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pointsman.config.settings import OidcSpec
 from pointsman.engine.proposals import enact_unreviewed
 from pointsman.keys import tokens
+from pointsman.rules.actions import User
 from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Enrol, EnrolAgent, Governance
 from pointsman.rules.reviews import Person
@@ -26,6 +27,7 @@ class Principal(NamedTuple):
     tools: tuple[str, ...] = ()  # an agent's
     person: str = ""  # for whom an agent acts
     signed_in: Person | None = None  # a person, with the roles of this sign-in
+    user: User | None = None  # for whom an agent makes this request
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -67,6 +69,32 @@ class Callers:
             )
             return await named_by(tenants, tenants.oidc, claims)
         return await self._agent_by_token(tokens.token_digest(token))
+
+    async def for_user(self, agent: Principal, token: str) -> Principal:
+        """The agent, acting for the end user whom the token names. Raises Refused."""
+        from pointsman.keys.oidc import claim_at
+
+        tenants, spec = self._tenants, self._tenants.oidc
+        if spec is None or not spec.user_audience:
+            raise _unknown("This server takes no end user's token. It needs `oidc.user_audience`.")
+        try:
+            claims = await tenants.issuer.claims(token, spec.user_audience)
+        except Refused as error:
+            raise Refused(str(error).replace("The token", "The end user's token"), error.code) from None
+        own = {spec.audience} if spec.audience else {tenants.url, f"{tenants.url}/mcp"}
+        audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+        if any(each in audiences for each in own):
+            raise _unknown(
+                "The end user's token would also let the agent sign in here as that person. "
+                "Use one that is only for `oidc.user_audience`, and keep that apart from `oidc.audience`."
+            )
+        tenant = claim_at(claims, spec.tenant_claim) if spec.tenant_claim else agent.runtime.tenant
+        roles = _roles(claim_at(claims, spec.roles_claim))
+        if tenant != agent.runtime.tenant or "agent" in roles:
+            raise _unknown("The end user's token is an agent's, or of another tenant.")
+        person = _holder_of(f"oidc {spec.issuer} {claims['sub']}", await tenants.governance(agent.runtime))
+        name = person.name if person else _as_name(str(claim_at(claims, spec.name_claim) or claims["sub"]))
+        return agent._replace(user=User(name=name, issuer=spec.issuer, roles=tuple(sorted({*roles}))))
 
     async def _agent_by_token(self, digest: str) -> Principal:
         if not (runtimes := [holder.runtime for holder in self._holders(digest)]):

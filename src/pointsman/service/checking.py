@@ -17,7 +17,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.policy import Policy
 from pointsman.rules.reviews import Person
 from pointsman.rules.text import difference, suggestion
-from pointsman.rules.tools import ToolName
+from pointsman.rules.tools import Names, ToolName
 from pointsman.service import decisions, packs, survey
 from pointsman.service.decisions import Explanation, TestResult
 from pointsman.service.lint import (
@@ -25,6 +25,7 @@ from pointsman.service.lint import (
     Schemas,
     findings,
     hides_writes,
+    is_glob,
     pinned_tools,
     references,
     tool_named,
@@ -39,7 +40,7 @@ from pointsman.store.sqlite import Sqlite
 
 # Of a file's policy, among those of the store. `upgraded` is active, but a shipped pack has changed since.
 Standing = Literal["first", "active", "upgraded", "older", "new"]
-_IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch")}
+_IN_TESTS = {f"tests.*.{key}": misread_value for key in ("args", "context", "watch", "facts")}
 
 
 class SuggestedPack(TypedDict):
@@ -144,6 +145,51 @@ class CheckedFile:
         if self.runtime.connected and tool not in tools and spelling not in named:
             raise BadInput(f"There is no tool `{spelling}`. {suggestion(spelling, [t.name for t in tools])}")
         return decisions.explain(self._policy, tool, self.runtime.ctx.catalog.own(tool), call)
+
+
+class OfflineReport(NamedTuple):
+    tests: list[TestResult]
+    pack_tests: list[PackResult]
+    warnings: list[str]
+
+
+def check_offline(config: Config) -> OfflineReport:
+    """Lint a file and run its tests, with no store, key, credential or upstream. Raises BadInput."""
+    packed = config.policy.spec.packs
+    arguments = {
+        upstream: {
+            name: tuple(sorted(a.rstrip("?") for a in tool.arguments)) for name, tool in pack.tools.items()
+        }
+        for upstream, pack in packed.items()
+    }
+    policy = Policy(config.policy.document, Names(arguments=arguments))
+    tools = _assumed_tools(config, policy)
+    found = findings(policy, dict.fromkeys(tools), None, tools, config.spec)
+    found += [LintFinding(each.path, each.problem, fatal=True) for each in config.file.misread(_IN_TESTS)]
+    warnings = _warnings_or_refusal(config, found)
+    return OfflineReport(decisions.run_tests(config, policy, tools), run_pack_tests(config), warnings)
+
+
+def _assumed_tools(config: Config, policy: Policy) -> list[ToolName]:
+    """Those of the packs, and those that the file names. A name's prefix tells its upstream."""
+    prefixes = {name: upstream.prefix for name, upstream in config.spec.upstreams.items()}
+    packs = policy.spec.packs
+    tools = [
+        ToolName.of(up, name, prefixes[up]) for up in prefixes if up in packs for name in packs[up].tools
+    ]
+    tools += hook_tools(policy)
+    named = [name for _, name in references(config.spec) if not is_glob(name)]
+    for spelled in sorted(named, key=lambda name: "/" not in name):
+        if any(spelled in tool.spellings() for tool in tools):
+            continue
+        upstream, _, name = spelled.rpartition("/")
+        fitting = [up for up, prefix in prefixes.items() if up not in packs and name.startswith(prefix)]
+        fitting = [upstream] if upstream else [up for up in fitting if prefixes[up]] or fitting
+        if len(fitting) == 1 and (prefix := prefixes.get(fitting[0])) is not None:
+            tools.append(ToolName.of(fitting[0], name.removeprefix(prefix), prefix))
+        else:
+            tools.append(tool_named(spelled, (), policy.names))
+    return tools
 
 
 def run_pack_tests(config: Config) -> list[PackResult]:

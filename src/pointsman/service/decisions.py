@@ -1,11 +1,13 @@
 """How calls would fare under a file's policy: its own tests, or one call."""
 
+from datetime import UTC, datetime
 from typing import Literal, TypedDict
 
 from pointsman.config.load import Config
-from pointsman.config.settings import PolicyTest
+from pointsman.config.settings import PolicyTest, UserInTest
 from pointsman.engine.catalog import Listed
-from pointsman.rules.actions import Call, call_variables
+from pointsman.rules.actions import Call, User, call_variables
+from pointsman.rules.errors import Mistake
 from pointsman.rules.expressions import ExpressionError, Variables
 from pointsman.rules.policy import Decision, Policy
 from pointsman.rules.sealed import scrub
@@ -39,11 +41,26 @@ class Explanation(TypedDict):
 
 
 def _variables(policy: Policy, tool: ToolName, test: PolicyTest) -> Variables:
-    values = {"args": test.args, "context": test.context}
+    values = {"args": test.args, "context": test.context, "facts": test.facts}
     if test.watch is not None:
         values["watch"] = test.watch
     undoable = policy.contract(tool).undo is not None  # no file is looked at
-    return call_variables(Call(agent=test.agent, tool=tool, undoable=undoable), "", "", values)
+    given = UserInTest(name=test.user) if isinstance(test.user, str) else test.user
+    user = User(name=given.name, issuer=given.issuer, roles=(*given.roles,)) if given else None
+    call = Call(agent=test.agent, user=user, tool=tool, undoable=undoable)
+    now = datetime.fromisoformat(test.now) if test.now else datetime.now(UTC)
+    return call_variables(call, "", "", values).at(round(now.timestamp() * 1000))
+
+
+def _check_time(number: int, now: str) -> None:
+    try:
+        has_zone = datetime.fromisoformat(now).tzinfo is not None
+    except ValueError:
+        has_zone = False
+    if not has_zone:
+        raise Mistake(
+            ("tests", number, "now"), "expected a time with its zone, like 2027-01-08T18:00:00+01:00."
+        )
 
 
 def _decide(policy: Policy, tool: ToolName, test: PolicyTest) -> Decision:
@@ -60,6 +77,9 @@ def run_tests(config: Config, policy: Policy, tools: list[ToolName]) -> list[Tes
     """Decide each call under `tests:`, and compare with what it expects."""
     results = []
     for number, test in enumerate(config.spec.tests):
+        if test.now is not None:
+            with config.file.located():
+                _check_time(number, test.now)
         decision = _decide(policy, tool_named(test.tool, tools, policy.names), test)
         got = decision.observed or decision.ruling
         name = f"line {config.file.line(('tests', number))}: {test.name or test.tool}"
@@ -73,7 +93,7 @@ def run_tests(config: Config, policy: Policy, tools: list[ToolName]) -> list[Tes
 
 def explain(policy: Policy, tool: ToolName, listed: Listed | None, test: PolicyTest) -> Explanation:
     """Decide one call, and try each of its tool's rules on it."""
-    contract, rules, _ = policy.about(tool)
+    contract, rules, _ = policy.on_trial.about(tool)
     decision = _decide(policy, tool, test)
     if listed and (problem := listed.schema.problem(test.args, contract.filled)):
         decision = Decision("deny", problem, 0)

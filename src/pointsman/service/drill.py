@@ -5,12 +5,13 @@ The contract is read by the same code as in earnest, but nothing is reviewed or 
 
 import asyncio
 import secrets
+import time
 from collections.abc import Iterator
 from typing import Any, Literal, TypedDict
 
 from pointsman.engine.catalog import Listed, changed_words
 from pointsman.engine.context import Context
-from pointsman.engine.reading import read_watch, use
+from pointsman.engine.reading import read_facts, read_watch, use
 from pointsman.engine.records import same_json
 from pointsman.engine.requests import snapshot
 from pointsman.rules import doubt
@@ -115,6 +116,12 @@ class Drill:
 
     async def read_watch(self) -> None:
         """Raises ExpressionError."""
+        self.variables = self.variables.at(time.time_ns() // 1_000_000)
+        if self.contract.facts:
+            self._values = self._values | {
+                "facts": await read_facts(self._ctx, self.tool, self.contract, self.variables)
+            }
+            self.variables = self.variables.plus(facts=self._values["facts"])
         if self.contract.watch:
             self._values = self._values | {"watch": await self._watched()}
             self.variables = self.variables.plus(watch=self._values["watch"])

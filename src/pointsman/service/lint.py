@@ -46,6 +46,8 @@ def references(spec: PolicySpec) -> Iterator[tuple[KeyPath, str]]:
         for key in ("lookup", "watch", "undo", "statement"):
             if (use := getattr(contract, key)) and use.tool != READ_KEPT:
                 yield ("tools", name, key, "tool"), use.tool
+        for fact, use in contract.facts.items():
+            yield ("tools", name, "facts", fact, "tool"), use.tool
     for section in ("rules", "budgets", "tests"):
         for number, item in enumerate(getattr(spec, section, ())):
             for name in [item.tool] if isinstance(item.tool, str) else item.tool:
@@ -94,7 +96,7 @@ def tool_named(spelling: str, tools: Collection[ToolName], names: Names) -> Tool
 def findings(
     policy: Policy,
     tools: Schemas,
-    people: Collection[Person],
+    people: Collection[Person] | None,
     called: Collection[ToolName] = (),
     spec: PolicySpec | None = None,
 ) -> list[LintFinding]:
@@ -118,7 +120,8 @@ def findings(
         *(each for tool, schema in every.items() for each in _open_below(policy, tool, schema)),
         *_of_contracts(policy, every),
         *_of_packs(policy, tools),
-        *_of_reviews(policy, people),
+        *_unknown_facts(policy, every),
+        *(() if people is None else _of_reviews(policy, people)),
     ]
     return list(dict.fromkeys(found))
 
@@ -254,8 +257,8 @@ def _open_below(policy: Policy, tool: ToolName, schema: Any) -> Iterator[LintFin
 
 def _of_contracts(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
     for name, contract in policy.spec.tools.items():
-        for key in ("lookup", "watch", "statement"):
-            use = getattr(contract, key)
+        uses = {key: getattr(contract, key) for key in ("lookup", "watch", "statement")}
+        for key, use in (uses | {f"fact `{n}`": fact for n, fact in contract.facts.items()}).items():
             if (
                 use
                 and use.tool != READ_KEPT
@@ -305,6 +308,21 @@ def _of_packs(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
                     yield LintFinding(("tools", spelled), problem)
 
 
+def _unknown_facts(policy: Policy, tools: Schemas) -> Iterator[LintFinding]:
+    for tool in tools:
+        contract, rules, budgets = policy.on_trial.about(tool)
+        read: dict[KeyPath, Any] = {("rules", number - 1, "when"): rule.when for number, rule in rules}
+        read |= {("budgets", policy.spec.budgets.index(b)): [b.sum, b.per, b.limit] for b in budgets}
+        for place, template in read.items():
+            for each in map(expression, sources_in(template)):
+                names = {name for variable, name in each.references if variable == "facts" and name}
+                for name in sorted(names - contract.facts.keys()) if "has(facts" not in each.text else ():
+                    advice = suggestion(name, contract.facts) or "Add it under the tool's `facts`."
+                    yield LintFinding(
+                        place, f"{tool.name} has no fact `{name}`, which denies calls. {advice}"
+                    )
+
+
 def _too_few(roles: list[str]) -> str:
     return (
         f"too few people are enrolled to approve this: it needs a different person for each of "
@@ -318,6 +336,9 @@ def _of_reviews(policy: Policy, people: Collection[Person]) -> Iterator[LintFind
             yield LintFinding(("rules", number, "reviewers"), _too_few(rule.reviewers))
         if rule.mode == "observe":
             yield LintFinding(("rules", number, "mode"), "this rule only observes, and decides nothing.")
+    for number, budget in enumerate(policy.spec.budgets):
+        if budget.then != "deny" and not can_fill(roles_needed := policy.roles(budget.need), list(people)):
+            yield LintFinding(("budgets", number, "then"), _too_few(roles_needed))
     plain = (rule.then for rule in policy.spec.rules if not rule.reviewers)
     for grade in dict.fromkeys([policy.spec.default, *plain]):
         if grade and grade not in ("allow", "deny") and not can_fill(policy.roles(grade), list(people)):

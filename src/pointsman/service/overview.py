@@ -13,6 +13,7 @@ from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import limit_of
 from pointsman.rules.expressions import ExpressionError
+from pointsman.rules.spec import Budget
 from pointsman.rules.text import millis, shorten
 from pointsman.service.runtime import Runtime
 from pointsman.store import listings
@@ -134,13 +135,15 @@ def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[Budg
     """Of each budget, the fullest few buckets. The store knows a bucket only by a keyed digest."""
     rows: list[BudgetUse] = []
     for budget in tx.governance.policy.spec.budgets:
-        since, limit = tx.now - millis(budget.window), limit_of(budget)
+        since = tx.now - millis(budget.window)
         buckets = {bucket: action for bucket, (name, action) in spenders.items() if name == budget.name}
         if budget.per is None:
             buckets = {tx.keyed("budget", budget.name, None): ""}
         spent = [(tx.tallies.total(each, since, remember=False), buckets[each]) for each in buckets]
-        for amount, action_id in sorted(spent, reverse=True)[:4] or [(0 * limit, "")]:
-            share = min(float(amount / limit), 1.0) if limit else 1.0
+        for amount, action_id in sorted(spent, reverse=True)[:4] or [(Decimal(0), "")]:
+            if (limit := _limit(tx, budget, spenders, action_id)) is None:
+                continue
+            share = min(float(amount / limit), 1.0) if limit > 0 else 1.0
             per = _spender(tx, action_id, budget.per)
             rows.append(
                 BudgetUse(
@@ -148,6 +151,21 @@ def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[Budg
                 )
             )
     return rows
+
+
+def _limit(
+    tx: Transaction, budget: Budget, spenders: dict[str, tuple[str, str]], action_id: str
+) -> Decimal | None:
+    """An expression's is that of a call which spent, unless its values are erased or secret."""
+    if not isinstance(budget.limit, str):
+        return limit_of(budget)
+    if not (action_id := action_id or next((a for name, a in spenders.values() if name == budget.name), "")):
+        return None
+    draft = recorded_draft(tx, tx.action(action_id))
+    try:
+        return limit_of(budget, draft.variables.plus(**{n: each.shown() for n, each in draft.values.items()}))
+    except ExpressionError:
+        return None
 
 
 def _spender(tx: Transaction, action_id: str, per: object) -> str:

@@ -29,7 +29,7 @@ def _failures(policy: Policy, name: str, test: PackTest) -> Iterator[str]:
         yield f"the pack has no such tool. {suggestion(test.tool, tools)}"
         return
     call = Call(agent="agent", tool=tool, undoable=test.undoable)
-    variables = call_variables(call, "", "", {"args": test.args, "watch": test.watch})
+    variables = call_variables(call, "", "", {"args": test.args, "watch": test.watch}).at(0)
     decision, contract = policy.decide(tool, variables), policy.contract(tool)
     found = "a read" if policy.is_read(tool, variables) else decision.ruling
     if found != (expected := test.expect or "a read"):

@@ -34,4 +34,4 @@ def tools_called(contract: Contract) -> Iterator[str]:
     """By the gateway, to watch, look up or undo."""
     undo, keep = contract.undo, contract.keep
     uses = (contract.lookup, contract.watch, undo, *(undo.also if undo else ()), keep and keep.folders)
-    return (use.tool for use in uses if use)
+    return (use.tool for use in (*uses, *contract.facts.values()) if use)

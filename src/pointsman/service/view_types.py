@@ -65,6 +65,7 @@ class CallValues(TypedDict, total=False):
     args: Any
     context: Any
     watch: Any
+    facts: Any
 
 
 class TwinView(TypedDict):
@@ -175,6 +176,8 @@ class ActionView(TypedDict):
     args: Any  # None once erased
     context: NotRequired[Any]
     watch: NotRequired[Any]
+    facts: NotRequired[Any]
+    user: str | None  # the end user, from a verified token
     masked: list[str]
     before: CallValues | None  # an earlier revision
     edited_by: str | None
@@ -350,6 +353,7 @@ class StepView(TypedDict):
     before: Json | None
     after: Json | None
     watch: NotRequired[Any]
+    facts: NotRequired[Any]
     action: str | None
     state: str | None
     undo_action: str | None

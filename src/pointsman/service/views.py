@@ -150,6 +150,7 @@ def action_view(tx: Transaction, action: ActionRecord, reveal: bool = False) -> 
         "upstream": call.tool.upstream,
         "agent": call.agent,
         "person": call.person or None,
+        "user": call.user.name if call.user else None,
         "resource": call.resource or None,
         "task": call.task or None,
         "step": call.step or None,
@@ -215,9 +216,11 @@ def _earlier_revision(tx: Transaction, action: ActionRecord) -> CallValues | Non
         return None
     call = action.call
     for index, entry in tx.history(action):
-        if isinstance(entry, e.Decided) and (entry.call.args, entry.call.watch) != (call.args, call.watch):
+        if isinstance(entry, e.Decided) and any(
+            getattr(entry.call, name) != getattr(call, name) for name in ("args", "watch", "facts")
+        ):
             earlier = tx.values(index)
-            only_files = entry.call.args == call.args and "watch" in earlier
+            only_files = (entry.call.args, entry.call.facts) == (call.args, call.facts) and "watch" in earlier
             return None if only_files and effects.is_kept(earlier["watch"].value) else call_values(earlier)
     return None
 
@@ -419,6 +422,8 @@ def _step(
     }
     if "watch" in frozen:
         step["watch"] = frozen["watch"]
+    if "facts" in frozen:
+        step["facts"] = frozen["facts"]
     return step
 
 

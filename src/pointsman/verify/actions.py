@@ -13,7 +13,7 @@ from pointsman.rules.admission import objections
 from pointsman.rules.canonical import canonical
 from pointsman.rules.expressions import expression, hides_secret
 from pointsman.rules.governance import Resolve, scopes_of
-from pointsman.rules.policy import Decision, Policy, strictest
+from pointsman.rules.policy import UNREAD, Decision, Policy, strictest
 from pointsman.rules.spec import (
     CALL_SEVERAL,
     OWN_UNDOS,
@@ -57,7 +57,7 @@ class ToolRules:
         self.possible |= {strictest([then, *certain]) for _, then in rules}
         if of_its_calls := {strictest([rule.then, *certain]) for rule in inner if rule.then}:
             self.possible |= of_its_calls
-            if any("watch" in expression(rule.when).variables for rule in inner):  # which is never known
+            if any(expression(rule.when).reads_any(UNREAD) for rule in inner):  # which is never known
                 self.possible.add(strictest(["steep", *certain]))
             self.conditions += ["args", *(rule.when for rule in inner if rule.when is not True)]
         if not (rules or self.contract.effect == "read" or self.contract.read_when is not None):
@@ -131,7 +131,7 @@ def decision_at_dispatch(
 
 def _evaluated(case: ReplayState, action: ActionRecord, rules: ToolRules) -> Decision | None:
     policy, call = case.governance.policy, action.call
-    if call.disclosed or case.disclosed(action.values_at):
+    if call.disclosed or case.disclosed(action.values_at) or _need_no_values(rules.conditions):
         seen = case.seen(action)
         if seen.knows(rules.conditions):
             return policy.decide(call.tool, seen.variables)
@@ -141,6 +141,11 @@ def _evaluated(case: ReplayState, action: ActionRecord, rules: ToolRules) -> Dec
                 return policy.decide(call.tool, seen.variables)
     case.doubt(Check.RULINGS, "Some rules read values that are withheld, erased or secret.")
     return None
+
+
+def _need_no_values(conditions: list[Any]) -> bool:
+    """An entry shows the time and the end user in clear."""
+    return all(expression(each).variables in ({"now"}, {"user"}, {"now", "user"}) for each in conditions)
 
 
 def fields_in(conditions: list[Any]) -> set[str]:

@@ -5,9 +5,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from pointsman.rules.actions import ActionRecord, Charge
+from pointsman.rules.authority import may_exceed
 from pointsman.rules.budgets import amount_of, exact_sum, limit_of, spent_by
 from pointsman.rules.duplicates import as_first_stored, as_read
 from pointsman.rules.errors import LedgerFault
+from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.spec import Budget
 from pointsman.rules.text import millis
 from pointsman.verify.checks import Check
@@ -72,10 +74,20 @@ class Budgets:
             total = exact_sum(
                 [Decimal(own.amount), *(window.totals.get(each, Decimal(0)) for each in buckets)]
             )
-            if total > limit_of(budget):
+            if not may_exceed(action, budget, case.governance):
+                self._check_limit(action, budget, total)
+
+    def _check_limit(self, action: ActionRecord, budget: Budget, total: Decimal) -> None:
+        case, seen = self._case, self._case.seen(action)
+        if isinstance(budget.limit, str) and not seen.knows(budget.limit):
+            return case.doubt(Check.BUDGETS, "Some limits read values that are withheld, erased or secret.")
+        try:
+            if total > limit_of(budget, seen.variables):
                 case.fail(
                     Check.BUDGETS, f"{action.id} takes `{budget.name}` to {total}, over {budget.limit}."
                 )
+        except ExpressionError as error:
+            case.fail(Check.BUDGETS, f"{action.id} has no limit in `{budget.name}`: {error}.")
 
     def _check_charge(self, action: ActionRecord, budget: Budget, charge: Charge) -> list[str]:
         """Returns the buckets that version 1 had for the same share."""

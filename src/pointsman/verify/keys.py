@@ -62,7 +62,7 @@ class Keys:
         if args is None or hides_secret(args):
             return []
         label = "request elsewhere" if call.elsewhere else "request"
-        return [label, call.agent, str(self._case.governance.names.original(call.tool))]
+        return [label, call.caller, str(self._case.governance.names.original(call.tool))]
 
     def rekeyed(self, action: ActionRecord) -> None:
         """`action` is as the entry leaves it."""

@@ -36,8 +36,10 @@ class People:
         self._vouched: set[tuple[str, str]] = set()  # a person and key, or "" and a policy
         self._owed_halt: set[str] = set()  # after a `depot` vote, the scopes of which one must be halted
 
-    def opening(self, subject_id: str, review: Review, of: str, requester: str, first: bool) -> None:
-        if (review.digest, review.requester) != (of, requester) or not review.roles:
+    def opening(
+        self, subject_id: str, review: Review, of: str, requester: str, first: bool, user: str = ""
+    ) -> None:
+        if (review.digest, review.requester, review.user) != (of, requester, user) or not review.roles:
             self._case.fail(Check.VOTES, f"The review of {subject_id} is not a review of what is recorded.")
         if first and review.id != f"{subject_id}/r":
             self._case.fail(Check.VOTES, f"The review of {subject_id} has the name of another review.")

@@ -179,6 +179,7 @@ class Verifier:
         except NewerVersion as newer:
             self._newer = newer
         if entry:
+            case.time = entry.time
             subject = None if self._is_receipt else self._replay.play(entry)
             for each in beside:
                 if each.attestation and subject:

@@ -169,7 +169,7 @@ class Replay:
             actions.check_request(case, before, after, entry)
             if entry.review:
                 self._people.opening(
-                    after.id, entry.review, call.review_digest(after.id), call.person, not before
+                    after.id, entry.review, call.review_digest(after.id), call.person, not before, call.asker
                 )
             if call.step and not call.undoes and entry.state != "denied":
                 case.note("step", step_key(call.task, call.round, call.step), after.id)
@@ -235,7 +235,9 @@ class Replay:
             people.enacting(before, entry)
         elif isinstance(entry, e.Submitted) and entry.review:
             digest = entry.submission.review_digest(entry.subject)
-            people.opening(entry.subject, entry.review, digest, entry.submission.person, first=False)
+            people.opening(
+                entry.subject, entry.review, digest, entry.submission.person, False, entry.submission.asker
+            )
         elif isinstance(entry, e.TaskEntry) and isinstance(before, TaskRecord):
             tasks.check_task(self.case, before, entry)
 

@@ -19,7 +19,7 @@ from pointsman.rules.tasks import TaskRecord
 from pointsman.verify.checks import Check, Findings
 
 T = TypeVar("T")
-_CALL_VALUES = ("args", "context", "watch")
+_CALL_VALUES = ("args", "context", "watch", "facts")
 
 
 class SpillingMap(Generic[T]):
@@ -93,6 +93,7 @@ class ReplayState:
         self.governance, self.tenant = Governance(), ""
         self.whole = False  # whether every entry is shown
         self.index = -1  # of the entry that is being replayed
+        self.time = 0  # of that entry
         self.upgraded_at = -1
         self.subjects: SpillingMap[Subject] = SpillingMap(Subject)  # by position
         self.values: SpillingMap[dict[str, Any]] = SpillingMap(dict[str, Any])  # those disclosed, by entry
@@ -158,7 +159,7 @@ class ReplayState:
     def seen(self, action: ActionRecord) -> Seen:
         call = action.call
         withheld = frozenset((name, "") for name in _CALL_VALUES if getattr(call, name))
-        seen = Seen(call_variables(call, action.id, action.key, {}), withheld, masked=True)
+        seen = Seen(call_variables(call, action.id, action.key, {}).at(self.time), withheld, masked=True)
         return seen.plus(**self.disclosed(action.values_at))
 
     def seen_with_result(self, action: ActionRecord) -> Seen:

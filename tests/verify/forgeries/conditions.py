@@ -1,5 +1,6 @@
 """What a rule or a budget can ask for."""
 
+from pointsman.rules.actions import Charge, User
 from tests.verify.forger import Forger
 from tests.verify.forgeries import finds
 
@@ -26,4 +27,58 @@ def fewer_reviewers_than_a_rule_names(people, *rules, withheld=False):
 def allowed_by_a_rule_that_only_observes(mode):
     f = Forger.begin(default="gentle", rules=[{"tool": "refund", "then": "allow", "mode": mode}])
     f.run()
+    return f
+
+
+@finds("", 0)
+@finds("rulings authority", 3)
+def sent_on_a_friday_beyond_the_page(days):
+    """The ledger begins on a Tuesday."""
+    f = Forger.begin(rules=[{"tool": "refund", "when": 'now.getDayOfWeek("Europe/Berlin") == 5', "then": "deny"}])
+    f.now += days * 86_400_000
+    f.run()
+    return f.withholding("args")
+
+
+@finds("", 10)
+@finds("rulings authority", 9)
+@finds("rulings?", 9, "facts")
+def more_than_a_fact_allows(total, *withheld):
+    f = Forger.begin(rules=[{"tool": "refund", "when": "args.amount > facts.order.total", "then": "deny"}])
+    f.run(10, facts={"order": {"total": total}})
+    return f.withholding(*withheld) if withheld else f
+
+
+@finds("", "pia", "pia")
+@finds("votes authority", "olga", "olga")
+@finds("votes authority", "Olga", "Olga")
+@finds("votes", "olga", "")
+def approved_by_its_end_user(user, barred):
+    f = Forger.begin(default="gentle")
+    f.run(grade="gentle", user=User(name=user), review={"user": barred})
+    return f
+
+
+@finds("", User(name="ann"))
+@finds("rulings authority", None)
+def sent_for_no_user(user):
+    f = Forger.begin(rules=[{"tool": "refund", "when": 'user.name == ""', "then": "deny"}])
+    f.run(user=user)
+    return f
+
+
+@finds("", "gentle", ("daily",))
+@finds("budgets", "gentle", ())
+@finds("budgets", None, ("daily",))
+@finds("budgets", "gentle", ("daily",), then="medium")
+@finds("budgets", "gentle", ("daily",), reviewers=["public"])
+@finds("budgets", "gentle", ("daily",), then="deny")
+@finds("", None, (), limit="facts.high")
+@finds("budgets", None, (), limit="facts.low")
+def over_a_budget_that_asks(grade, over, **terms):
+    budget = {"name": "daily", "sum": "args.amount", "limit": 5, "window": "1h", "then": "gentle"}
+    f = Forger.begin(budgets=[budget | terms])
+    action = f.request(10, grade=grade, over=over, facts={"low": 9, "high": 10})
+    charge = Charge(budget="daily", bucket="b", amount="10")
+    f.answer(f.dispatch(f.approve(action) if grade else action, "allow", budget=(charge,)))
     return f

@@ -12,7 +12,7 @@ from pointsman.config.load import Config, load_config
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.spec import RESTORE_KEPT
 from pointsman.rules.text import shorten
-from pointsman.service.checking import CheckedFile, FileReport, PackResult, SuggestedPack
+from pointsman.service.checking import CheckedFile, FileReport, PackResult, SuggestedPack, check_offline
 from pointsman.service.decisions import Explanation, TestResult
 from pointsman.service.drill import Drill, prepare_drill
 from pointsman.service.production import Hazard, hazards
@@ -38,6 +38,7 @@ _STANDINGS = {
 @option("--agent", metavar="NAME", default="agent", help="With --call or --drill: who calls.")
 @option("--context", metavar="JSON", default="{}", help="With --call or --drill: the call's context.")
 @flag("--production", help="List what is unsafe in production.")
+@flag("--offline", help="For CI: run the tests with no store, credentials or upstreams.")
 async def check(
     session: Session,
     call: tuple[str, str] | None,
@@ -47,14 +48,19 @@ async def check(
     agent: str,
     context: str,
     production: bool,
+    offline: bool,
 ) -> int:
     """Validate the file, and say what each tool is guaranteed.
 
     It runs its tests and its packs', and replays recorded calls under a changed policy. Nothing is applied.
     """
-    if bool(call) + (drill is not None) + production > 1 or (args and not drill):
-        raise BadInput("Give one of --call TOOL JSON, --drill TOOL with --args JSON, and --production.")
+    if bool(call) + (drill is not None) + production + offline > 1 or (args and not drill):
+        raise BadInput(
+            "Give one of --call TOOL JSON, --drill TOOL with --args JSON, --production and --offline."
+        )
     config = load_config(session.config)
+    if offline:
+        return _report_offline(session, config)
     if production:
         return _report_hazards(session, await hazards(config, try_signers=True))
     given = json_value(context, "--context")
@@ -94,6 +100,19 @@ def _report_file(session: Session, config: Config, report: FileReport) -> int:
     found = {"tools": promises, "tests": tests, "warnings": warnings, "replay": replayed}
     packs = {"pack_changes": upgrades, "suggested_packs": offers, "pack_tests": pack_tests}
     session.report({"policy": policy, "active": standing in ("active", "upgraded"), **found, **packs}, lines)
+    return REFUSED if failed else 0
+
+
+def _report_offline(session: Session, config: Config) -> int:
+    tests, pack_tests, warnings = report = check_offline(config)
+    failed = failed_test_lines(tests, pack_tests)
+    lines = [
+        *(f"Warning: {each}" for each in warnings),
+        *failed,
+        f"{sum(each['passed'] for each in tests)} of {len(tests)} tests passed.",
+        f"{config.file.path} is valid. It was not compared with the real tools or people.",
+    ]
+    session.report({"policy": config.policy.digest, **report._asdict()}, lines)
     return REFUSED if failed else 0
 
 
@@ -155,6 +174,16 @@ def replay_lines(replayed: ReplayView) -> Iterator[str]:
     if count or unkept:
         left_out = f" {unkept} were left out, because their values are erased or secret." if unkept else ""
         yield f"Of {count} recorded calls, {different} would fare differently.{left_out}"
+    totals = [
+        (
+            f"rule {t['rule']}" if t["rule"] else "no rule",
+            t["after"],
+            f"decides {t['calls']}",
+            f"changes {t['different']}",
+        )
+        for t in replayed["by_rule"]
+    ]
+    yield from table(totals, "  ")
     calls = replayed["calls"][-_MOST_SHOWN:]
     rows = [
         (c["id"], f"{c['before']} -> {c['after']}", c["tool"], shorten(compact(c["args"]), 70)) for c in calls

@@ -162,12 +162,19 @@ async def _send_step(mover: Mover, plan: FrozenPlan, step: Step) -> None:
         return
     tool, policy = str(plan.steps[step.id].tool), ctx.store.governance.policy
     request = Request(
-        tool=tool, args=args, agent=task.agent, person=task.person, context=context, task=task.id
+        tool=tool,
+        args=args,
+        agent=task.agent,
+        person=task.person,
+        user=task.user,
+        context=context,
+        task=task.id,
     )
     if step.bind:
         request.secrets = await ctx.store.read(lambda tx: bound_secrets(tx, task, plan, step, args))
     arrival = await prepare(ctx, request, policy)
     watched = {} if arrival.watch is UNSET else {"watch": arrival.watch}
+    watched |= {} if arrival.facts is UNSET else {"facts": arrival.facts}
 
     def send(tx: Transaction, current: TaskRecord) -> None:
         if not mover.may_write(tx, current, policy) or step_action(tx, current, step.id):

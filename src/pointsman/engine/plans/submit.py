@@ -15,7 +15,7 @@ from pointsman.engine.kept import Captured
 from pointsman.engine.plans.audit import block
 from pointsman.engine.plans.steps import frozen_plan
 from pointsman.engine.plans.terms import Termed, unmet_term
-from pointsman.engine.reading import read_watch
+from pointsman.engine.reading import read_facts, read_now, read_watch, secrets_of_facts
 from pointsman.engine.requests import check_caller, snapshot
 from pointsman.engine.tasks import (
     admit_again,
@@ -29,7 +29,7 @@ from pointsman.engine.tasks import (
     turn_back,
 )
 from pointsman.ledger import entries as e
-from pointsman.rules.actions import Call, Place, call_variables
+from pointsman.rules.actions import Call, Place, User, call_variables
 from pointsman.rules.admission import resource_of, wrong_caller
 from pointsman.rules.authority import halt_words
 from pointsman.rules.budgets import exact_sum, plan_spends
@@ -37,7 +37,7 @@ from pointsman.rules.errors import KeyPath, Mistake, NotFound, Refused
 from pointsman.rules.expressions import ExpressionError, Variables, expression, sources_in
 from pointsman.rules.limits import LIMITS
 from pointsman.rules.plans import Expectation, FrozenPlan, FrozenStep, Plan, Step, check_plan
-from pointsman.rules.policy import Decision, Policy, lookalike, strictest
+from pointsman.rules.policy import UNREAD, Decision, Policy, lookalike, strictest
 from pointsman.rules.sealed import scrub, seal
 from pointsman.rules.spec import OWN_UNDOS, STRICTNESS, Contract, Need, Ruling, in_order
 from pointsman.rules.tasks import APPROVAL, WORKING, PlanSeal, Submission, TaskRecord, stops
@@ -57,6 +57,7 @@ class PlanRequest(NamedTuple):
     task: str = ""
     key: str | None = None
     permitted: tuple[str, ...] = ("*",)  # globs of the tools that this agent may use
+    user: User | None = None
 
 
 class Freezer:
@@ -71,9 +72,11 @@ class Freezer:
         self._touched: set[Path] = set()
         self.grades: set[Need] = set()  # of every rule that matches a step or an undo
         self.secrets: set[str] = set()
+        self._now = 0
         self.deadline_ms = millis(self.policy.spec.review_deadline)
 
     async def freeze(self) -> None:
+        self._now = await read_now(self.ctx)  # each step is judged again when its turn comes
         for section in ("expect", "expect_undone"):
             for number, expectation in enumerate(getattr(self.plan, section)):
                 self._check_expectation((section, number), expectation)
@@ -91,8 +94,11 @@ class Freezer:
         return listed
 
     def _variables(self, tool: ToolName, args: dict[str, Any]) -> Variables:
-        call = Call(agent=self.request.agent, person=self.request.person, tool=tool, task=self.request.task)
-        return call_variables(call, "", "", {"args": args, "context": self.plan.context})
+        request = self.request
+        call = Call(
+            agent=request.agent, person=request.person, user=request.user, tool=tool, task=request.task
+        )
+        return call_variables(call, "", "", {"args": args, "context": self.plan.context}).at(self._now)
 
     def _decide(self, tool: ToolName, variables: Variables, unknown: set[tuple[str, str]]) -> Decision:
         later = {("action", "")} | (set() if self.request.task else {("task", "")})
@@ -111,7 +117,7 @@ class Freezer:
         listed = self._read_tool((*path, "tool"), expectation.tool)
         if problem := listed.schema.problem(expectation.args, expectation.bind):
             raise Mistake((*path, "args"), problem)
-        unknown = {("args", name) for name in expectation.bind}
+        unknown = {("args", name) for name in expectation.bind} | {("facts", "")}
         decision = self._decide(listed.name, self._variables(listed.name, expectation.args), unknown)
         if decision.ruling != "allow":
             raise Mistake((*path, "tool"), "the policy holds or denies this read, so no audit can make it.")
@@ -137,8 +143,14 @@ class Freezer:
         variables = self._variables(listed.name, step.args)
         unknown = {("args", name) for name in step.bind}
         watch: Any = UNSET
+        facts: Any = UNSET
         spends = None
         try:
+            if _reads([[fact.args, fact.value] for fact in contract.facts.values()], unknown):
+                unknown.add(("facts", ""))
+            elif (facts := await read_facts(self.ctx, listed.name, contract, variables)) is not UNSET:
+                variables = variables.plus(facts=facts)
+                self.secrets.update(secrets_of_facts(self.ctx, listed.name, contract))
             if contract.watches and (watch := await self._watch(listed.name, variables, unknown)) is UNSET:
                 unknown.add(("watch", ""))
             elif contract.watches:
@@ -163,6 +175,7 @@ class Freezer:
             before=terms.before if terms else None,
             after=terms.after if terms else None,
             watch=watch,
+            facts=facts,
             spends=spends,
         )
 
@@ -202,7 +215,7 @@ class Freezer:
         known = {
             n: variables.value(each) for n, each in contract.undo.args.items() if not _reads(each, later)
         }
-        bound = {("args", name) for name in contract.undo.args if name not in known} | {("watch", "")}
+        bound = {("args", name) for name in contract.undo.args if name not in known} | {*UNREAD}
         undo = self._decide(undo_tool, self._variables(undo_tool, known), bound)
         if strictest((decision.ruling, undo.ruling)) == decision.ruling:
             return decision
@@ -266,10 +279,9 @@ async def _grounds(ctx: Context, freezer: Freezer) -> tuple[int | None, str | No
 
 
 def _keys(tx: Transaction, request: PlanRequest, plan: Plan) -> tuple[str, ...]:
-    same_plan = tx.keyed("plan", request.agent, msgspec.to_builtins(plan))
-    return (
-        (same_plan,) if request.key is None else (tx.keyed("plan key", request.agent, request.key), same_plan)
-    )
+    caller = f"{request.agent} {request.user.name}" if request.user else request.agent
+    same_plan = tx.keyed("plan", caller, msgspec.to_builtins(plan))
+    return (same_plan,) if request.key is None else (tx.keyed("plan key", caller, request.key), same_plan)
 
 
 def _known(
@@ -339,7 +351,12 @@ def _submit(tx: Transaction, freezer: Freezer, hypothesis: int | None, unmet: st
         block(tx, task, "terms", unmet)
         return tx.task(task.id)
     submission = Submission(
-        stage=stage, grade=risen.grade, agent=request.agent, person=request.person, plan=plan_seal
+        stage=stage,
+        grade=risen.grade,
+        agent=request.agent,
+        person=request.person,
+        user=request.user,
+        plan=plan_seal,
     )
     put_kept(tx, task.id, freezer.contents)
     return put_to_stop(tx, task, submission, {"plan": frozen}, reason, freezer.deadline_ms)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pointsman.engine.context import Context
 from pointsman.engine.plans.steps import roles_of
-from pointsman.engine.reading import read
+from pointsman.engine.reading import read, read_now
 from pointsman.engine.requests import check_label, check_name, snapshot
 from pointsman.engine.tasks import marked
 from pointsman.extensions.cases.storage import EvidenceStore
@@ -91,7 +91,8 @@ async def attach_read(
     if problem := listed.schema.problem(args):
         raise BadInput(problem, "invalid_arguments")
     call = Call(agent=author.agent, person=author.person, tool=listed.name, task=task_id)
-    if policy.decide(listed.name, call_variables(call, "", "", {"args": args})).ruling != "allow":
+    variables = call_variables(call, "", "", {"args": args}).at(await read_now(ctx))
+    if policy.decide(listed.name, variables).ruling != "allow":
         raise Refused("The policy does not allow this read, so it cannot be recorded.", "denied")
     result = await read(ctx, str(listed.name), args)
     # The ledger shows the hash in clear, so a nonce keeps a result from being guessed.

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import time
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -249,7 +250,8 @@ class Webhook:
         call, governance = Call(agent=agent, tool=ctx.catalog.find(TOOL).name), ctx.store.governance
         if halt := halt_on(call, governance):
             return Verdict(halt_words(halt))
-        decision = governance.policy.decide(call.tool, call_variables(call, "", "", values))
+        variables = call_variables(call, "", "", values).at(time.time_ns() // 1_000_000)
+        decision = governance.policy.decide(call.tool, variables)
         if decision.ruling == "deny":
             return Verdict(decision.reason or "The policy denies it.")
         return Verdict(warnings=(f"This needs a {decision.ruling} review.",) * (decision.ruling != "allow"))
