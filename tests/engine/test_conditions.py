@@ -108,7 +108,7 @@ async def test_the_time_is_judged_again_at_dispatch(world):
     assert (await world.gateway.call("get_order", {"order_id": "A1"})).state == "succeeded"
     await world.stop()
     await world.approve(late.id)
-    world.clock.advance(1200)
+    world.clock.advance("20m")
     await world.start()
     await world.reaches(late.id, "denied")
     assert (await world.gateway.call("get_order", {"order_id": "A1"})).state == "denied"
@@ -159,7 +159,8 @@ async def test_an_end_user_cannot_approve_their_own_call_or_plan(world):
     args = {"order_id": "A1", "amount": 1}
     hers, his = [(await acting_for(world, name).call("refund", args)).action.id for name in ("olga", "pia")]
     await acting_for(world, "olga").plan(plan(5))
-    [task] = await world.service.runtime.store.read(lambda tx: tx.select("kind = 'task'"))
+    waiting = await world.service.runtime.store.read(lambda tx: tx.select("state = 'held'"))
+    [task] = [each for each in waiting if each.id.startswith("t")]
     for subject in (hers, task.id):
         with pytest.raises(Refused, match="other people must approve"):
             await world.approve(subject)
