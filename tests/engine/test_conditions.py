@@ -147,7 +147,9 @@ async def test_a_plan_does_not_go_over_unasked(world):
 
 
 async def test_a_limit_is_an_expression_and_a_burst_halts(world):
-    budget = "budgets: [{name: b, tool: refund, sum: args.amount, limit: size(facts.order.payee), window: 1h}]"
+    budget = (
+        "budgets: [{name: b, tool: refund, sum: args.amount, limit: size(facts.order.payee), window: 1h}]"
+    )
     await world.open(f"{FACTS}default: allow\n{budget}\nrules: [{{halt_after: {{writes: 2, window: 1m}}}}]")
     made = [await world.refund(amount) for amount in (6, 1, 2, 0)]
     assert [each.code or each.state for each in made] == ["budget", "succeeded", "succeeded", "halted"]

@@ -220,7 +220,15 @@ class Forger:
     def request(self, amount=10, name="refund", grade=None, review=None, args=None, context=None, **call):
         """With a grade it is held, and else ready."""
         values = {"args": {"order": "A1", "amount": amount} if args is None else args}
-        values |= {n: v for n, v in {"context": context, "watch": call.pop("watch", None), "facts": call.pop("facts", None)}.items() if v}
+        values |= {
+            n: v
+            for n, v in {
+                "context": context,
+                "watch": call.pop("watch", None),
+                "facts": call.pop("facts", None),
+            }.items()
+            if v
+        }
         sealed = {n: seal(v, os.urandom) for n, v in values.items()}
         digests = {n: each.digest() for n, each in sealed.items()}
         base = replace(Call(agent="support", tool=tool(name), **digests), **call)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec.structs import replace
+
 from pointsman.rules.actions import Call
 from pointsman.rules.expressions import Seen, Withheld, expression
 from pointsman.rules.governance import Governance, Grant, Proposal, scopes_of

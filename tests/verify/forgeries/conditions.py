@@ -34,7 +34,9 @@ def allowed_by_a_rule_that_only_observes(mode):
 @finds("rulings authority", 3)
 def sent_on_a_friday_beyond_the_page(days):
     """The ledger begins on a Tuesday."""
-    f = Forger.begin(rules=[{"tool": "refund", "when": 'now.getDayOfWeek("Europe/Berlin") == 5', "then": "deny"}])
+    f = Forger.begin(
+        rules=[{"tool": "refund", "when": 'now.getDayOfWeek("Europe/Berlin") == 5', "then": "deny"}]
+    )
     f.now += days * 86_400_000
     f.run()
     return f.withholding("args")
