@@ -122,7 +122,7 @@ VALUES = ["lookup.args.key", "lookup.value", "undo.args.id", "plan.one_variable"
         ("tools.read.idempotent", "yes", "expected true or false."),
         ("tools.t.undo", {"args": {"id": 1}}, "`tool` is missing"),
         ("budgets.1.limit", "1,000", "expected a number, with no quotes"),
-        ("budgets.1.limit", [], "expected a number."),
+        ("budgets.1.limit", [], "expected a number or text"),
         ("budgets.1.limit", -1, "at least 0."),
     ],
 )

@@ -55,6 +55,8 @@ def test_a_reviews_digest_covers_the_subject_and_all_that_is_asked():
 
 def test_what_expressions_see_of_a_call():
     assert call_variables(replace(CALL, person="olga", task="t5"), "a1", "k", {"args": {"n": 1}}).values == {
+        "facts": {},
+        "user": {"name": "", "issuer": "", "roles": []},
         "args": {"n": 1},
         "context": {},
         "tool": {"name": "refund", "upstream": "shop"},

@@ -1,7 +1,7 @@
 """One review that covers an agent's coming calls."""
 
 from pointsman.ledger import entries as e
-from pointsman.rules.actions import Place
+from pointsman.rules.actions import Place, User
 from pointsman.rules.governance import EnrolAgent, Grant, Resume, Revoke, RevokeAgent
 from tests.verify.forger import HOUR, Forger
 from tests.verify.forgeries import EXCERPT, finds
@@ -40,6 +40,9 @@ def run_under(forger, grant, amount=10, ruling="gentle", **call):
 @finds("authority", amount=500, ruling="medium")
 @finds("authority", amount=9000, ruling="deny")
 @finds("authority", ungrantable=True)
+@finds("authority", over=("daily",))
+@finds("authority", user=User(name="olga"))
+@finds("", user=User(name="pia"))
 @finds("authority", twins=("a1-abcd",))
 @finds("authority", repeats="a1-abcd")
 def a_call_under_a_grant(**call):
