@@ -18,6 +18,7 @@ const hadNoEffect = (attempt) => ["refused", "unsent", "absent"].includes(attemp
 const failedUnproven = (action) =>
   action.state === "failed" && !action.settledBy && action.attempts.some(({ outcome }) => outcome === "failed");
 const wasAccepted = (action) => action.attempts.some((attempt) => attempt.outcome === "accepted");
+const askerOf = (call) => (call.undoes ? undefined : call.user?.name);
 const stepKey = (task, round, step) => `step ${task} ${round ?? 0} ${step}`;
 
 // Decimals as integers of 10^-400, which holds every JSON number exactly.
@@ -57,7 +58,8 @@ function mayResend(action, contract, now) {
 function variablesOf({ id, key, call, values, result }) {
   const { agent: name, person = "", tool, task = "", undoable = false } = call;
   const known = { tool, agent: { name, person }, action: { id, key, undoable }, task: { id: task }, result };
-  return { ...known, ...(call.context ? {} : { context: {} }), ...values };
+  const user = { name: "", issuer: "", roles: [], ...call.user };
+  return { ...known, user, ...(call.context ? {} : { context: {} }), ...(call.facts ? {} : { facts: {} }), ...values };
 }
 
 class Actions {
@@ -109,7 +111,7 @@ class Actions {
     }
     const review =
       entry.review &&
-      (await governance.openReview(entry.review, reviewId, { action: action.id, call }, call.person));
+      (await governance.openReview(entry.review, reviewId, { action: action.id, call }, call.person, askerOf(call)));
     Object.assign(action, { call, deadline, policy, review, values: replay.values, decidedAt: replay.index });
     if (call.step && !call.undoes && entry.state !== "denied")
       replay.tasks.steps.set(stepKey(call.task, call.round, call.step), action);
@@ -290,7 +292,7 @@ class Actions {
         replay.fail("once", `${action.id} is sent again, although an earlier attempt may take effect.`);
     } else {
       action.policy = governance.policy.digest;
-      replay.admission.check(action, this.contract(action));
+      replay.admission.check(action, this.contract(action), time);
       replay.keys.checkTwins(action, this.contract(action), time);
       replay.keys.firstAttempt(action, this.contract(action));
       this.#checkBudgets(action, passport.budget ?? [], time);
@@ -324,6 +326,24 @@ class Actions {
       governance.covers(review, grades) &&
       governance.hasPassed(review) &&
       !governance.haltedSince(rewind.enactedAt, governance.scopesOf(call))
+    );
+  }
+
+  #grantCovers(call, grades) {
+    const { governance } = this;
+    const [grant, review] = [governance.grants.get(call.grant), this.replay.subjects.get(call.grant)?.review];
+    if (!grant || !review || !governance.hasPassed(review)) return false;
+    const folders = ({ folder, roots }) => [folder, roots?.length ? roots : [folder]];
+    return (
+      review.votes.every((vote) => vote.signature) &&
+      !call.over?.length &&
+      governance.hasPassed({ ...review, user: askerOf(call) }) &&
+      !(call.ungrantable || call.twins?.length || call.repeats || call.undoes || call.plan || call.step) &&
+      sameJson([call.agent, call.person ?? ""], [grant.agent, grant.person ?? ""]) &&
+      (!call.place || (grant.place && sameJson(folders(grant.place), folders(call.place)))) &&
+      governance.names.spellings(call.tool).some((name) => globMatches(grant.tool, name)) &&
+      !governance.haltedSince(review.votes[0].index, governance.scopesOf(call)) &&
+      governance.covers(review, grades)
     );
   }
 
@@ -369,6 +389,8 @@ class Actions {
       return ["authority", "the tool's definition is not the accepted one"];
     if (task && !call.undoes && !call.read && task.track !== "mainline")
       return ["authority", "its task is not on the mainline"];
+    if (!review && call.grant)
+      return this.#grantCovers(call, grades) ? undefined : ["authority", "its grant does not cover it"];
     if (!review && call.rewind)
       return this.#rewindCovers(call, grades) ? undefined : ["authority", "its rewind does not cover it"];
     if (!review) {
@@ -401,6 +423,13 @@ class Actions {
     for (const each of [...this.spenders.values()].flat()) {
       if (each.action.settled <= this.agedTo.get(each.budget)) each.aged = each.action.settled;
     }
+  }
+
+  // Only the call's own review lets it go over a budget, and only one that was asked just that.
+  #mayExceed({ call, review }, budget) {
+    const { governance } = this;
+    const asked = review && budget.then && call.over?.includes(budget.name);
+    return asked && governance.covers(review, [needOf(budget)]) && governance.hasPassed(review);
   }
 
   #checkBudgets(action, charges, now) {
@@ -444,7 +473,12 @@ class Actions {
         .flatMap((bucket) => spenders({ budget: budget.name, bucket }))
         .filter(counts)
         .reduce((sum, { amount }) => sum + amount, 0n);
-      if (total > exact(budget.limit)) replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
+      if (this.#mayExceed(action, budget)) continue;
+      replay.unlessUnknown("budgets", () => {
+        const limit = evaluate(budget.limit, variablesOf(action));
+        if (!["number", "bigint"].includes(typeof limit) || limit < 0 || total > exact(limit))
+          replay.fail("budgets", `${id} goes over the budget \`${budget.name}\`.`);
+      });
     }
     return undefined;
   }
