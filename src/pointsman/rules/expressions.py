@@ -36,7 +36,8 @@ _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
-_ALSO_IN_LOOPS = (
+# A released rule may have a loop over one of these.
+_ALSO_IN_LOOPS = (*_OF_STATEMENTS, "now", "facts", "user", "status", "preview")
     *_OF_STATEMENTS,
     "now",
     "facts",
