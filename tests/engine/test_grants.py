@@ -7,8 +7,12 @@ import pytest
 from pointsman import Gateway
 from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.governance import Revoke
+from pointsman.rules.tools import ToolName
 from pointsman.service.grants import UNDOABLE, approve_with_grant, grant_from
+from tests.audit.test_lost_stores import lose
+from tests.engine.test_unseen import Lenient
 from tests.support.packed import Workshop
+from tests.support.project import Project
 from tests.verify.forger import check, failed, proof_of, trust_of
 
 POLICY = """
@@ -149,3 +153,37 @@ async def test_anything_that_can_be_undone_is_not_the_guards_own_files(world, tm
     await world.reaches(linked.id, "held")
     assert "Olga" in (shop.folder / ".git/config").read_text()
     await verifies(world)
+
+
+@pytest.mark.parametrize(("fault", "state"), [("", "succeeded"), ("error after effect", "held")])
+async def test_it_lifts_no_hold_on_a_twin(world, fault, state):
+    await granted(world, POLICY + "tools: {refund: {repeat_window: 1ms}}")
+    world.shop.faults["refund"].append(fault)
+    await world.refund(20)
+    await asyncio.sleep(0.01)
+    assert (await world.refund(20)).state == state
+
+
+@pytest.mark.integration
+async def test_a_restore_does_not_revive_it(world, store_location):
+    await granted(world)
+    await world.stop()
+    await asyncio.to_thread((project := Project(world.path.parent)).run, "store", "backup", "saved")
+    assert len(await world.service.revoke_grants(None, "pia")) == 1
+    await world.stack.aclose()
+    lose(project, store_location)
+    project.run("store", "restore", "saved")
+    await world.open(POLICY, team={})
+    await world.resume()
+    assert ((await world.refund(20)).state, await world.service.grants()) == ("held", [])
+
+
+@pytest.mark.parametrize(("rule", "when"), [("args.amount > 0", None), ("true", "args.amount < 5")])
+async def test_it_covers_no_argument_that_nobody_reads(world, rule, when):
+    await world.open(f"rules: [{{tool: pay, when: {rule}, then: gentle}}]")
+    await world.gateway._runtime.engine.offer("bank", [Lenient(ToolName("pay", "bank"))])
+    first, waiting = [await world.gateway.call("pay", {"amount": 1} | more) for more in ({}, {"total": 90})]
+    await grant(world, first, when=when)
+    later = [await world.gateway.call("pay", {"amount": 2} | more) for more in ({}, {"total": 90})]
+    assert [each.state for each in later] == ["succeeded", "held"]
+    assert (await world.show(waiting.id))["state"] == "held"
