@@ -35,7 +35,8 @@ class ShopDatabase:
         self.run(TRIGGER[self.kind])
 
     def install(self):
-        open_database(self.url, self._path.parent).install()
+        with closing(open_database(self.url, self._path.parent)) as database:
+            database.install()
         return self
 
     def connect(self):

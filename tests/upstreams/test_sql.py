@@ -297,7 +297,6 @@ async def test_allowed_writers_to_one_row_each_count_once(world, db):
     assert db.rows("SELECT total FROM orders WHERE id = 1") == [(31,)]
 
 
-@only_postgres
 async def test_a_preview_waits_only_briefly_for_another_writer(world, db, monkeypatch):
     monkeypatch.setattr(database, "LOCK_S", 1)
     await begin(world, db, ALLOW)

@@ -31,6 +31,8 @@ async def set_up_database(
             await asyncio.to_thread(database.install)
     except Failed as error:
         raise BadInput(f"The database could not be set up. {str(error).rstrip('.')}.") from None
+    finally:
+        database.close()
     if is_known:
         return {}
     name = next(each for n in count(1) if (each := f"db{n if n > 1 else ''}") not in present)

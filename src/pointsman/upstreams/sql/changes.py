@@ -63,6 +63,7 @@ class Recorder:
     """Past the limits it only counts, and adds up a digest."""
 
     def __init__(self) -> None:
+        self._most_rows = LIMITS.kept_rows
         self._batch: list[Event] = []
         self._events: dict[Any, list[Event]] = {}
         self._rows = self._bytes = self._sum = 0
@@ -76,7 +77,7 @@ class Recorder:
     def _flush(self) -> None:
         batch, self._batch = self._batch, []
         self._rows, self._bytes = self._rows + len(batch), self._bytes + len(_encode(batch))
-        if self._rows <= LIMITS.kept_rows and self._bytes <= LIMITS.kept_bytes:
+        if self._rows <= self._most_rows and self._bytes <= LIMITS.kept_bytes:
             for event in batch:
                 self._events.setdefault(event[0], []).append(event)
             return
@@ -112,7 +113,7 @@ class Recorder:
             first.inserted, first.deleted = kinds[table, False, True], kinds[table, True, False]
             first.updated = kinds[table, True, True]
             samples.append(first)
-        unkept = f"It changes more than {LIMITS.kept_rows:,} rows or {LIMITS.kept_bytes >> 20} MiB."
+        unkept = f"It changes more than {self._most_rows:,} rows or {LIMITS.kept_bytes >> 20} MiB."
         return Captured(_tried(samples, unkept, f"{self._sum % 2**256:064x}"), samples, [])
 
 

@@ -98,6 +98,8 @@ class Database(Protocol):
 
     def install(self) -> None: ...
 
+    def close(self) -> None: ...
+
 
 def open_database(url: str, folder: Path) -> Database:
     """Makes no connection. Raises BadInput."""
@@ -107,7 +109,7 @@ def open_database(url: str, folder: Path) -> Database:
     if not find_spec("apsw" if is_sqlite else "psycopg"):
         raise missing_extra("A database", "sql")
     if is_sqlite:
-        from pointsman.upstreams.sql.sqlite import Sqlite
+        from pointsman.upstreams.sql.sqlite_process import Sqlite
 
         return Sqlite(folder / Path(url.removeprefix(SQLITE)).expanduser())
     from pointsman.upstreams.sql.postgres import Postgres

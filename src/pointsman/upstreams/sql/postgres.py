@@ -135,6 +135,9 @@ class Postgres:
         )
         return [] if is_set_up and not tables else [*[schema] * (not is_set_up), triggers]
 
+    def close(self) -> None:
+        """It keeps no connection."""
+
     def install(self) -> None:
         with self.transaction(db.WRITE_S, writes=True) as tx:
             if not tx.ask(f"SELECT FROM pg_namespace WHERE nspname = '{SCHEMA}'"):

@@ -2,22 +2,19 @@
 
 import json
 import re
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import apsw
 
-from pointsman.rules.sql import Dialect
 from pointsman.upstreams.sql import database as db
-from pointsman.upstreams.sql.changes import Image, Reader, Recorder, Table, TableChange
+from pointsman.upstreams.sql.changes import Image, Recorder, Table, TableChange
 from pointsman.upstreams.sql.database import Failed, Marker, Params, Ran, TooSlow, Unavailable, Unseen, quoted
+from pointsman.upstreams.sql.sqlite_process import MARKERS
 
-MARKERS = "pointsman_markers"
 _READS = {apsw.SQLITE_SELECT, apsw.SQLITE_READ, apsw.SQLITE_FUNCTION, apsw.SQLITE_RECURSIVE}
 _WRITES = {apsw.SQLITE_INSERT, apsw.SQLITE_UPDATE, apsw.SQLITE_DELETE}
 _REPORTS = re.compile(r"data_version|table_(x?info|list)|index_(x?info|list)|foreign_key_(list|check)")
@@ -32,47 +29,21 @@ FROM pragma_table_list AS t, pragma_foreign_key_list(t.name) AS k
 WHERE k."table" = ? COLLATE NOCASE GROUP BY t.name, k.id"""
 
 
-class Sqlite:
-    dialect: Dialect = "sqlite"
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._writer = path, threading.Lock()  # SQLite's own wait for a lock is not a queue
-
-    @contextmanager
-    def transaction(self, seconds: float, *, writes: bool) -> Iterator["_Transaction"]:
-        if not self._path.is_file():
-            raise Unavailable(f"There is no database at {self._path}")
-        flags = apsw.SQLITE_OPEN_READWRITE if writes else apsw.SQLITE_OPEN_READONLY
-        with (
-            self._writer if writes else nullcontext(),
-            _translated(),
-            closing(apsw.Connection(str(self._path), flags)) as connection,
-        ):
-            deadline = time.monotonic() + seconds
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
-            connection.set_busy_timeout(db.LOCK_S * 1000)
-            connection.limit(apsw.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
-            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
-            connection.execute(f"PRAGMA foreign_keys = ON; BEGIN {'IMMEDIATE' if writes else ''}")
-            yield _Transaction(connection)
-
-    def missing(self) -> list[str]:
-        with self.transaction(db.QUERY_S, writes=False) as tx:
-            names = tx.kinds()
-        if {"kept", "tallies", "entries"} <= names.keys():
-            raise Failed(db.HOLDS_A_STORE)
-        return [] if MARKERS in names else [f"the table {MARKERS}, which gets one short row for each write"]
-
-    def install(self) -> None:
-        with self.transaction(db.WRITE_S, writes=True) as tx:
-            tx.connection.execute(
-                f"CREATE TABLE IF NOT EXISTS {MARKERS} (key TEXT PRIMARY KEY, receipt TEXT, rows INTEGER,"
-                " at TEXT DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))) WITHOUT ROWID; COMMIT"
-            )
+@contextmanager
+def begin(path: str, seconds: float, lock_s: float, writes: bool) -> Iterator["_Transaction"]:
+    flags = apsw.SQLITE_OPEN_READWRITE if writes else apsw.SQLITE_OPEN_READONLY
+    with closing(apsw.Connection(path, flags)) as connection:
+        deadline = time.monotonic() + seconds
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
+        connection.set_busy_timeout(int(lock_s * 1000))
+        connection.limit(apsw.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+        connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+        connection.execute(f"PRAGMA foreign_keys = ON; BEGIN {'IMMEDIATE' if writes else ''}")
+        yield _Transaction(connection)
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def translated() -> Iterator[None]:
     try:
         yield
     except apsw.InterruptError:
@@ -143,10 +114,14 @@ def _only_reads(action: int, first: str | None, *_: str | None) -> int:
 
 
 class _Transaction:
-    zone = ""
-
     def __init__(self, connection: apsw.Connection) -> None:
-        self.connection, self.reader = connection, Reader(self._table, tuple, db.as_json)
+        self.connection = connection
+
+    def install(self) -> None:
+        self._all(
+            f"CREATE TABLE IF NOT EXISTS {MARKERS} (key TEXT PRIMARY KEY, receipt TEXT, rows INTEGER,"
+            " at TEXT DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ'))) WITHOUT ROWID; COMMIT"
+        )
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
         return self.connection.execute(sql, values).fetchall()
@@ -197,7 +172,7 @@ class _Transaction:
                 )
         return listed
 
-    def _table(self, name: str) -> Table:
+    def table(self, name: str) -> Table:
         """Its images leave out virtual columns, and end in the rowid where no key is declared."""
         found = self._all("SELECT name, type, pk, hidden, dflt_value FROM pragma_table_xinfo(?)", name)
         found = [column for column in found if column[3] != 2]
@@ -281,7 +256,7 @@ class _Transaction:
             "SELECT name FROM pragma_table_list AS t WHERE type = 'table'"
             " AND EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) WHERE hidden = 2)"
         ):
-            unreported[name], columns = 0, self._table(name).columns
+            unreported[name], columns = 0, self.table(name).columns
             for event, sides in (("INSERT", ["new"]), ("DELETE", ["old"]), ("UPDATE", ["old", "new"])):
                 cells = ", ".join(f"{side}.{quoted(column)}" for side in sides for column in columns)
                 self._all(
@@ -298,10 +273,7 @@ class _Transaction:
 
     def commit(self, key: str, receipt: str, rows: int) -> None:
         self.connection.set_progress_handler(None)
-        with _translated():
-            self._all(
-                f"INSERT INTO {MARKERS} (key, receipt, rows) VALUES (?, ?, ?); COMMIT", key, receipt, rows
-            )
+        self._all(f"INSERT INTO {MARKERS} (key, receipt, rows) VALUES (?, ?, ?); COMMIT", key, receipt, rows)
 
     def markers(self, since: str, until: str) -> list[Marker]:
         within = "julianday(at) BETWEEN julianday(?) AND julianday(?)"
@@ -309,7 +281,7 @@ class _Transaction:
         return [Marker(*row) for row in found]
 
     def present(self, change: TableChange, zone: str) -> tuple[Table, Sequence[Image]]:
-        if (table := self._table(change.table.name)).columns != change.table.columns:
+        if (table := self.table(change.table.name)).columns != change.table.columns:
             return table, []
         keys = [[(before or after or ())[at] for at in table.key] for before, after in change.rows]
         select = (
@@ -323,7 +295,7 @@ class _Transaction:
             for (name,) in self._all("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", table.name)
         ]
         for name, pairs in self._all(_REFERENCES, table.name):
-            child, columns = self._table(name), json.loads(pairs)
+            child, columns = self.table(name), json.loads(pairs)
             same = " AND ".join(f"p.{quoted(to or key[at])} = c.{quoted(own)}" for at, own, to in columns)
             ours = ", ".join(f"p.{quoted(table.columns[at])}" for at in table.key)
             found: list[Any] = []

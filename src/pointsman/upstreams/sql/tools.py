@@ -25,6 +25,7 @@ _NAMES = {"postgres": ("PostgreSQL", "$1, $2"), "sqlite": ("SQLite", "?")}
 def tools(url: str, start: UpstreamStart) -> list[Tool]:
     database = db.open_database(url, start.folder)
     threads = ThreadPoolExecutor(_CONNECTIONS, "sql")  # its own, since they wait for locks and for the store
+    start.stack.callback(database.close)
     start.stack.callback(threads.shutdown, wait=False, cancel_futures=True)
     return [kind(database, threads, start) for kind in (_Query, Execute, _Schema)]
 
