@@ -47,6 +47,7 @@ DOCUMENT = {
             "get": operation("listReplies", gives={"type": "array", "items": TEXT}),
             "post": operation("reply", record(text=TEXT)),
         },
+        "/settings": {"post": operation("saveSetting", record(["value"], name=TEXT, value=TEXT))},
         "/settings/{name}": {
             "get": operation("getSetting", gives=record(value=TEXT)),
             "put": operation("putSetting", record(["value"], value=TEXT), record(value=TEXT)),
@@ -103,6 +104,9 @@ class NotesApi(StandIn):
                 )
             case "DELETE", ["v1", "notes", number] if self.notes.pop(int(number), None):
                 return Answer(204, b"")
+            case "POST", ["v1", "settings"]:
+                self.settings[body.get("name", "default")] = body["value"]
+                return Answer(200, b"")
             case "PUT", ["v1", "settings", *name]:
                 self.settings["/".join(name)] = body["value"]
                 return Answer(200, body)

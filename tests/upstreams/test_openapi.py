@@ -106,6 +106,15 @@ async def test_an_undo_deletes_only_what_the_action_made(api, cli, guarded):
     assert [note["title"] for note in api.notes.values()] == ["Inbox", "A", "B"]
 
 
+async def test_without_a_201_only_a_read_beforehand_shows_that_an_item_is_new(api, cli, guarded):
+    gateway = await guarded()
+    api.settings |= {"old": "0", "default": "0"}
+    for name, status in (({"name": "old"}, 1), ({}, 1), ({"name": "new"}, 0)):
+        action = await gateway.call("saveSetting", name | {"value": "1"})
+        await cli("undo", action.id, "--yes", "--force", status=status)
+    assert api.settings == {"old": "1", "default": "1"}
+
+
 async def test_an_item_stays_if_what_is_under_it_cannot_be_read(api, cli, guarded):
     api.replies_status = 500
     action = await (await guarded()).call("createNote", {"title": "A"})

@@ -220,38 +220,38 @@ class Inference:
     # A write to a collection, whose reply names the new item
 
     def _creation(self, write: Operation) -> _Guess | None:
-        within, made = self._record(write)
-        if write.method != "POST" or not made or not (found := self._item_made(write)):
+        if write.method != "POST" or not (found := self._item_made(write)):
             return None
-        delete, item, parents = found
-        if not (field := self._naming_field(delete, made)) or not _can_send(delete, write, item):
+        (within, made), (delete, item, parents) = self._record(write), found
+        sent = {name: write.schema_of(name) for name in write.request.placed("field")}
+        if not (field := self._naming_field(delete, made or sent)) or not _can_send(delete, write, item):
             return None
         if _shape(item.read.path) == _shape(write.path):
             item = replace(item, listed_by=field)
-        result = _select("result", within) if within else "result"
-        parent, new = [_arg(name) for name in parents], _select(result, field)
-        spellings = (field, f"{delete.address[-1]}_{field}")
-        chosen = next((name for name in spellings if name in _needed(write)), None)
-        if not chosen and "201" not in write.statuses:
+        chosen = next((name for name in (field, f"{delete.address[-1]}_{field}") if name in sent), None)
+        says_so = bool(made) and "201" in write.statuses
+        if not (chosen or says_so):
             return None
-        why_not = f'status == 201 ? "" : {_NOT_CREATED}'
-        if chosen:
-            why_not = f'status != 0 && {new} == {_arg(chosen)} ? "" : {why_not}'
-        why_not = f"watch != null ? {_WAS_THERE} : {why_not}"
+        result = _select("result", within) if within else "result"
+        parent, new = [_arg(name) for name in parents], _select(result, field) if made else _arg(field)
         its_own = _path(delete, values=dict(zip(delete.address, [*parent, new], strict=True)))
         watch = {
             "tool": WATCH + write.name,
-            "args": {"at": [*parent, _arg(chosen)]} if chosen else {},
+            "args": {"at": [*parent, _given([chosen])[chosen]]} if chosen else {},
             "after": {"at": [*parent, new]},
             "absent_when": _ABSENT,
             "item": list(dict.fromkeys([its_own, f'{_path(write)} + "/" + string({new})'])),
         }
-        identity = {name: _select(result, name) for name in (field, "id") if name in made}
-        if "id" in identity and field != "id":
-            identity["id"] = f"{result}.?id.orValue(null)"
-        args = {"at": [*parent, new], "given": _given([n for n in _needed(delete) if n not in item.versions])}
-        undo = {"tool": UNDO + write.name, "args": args | {"made": identity}, "why_not": why_not}
-        return _Guess({"watch": watch, "undo": undo | {"inferred": True}}, item)
+        identity = {"id": f"{result}.?id.orValue(null)"} if "id" in made else {}
+        identity |= {field: new} if made else {}
+        given = _given([name for name in _needed(delete) if name not in item.versions])
+        undo = {
+            "tool": UNDO + write.name,
+            "args": {"at": [*parent, new], "given": given, "made": identity},
+            "why_not": _why_not_deleted(new, chosen, says_so),
+            "inferred": True,
+        }
+        return _Guess({"watch": watch, "undo": undo}, item)
 
     def _item_made(self, write: Operation) -> tuple[Operation, Item, list[str]] | None:
         """Its DELETE, how it is read, and the write's parameters that begin its address."""
@@ -286,6 +286,15 @@ class Inference:
             wanted += ["slug", "key", "name", "id"] if is_text else ["id"]
         plain = {_folded(n): n for n, e in fields.items() if self._document.kinds(e) & {"string", "number"}}
         return next((plain[name] for name in wanted if name in plain), None)
+
+
+def _why_not_deleted(new: str, chosen: str | None, says_so: bool) -> str:
+    """`chosen` is the argument that may name the item. `says_so` is whether the document promises a 201."""
+    why_not = f'status == 201 ? "" : {_NOT_CREATED}'
+    if chosen:
+        unnamed = why_not if says_so else _WAS_THERE
+        why_not = f'{_has(chosen)} ? ({new} == {_arg(chosen)} ? "" : {why_not}) : ({unnamed})'
+    return f"watch != null ? {_WAS_THERE} : ({why_not})"
 
 
 def _shape(path: str) -> str:

@@ -34,6 +34,8 @@ class ItemTools:
 
     async def _read(self, args: Json) -> Json:
         item, at, given = self._item, args["at"], _present(args.get("given", {}))
+        if None in at:
+            raise Failure(Reply("error", error="HTTP 404: the call does not name it.", acted="no"), 404)
         asked = _addressed(item.read, at) | {
             item.selectors[n]: given[n] for n in given if n in item.selectors
         }
