@@ -7,7 +7,7 @@ from tests.surface.listing import RECORD, RECORDED, surface
 from tests.surface.shapes import schema_lines
 
 # These serve, or speak a protocol of their own, so they have no report to write as JSON.
-NO_REPORT = {"demo", "proxy", "hook", "serve", "signer", "admission", "witness"}
+NO_REPORT = {"demo", "review", "proxy", "hook", "serve", "signer", "admission", "witness"}
 
 
 def complaint(recorded, offered):
