@@ -38,13 +38,6 @@ Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
 # A released rule may have a loop over one of these.
 _ALSO_IN_LOOPS = (*_OF_STATEMENTS, "now", "facts", "user", "status", "preview")
-    *_OF_STATEMENTS,
-    "now",
-    "facts",
-    "user",
-    "status",
-    "preview",
-)  # a released rule may have a loop over one
 _ALL_VARIABLES = (*RULE_VARIABLES, "result", "error", "status", "steps", "files", "preview", *_OF_STATEMENTS)
 
 
