@@ -59,3 +59,9 @@ def test_a_folder_is_whole_and_has_no_way_up():
         ["~/a", "~/b"],
     ):
         assert _within_folder("p", paths) == []
+
+
+async def test_a_rule_that_reads_the_time_is_replayed_at_each_calls_own(office, cli):
+    await office.open("rules: [{tool: refund, when: now.getFullYear() < 2000, then: deny}]")
+    approved = await decide(office, cli, "approve", (10, "A1"), (30, "A2"), (50, "A3"))
+    assert [each["would_allow"] for each in (await cli.data("suggest"))["suggestions"]] == [approved]

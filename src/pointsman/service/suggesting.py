@@ -73,7 +73,7 @@ def _asked(start: int, tx: Transaction) -> list[_Asked]:
             continue
         call, action = entry.call, tx.action(entry.subject)
         shown = {name: each.shown() for name, each in values.items()}
-        variables = call_variables(call, entry.subject, entry.key, shown)
+        variables = call_variables(call, entry.subject, entry.key, shown).at(entry.time)
         refused = action.state == "rejected" or bool(action.edited_by) or action.undone
         passed = action.state in _WENT_AHEAD and bool(action.review and action.review.votes)
         then = Policy(governance.policies[entry.policy].document, governance.names)
