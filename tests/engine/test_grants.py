@@ -117,6 +117,16 @@ async def test_a_condition_that_is_false_or_fails_covers_nothing(world):
     assert [(await world.refund(n)).state for n in (20, 60, 7)] == ["succeeded", "held", "held"]
 
 
+@pytest.mark.parametrize(
+    ("when", "state"),
+    [("now > timestamp('2020-01-01T00:00:00Z')", "succeeded"), ("preview.rows < 9", "held")],
+)
+async def test_a_condition_sees_the_time_and_covers_no_call_that_lacks_its_preview(world, when, state):
+    await granted(world, when=when)
+    assert (await world.refund(20)).state == state
+    await verifies(world)
+
+
 async def test_it_lifts_no_budget_and_no_hold_on_a_repeat(world):
     await granted(
         world, POLICY + "budgets: [{name: all, tool: refund, sum: args.amount, limit: 90, window: 1h}]"

@@ -14,7 +14,7 @@ from pointsman.ledger import entries as e
 from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import BadInput, Refused
-from pointsman.rules.expressions import CALL_VARIABLES, expression
+from pointsman.rules.expressions import RULE_VARIABLES, expression
 from pointsman.rules.governance import (
     Accept,
     Activate,
@@ -84,7 +84,7 @@ def check_change(change: Change) -> None:
                 f"A grant lasts more than no time, and at most {_LONGEST_GRANT}. For longer, write a rule."
             )
         if change.when:
-            expression(change.when).check(CALL_VARIABLES, condition=True)
+            expression(change.when).check((*RULE_VARIABLES, "preview"), condition=True)
     if isinstance(change, Resolve) and change.result:
         raise BadInput("Give the result itself, beside the change.")
 

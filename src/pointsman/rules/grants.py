@@ -8,6 +8,7 @@ from pointsman.rules.actions import Call
 from pointsman.rules.expressions import Seen, Withheld, expression
 from pointsman.rules.governance import Governance, Grant, Proposal, scopes_of
 from pointsman.rules.policy import matches
+from pointsman.rules.previews import counts_in
 from pointsman.rules.reviews import has_passed
 
 
@@ -51,10 +52,10 @@ def out_of_bounds(call: Call, seen: Seen, uses: int, governance: Governance, now
         return "Its grant is used up."
     if (call.similar_key or call.business_key) in governance.booked:
         return "The upstream's books have it already, and no grant covers that."
-    return None if _holds(grant, call, seen) else "It does not meet its grant's condition."
+    return None if _holds(grant, call, seen, governance) else "It does not meet its grant's condition."
 
 
-def _holds(grant: Grant, call: Call, seen: Seen) -> bool:
+def _holds(grant: Grant, call: Call, seen: Seen, governance: Governance) -> bool:
     condition: Any = grant.when
     if not condition:
         return True
@@ -62,4 +63,9 @@ def _holds(grant: Grant, call: Call, seen: Seen) -> bool:
         return False
     if not seen.knows(condition):
         raise Withheld
-    return seen.variables.holds(condition, strict=True)
+    variables = seen.variables
+    if "preview" in expression(condition).variables:
+        if not (counts := governance.policy.contract(call.tool).previewed and counts_in(variables.values)):
+            return False
+        variables = variables.plus(preview=counts)
+    return variables.holds(condition, strict=True)
