@@ -1,6 +1,8 @@
 """A standing approval: what it covers, what it never lifts, and what ends it."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -197,3 +199,22 @@ async def test_it_covers_no_argument_that_nobody_reads(world, rule, when):
     later = [await world.gateway.call("pay", {"amount": 2} | more) for more in ({}, {"total": 90})]
     assert [each.state for each in later] == ["succeeded", "held"]
     assert (await world.show(waiting.id))["state"] == "held"
+
+
+@pytest.mark.integration
+async def test_a_condition_on_the_rows_of_a_real_database(world, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "shop.db")) as database:
+        database.executescript(
+            "CREATE TABLE t (id integer PRIMARY KEY, v); INSERT INTO t VALUES (1, 0), (2, 0)"
+        )
+    (folder := tmp_path / "set-up").mkdir()
+    await asyncio.to_thread(Project(folder).run, "init", "--sql", url := f"sqlite:///{path}", "--yes")
+    await world.open(f"upstreams: {{db: {{sql: '{url}'}}}}\nrules: [{{tool: sql_execute, then: gentle}}]")
+
+    def update(words):
+        return world.gateway.call("sql_execute", {"sql": f"UPDATE t SET {words}"})
+
+    await grant(world, first := await update("v = 1 WHERE id = 1"), when=f"preview.rows < 2 && {UNDOABLE}")
+    await world.reaches(first.id, "succeeded")
+    assert [(await update(each)).state for each in ("v = 2 WHERE id = 2", "v = 3")] == ["succeeded", "held"]
+    await verifies(world)
