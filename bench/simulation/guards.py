@@ -128,9 +128,9 @@ def _edit_keeps_votes(real, action, entry, index):
     return changes
 
 
-def _budgets_only_on_request(real, *args):
+def _budgets_only_on_request(real, *args, **named):
     with _always(enforced, False)():
-        return real(*args)
+        return real(*args, **named)
 
 
 def _spends_nothing_when(*states):
@@ -246,7 +246,7 @@ GUARDS = {
     ],
     "an edit voids earlier votes": [_swap(_revised, _edit_keeps_votes)],
     "the watched value at dispatch": [
-        _swap(authorise, lambda real, tx, action, listed, _: real(tx, action, listed, UNSET))
+        _swap(authorise, lambda real, tx, action, listed, _, *rest, **named: real(tx, action, listed, UNSET, *rest, **named))
     ],
     "budgets": [_always(enforced)],
     "budgets again at dispatch": [_swap(authorise, _budgets_only_on_request)],

@@ -22,7 +22,8 @@ def test_only_a_verified_token_names_the_user(issuer, tmp_path):  # noqa: F811
     own = server.json("agents", "add", "helper", "--yes")["token"]
     with server.serving(), server.client(own) as bot:
         args, anns = {"order_id": "A", "amount": 200}, token()
-        held = [bot.for_user(anns).call("refund", args), bot.call("refund", args, context={"user": "ann"})]
+        held = [bot.for_user(anns).call("refund", args)]
+        held.append(bot.call("refund", args | {"order_id": "B"}, context={"user": "ann"}))
         assert [server.json("show", each.id)["user"] for each in held] == ["ann", None]
         for wrong in (token(aud="other"), token(aud=["app", "gateway"]), token(exp=1), token(roles="agent")):
             with pytest.raises(PointsmanError, match="end user's token"):
@@ -38,4 +39,5 @@ def test_only_a_verified_token_names_the_user(issuer, tmp_path):  # noqa: F811
             },
         )
         assert held[0].id in over_mcp.text
+        assert "runs once" not in over_mcp.text  # as it would say to any other caller
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and anns.encode() in path.read_bytes()]

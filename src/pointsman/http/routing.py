@@ -183,4 +183,5 @@ def _parameters(operation: Endpoint) -> list[Schema]:
         parameters.append({"name": field.name, "in": "query", "required": field.required, "schema": plain})
     if operation.keyed:
         parameters.append({"name": "Idempotency-Key", "in": "header", "schema": msgspec.json.schema(Label)})
+        parameters.append({"name": "Pointsman-User-Token", "in": "header", "schema": {"type": "string"}})
     return parameters

@@ -269,6 +269,7 @@ async def members(session: SignIn) -> Members:
         governance = tx.governance
         roles = [role for grade in ("gentle", "medium", "steep") for role in governance.policy.roles(grade)]
         roles += [role for rule in governance.policy.spec.rules for role in rule.reviewers or ()]
+        roles += [role for budget in governance.policy.spec.budgets for role in budget.reviewers or ()]
         return {
             "people": list(governance.people.values()),
             "invitations": [each for each in governance.invitations.values() if each.expires > tx.now],

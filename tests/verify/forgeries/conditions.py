@@ -1,7 +1,9 @@
 """What a rule or a budget can ask for."""
 
 from pointsman.rules.actions import Charge, User
-from tests.verify.forger import Forger
+from pointsman.rules.governance import Rewind
+from pointsman.rules.spec import Reviewers
+from tests.verify.forger import UNDOABLE, Forger
 from tests.verify.forgeries import finds
 
 TWO = {"tool": "refund", "when": "args.amount > 100", "then": "gentle", "reviewers": ["professional"] * 2}
@@ -83,4 +85,28 @@ def over_a_budget_that_asks(grade, over, **terms):
     action = f.request(10, grade=grade, over=over, facts={"low": 9, "high": 10})
     charge = Charge(budget="daily", bucket="b", amount="10")
     f.answer(f.dispatch(f.approve(action) if grade else action, "allow", budget=(charge,)))
+    return f
+
+
+@finds("", "public")
+@finds("authority", "owner")
+def a_rewind_with_fewer_reviewers(role):
+    f = Forger.begin(UNDOABLE, rules=[{"tool": "cancel", "then": "gentle", "reviewers": ["public"]}])
+    original = f.run()
+    change = Rewind(actions=(original,), grades=(Reviewers(grade="gentle", roles=(role,)),))
+    rewind = f.change(change, people=["pia" if role == "public" else "olga"], roles=(role,))
+    undo = {"name": "cancel", "args": {"refund": "R1"}, "undoes": original, "ordered_by": "olga"}
+    f.run(rewind=rewind, ruling="gentle", **undo)
+    return f
+
+
+@finds("", "pia", "public")
+@finds("plans", "olga", "owner")
+@finds("plans", "pia", "public", staged=True)
+def a_plan_with_fewer_reviewers(person, role, staged=False):
+    f = Forger.begin(stages={"gentle": ["approval"]})
+    task = f.open_task(staged=staged)
+    step = {"id": "pay", "tool": "refund", "args": {}}
+    plan = {"steps": [step], "also": (Reviewers(grade="gentle", roles=("public",)),)}
+    f.pass_stop(f.submit(task, plan=plan, review={"roles": (role,)}), [person])
     return f

@@ -37,6 +37,8 @@ def _checked_roles(name: str, given: tuple[str, ...], governance: GovernanceView
     """An unused role only gets a warning, since the policy that uses it may be applied next."""
     policy = governance["policies"].get(governance["policy"], {})
     graded = [role for roles in policy.get("grades", {}).values() for role in roles]
+    asking = [*policy.get("rules", ()), *policy.get("budgets", ())]
+    graded += [role for each in asking for role in each.get("reviewers", ())]
     used = {*_USUAL_ROLES, *graded, *policy.get("state_writers", ())}
     check_enrolment(name, roles := items(given))
     for role in roles:
