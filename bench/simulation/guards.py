@@ -246,7 +246,12 @@ GUARDS = {
     ],
     "an edit voids earlier votes": [_swap(_revised, _edit_keeps_votes)],
     "the watched value at dispatch": [
-        _swap(authorise, lambda real, tx, action, listed, _, *rest, **named: real(tx, action, listed, UNSET, *rest, **named))
+        _swap(
+            authorise,
+            lambda real, tx, action, listed, _, *rest, **named: real(
+                tx, action, listed, UNSET, *rest, **named
+            ),
+        )
     ],
     "budgets": [_always(enforced)],
     "budgets again at dispatch": [_swap(authorise, _budgets_only_on_request)],

@@ -39,5 +39,5 @@ def test_only_a_verified_token_names_the_user(issuer, tmp_path):  # noqa: F811
             },
         )
         assert held[0].id in over_mcp.text
-        assert "runs once" not in over_mcp.text  # as it would say to any other caller
+        assert "once_per" not in over_mcp.text  # as it would say to any other caller
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and anns.encode() in path.read_bytes()]
