@@ -206,6 +206,7 @@ class Policy {
     const [own, several] = [this.rules(tool), tool.name === CALL_SEVERAL];
     const needs = [...own, ...(several ? [...this.spec.rules, { then: "steep" }] : [])].map(needOf);
     if (!own.some(({ when = true }) => when === true)) needs.push(this.spec.default, ...this.#packRules(tool).map(needOf));
+    if (this.contract(tool).previewed || own.some(({ when }) => reads(when, "preview"))) needs.push("gentle");
     const ways = needs.filter((need) => need && gradeOf(need) === ruling);
     if (ways.every((need) => need === ruling)) return ruling;
     const shared = (roles, [...others]) => roles.filter((role) => others.includes(role) && others.splice(others.indexOf(role), 1));

@@ -64,6 +64,7 @@ class ToolRules:
             certain = [rule.then for rule in packed if rule.then and rule.when is True]
         if policy.needs_preview(tool):
             self.possible |= {"gentle"} if "allow" in self.possible else set()
+            self._needs += ["gentle"] if "allow" in self.possible else []
             self.conditions.append("watch")
         if policy.spec.mode == "observe":
             self.possible, self.conditions = {"allow"}, []
