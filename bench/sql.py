@@ -5,8 +5,9 @@ import os
 import statistics
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
+
+import psutil
 
 from pointsman.engine.undo import order_undo
 from tests.support.databases import ShopDatabase
@@ -46,6 +47,10 @@ async def _undone(world, undo):
         await asyncio.sleep(0.005)
 
 
+def _memory():
+    return sum(each.memory_info().rss for each in (psutil.Process(), *psutil.Process().children()))
+
+
 async def _measure(folder, server):
     folder.mkdir()
     db, world = ShopDatabase(folder, server).install(), World(folder, ".pointsman/store.db")
@@ -59,12 +64,14 @@ async def _measure(folder, server):
             f"({preview / bare:.1f} times), undo {undo * 1000:.0f} ms ({undo / bare:.1f} times)"
         )
         db.run(FILL.format(MANY - ROWS))
-        tracemalloc.start()
-        held = await world.gateway.call("sql_execute", {"sql": UPDATE.format(-1)})
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        call = asyncio.create_task(world.gateway.call("sql_execute", {"sql": UPDATE.format(-1)}))
+        start, peak = _memory(), 0
+        while not call.done():
+            peak = max(peak, _memory() - start)
+            await asyncio.sleep(0.05)
+        held = call.result()
         shown = (await world.show(held.id))["preview"]
-        print(f"  {shown['summary']}: at most {peak >> 20} MiB. {shown['undo']['words']}")
+        print(f"  {shown['summary']}: {peak >> 20} MiB more memory. {shown['undo']['words']}")
 
 
 def main():

@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import accumulate, count
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
@@ -27,7 +28,7 @@ _CONTROL = {"begin", "start", "commit", "end", "rollback", "abort", "savepoint",
 _QUERIES = {"select", "with", "values", "table", "show", "explain", "("}
 _WRITES = {"insert", "update", "delete", "merge"}
 _VERBS = _WRITES | _QUERIES - {"with", "("}
-_CELL = re.compile(r'("(?:[^"]|"")*+"|[^,]*),')
+_CELL = re.compile(r'((?:"[^"]*+")++|[^,]*+),')
 
 _OBJECTS = f"""
 CREATE TABLE IF NOT EXISTS {SCHEMA}.markers
@@ -368,17 +369,19 @@ class _Transaction:
         if (table.columns, table.types) != (change.table.columns, change.table.types) or table.unkept:
             return table, []
         self.ask("SELECT set_config('TimeZone', $1, true)", zone)
-        images = [_text(before or after or ()) for before, after in change.rows]
+        images = {_text(image := after or before or ()): image for before, after in change.rows}
         wanted = (
-            f"JOIN {_given(table, 1)} ON {_same_key(table)}" if table.key else "WHERE (t.*)::text = ANY($1)"
+            f"JOIN {_given(table, 1)} ON {_same_key(table)}"
+            if table.key
+            else f"WHERE (t.*)::text IN (SELECT {_texts(1)})"
         )
         select = f"SELECT (t.*)::text FROM ONLY {table.quoted} t {wanted}{' FOR UPDATE OF t' * self._writes}"
-        return table, [_image(text) for (text,) in self.ask(select, images)]
+        return table, [images.get(text) or _image(text) for (text,) in self.ask(select, _listed(images))]
 
     def dependents(self, table: Table, rows: list[Image]) -> Iterator[tuple[Table, Sequence[Image]]]:
         for child, condition in self.ask(_REFERENCES, table.quoted):
             select = f"SELECT t.tableoid, array_agg((t.*)::text) FROM {child} t, {_given(table, 1)}"
-            for oid, texts in self.ask(f"{select} WHERE {condition} GROUP BY 1", list(map(_text, rows))):
+            for oid, texts in self.ask(f"{select} WHERE {condition} GROUP BY 1", _listed(map(_text, rows))):
                 yield self._table(oid), list(map(_image, texts))
 
     def restore(self, steps: list[TableChange]) -> None:
@@ -401,7 +404,7 @@ class _Transaction:
                     parts.append(f"step{len(parts) + 1} AS ({statement} {earlier} RETURNING 1)")
                     values.append(list(map(_text, images)))
         before = self.ask(_ROWS_WRITTEN)[0][0]
-        self.ask(f"WITH {', '.join(parts)} SELECT count(*) FROM step{len(parts)}", *values)
+        self.ask(f"WITH {', '.join(parts)} SELECT count(*) FROM step{len(parts)}", *map(_listed, values))
         self.ask("SET CONSTRAINTS ALL IMMEDIATE")
         if self.ask(_ROWS_WRITTEN)[0][0] - before != sum(map(len, values)):
             raise Failed("Other rows have come to depend on its rows, and would be changed too")
@@ -409,9 +412,18 @@ class _Transaction:
             self.ask(f"{alter} ENABLE {'ALWAYS' * always} TRIGGER {name}")
 
 
+def _texts(number: int) -> str:
+    return f"json_array_elements_text(${number}::json)"
+
+
+def _listed(texts: Iterable[str]) -> str:
+    """For `_texts`. The driver is much slower to write an array."""
+    return msgspec.json.encode(list(texts)).decode()
+
+
 def _given(table: Table, number: int) -> str:
     """OFFSET keeps each text from being parsed again for each of its columns."""
-    return f"(SELECT x::{table.quoted} AS r FROM unnest(${number}::text[]) x OFFSET 0) g"
+    return f"(SELECT x::{table.quoted} AS r FROM {_texts(number)} x OFFSET 0) g"
 
 
 def _same_key(table: Table) -> str:
@@ -430,8 +442,8 @@ def _deleting(change: TableChange, number: int) -> tuple[str, list[Image]]:
     return (
         f"DELETE FROM ONLY {table.quoted} WHERE ctid IN (SELECT place FROM"
         " (SELECT ctid AS place, (t.*)::text AS x, row_number() OVER (PARTITION BY (t.*)::text) AS n"
-        f" FROM ONLY {table.quoted} t WHERE (t.*)::text = ANY(${number}::text[])) alike"
-        f" JOIN (SELECT x, count(*) AS most FROM unnest(${number}::text[]) x GROUP BY x) made USING (x)"
+        f" FROM ONLY {table.quoted} t WHERE (t.*)::text IN (SELECT {_texts(number)})) alike"
+        f" JOIN (SELECT x, count(*) AS most FROM {_texts(number)} x GROUP BY x) made USING (x)"
         " WHERE n <= most) AND"
     ), images
 

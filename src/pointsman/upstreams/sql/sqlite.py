@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from operator import itemgetter
 from typing import Any
 
 import apsw
@@ -283,11 +284,16 @@ class _Transaction:
     def present(self, change: TableChange, zone: str) -> tuple[Table, Sequence[Image]]:
         if (table := self.table(change.table.name)).columns != change.table.columns:
             return table, []
-        keys = [[(before or after or ())[at] for at in table.key] for before, after in change.rows]
-        select = (
-            f"SELECT {', '.join(map(quoted, table.columns))} FROM {table.quoted} WHERE {_same_key(table)}"
-        )
-        return table, self.connection.executemany(select, keys).fetchall()
+        keys = [row[at] for before, after in change.rows if (row := before or after) for at in table.key]
+        names, width, found = [f"t.{quoted(name)}" for name in table.columns], len(table.key), list[Any]()
+        same = " AND ".join(f"{names[at]} IS k.column{number}" for number, at in enumerate(table.key, 1))
+        for start in range(0, len(keys), _KEYS_AT_ONCE * width):
+            some = keys[start : start + _KEYS_AT_ONCE * width]
+            given = f"(VALUES {_placeholders(len(some) // width, width)}) k"
+            found += self._all(
+                f"SELECT {', '.join(names)} FROM {given} CROSS JOIN {table.quoted} t ON {same}", *some
+            )
+        return table, found
 
     def dependents(self, table: Table, rows: list[Image]) -> Iterator[tuple[Table, Sequence[Image]]]:
         key = [
@@ -301,7 +307,7 @@ class _Transaction:
             found: list[Any] = []
             for start in range(0, len(rows), _KEYS_AT_ONCE):  # without an index, each query reads all
                 some = rows[start : start + _KEYS_AT_ONCE]
-                keys = ", ".join([f"({', '.join('?' * len(table.key))})"] * len(some))
+                keys = _placeholders(len(some), len(table.key))
                 found += self._all(
                     f"SELECT {', '.join(f'c.{quoted(each)}' for each in child.columns)} FROM {child.quoted} c"
                     f" JOIN {table.quoted} p ON {same} WHERE ({ours}) IN (VALUES {keys})",
@@ -333,7 +339,8 @@ class _Transaction:
     def _restore_table(self, change: TableChange) -> None:
         table, rows = change.table, change.rows
         written = [at for at in range(len(table.columns)) if at not in table.computed]
-        others = [at for at in written if at not in table.key] or written
+        updated = [(now, old) for now, old in rows if now and old]
+        others = [at for at in written if any(now[at] != old[at] for now, old in updated)] or written
         names = [quoted(column) for column in table.columns]
         for statement, values in (
             (
@@ -343,7 +350,7 @@ class _Transaction:
             (
                 f"UPDATE OR ABORT {table.quoted} SET {', '.join(f'{names[at]} = ?' for at in others)}"
                 f" WHERE {_same_key(table)}",
-                [[old[at] for at in (*others, *table.key)] for now, old in rows if now and old],
+                list(map(itemgetter(*others, *table.key), (old for _, old in updated))),
             ),
             (
                 f"INSERT OR ABORT INTO {table.quoted} ({', '.join(names[at] for at in written)})"
@@ -359,3 +366,7 @@ class _Transaction:
 
 def _same_key(table: Table) -> str:
     return " AND ".join(f"{quoted(table.columns[at])} IS ?" for at in table.key)
+
+
+def _placeholders(rows: int, width: int) -> str:
+    return ", ".join([f"({', '.join('?' * width)})"] * rows)

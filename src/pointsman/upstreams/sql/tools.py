@@ -223,15 +223,15 @@ def _ways_back(tx: Transaction, changes: Changes, undone: dict[Any, Any]) -> lis
 
 def _later_dependents(tx: Transaction, changes: Changes, undone: dict[Any, Any]) -> list[TableChange]:
     """The rows that point at rows which the undo would delete, and that no undo deals with."""
-    ours = {
-        each.table.quoted: {each.table.key_of(after) for _, after in each.rows if after}
-        for each in changes.tables
-    }
     found = []
     for each in changes.tables:
         made = [after for before, after in each.rows if after and not before]
         for child, rows in tx.dependents(each.table, made) if made and each.table.key else ():
-            dealt_with = {*ours.get(child.quoted, ()), *undone.get(child.quoted, ())}
-            if later := [row for row in rows if child.key_of(row) not in dealt_with]:
+            key_of = child.key_of
+            ours = (
+                pair for other in changes.tables if other.table.quoted == child.quoted for pair in other.rows
+            )
+            dealt_with = {*(key_of(after) for _, after in ours if after), *undone.get(child.quoted, ())}
+            if later := [row for row in rows if key_of(row) not in dealt_with]:
                 found.append(TableChange(child, [(None, row) for row in later]))
     return found
