@@ -69,7 +69,8 @@ def command_sections():
     yield "## Common options"
     yield table(("Option", "Meaning"), common)
     for name, command in every.items():
-        usage = command.collect_usage_pieces(click.Context(command))[1:]
+        # With the settings of a real run, because click keeps the first help option that it makes.
+        usage = command.collect_usage_pieces(click.Context(command, **program.context_settings))[1:]
         yield f"## {name}"
         yield f"`{' '.join(['pointsman', name, *usage])}`"
         yield " ".join(command.help.split())

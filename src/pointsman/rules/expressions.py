@@ -32,6 +32,8 @@ _HIDDEN = re.compile(r"\[secret( [0-9a-f]{64})?\]")
 # YAML reads `true` and `10` as values; they are constant expressions all the same.
 Source = str | bool | int | float
 _OF_STATEMENTS = ("row", "since", "until")
+# A released rule may have a loop over one of these.
+_ALSO_IN_LOOPS = (*_OF_STATEMENTS, "status", "preview")
 _ALL_VARIABLES = (*CALL_VARIABLES, "result", "error", "status", "steps", "files", "preview", *_OF_STATEMENTS)
 
 
@@ -54,7 +56,7 @@ class Expression:
     def __init__(self, source: Source) -> None:
         self.text = source if isinstance(source, str) else json.dumps(source)
         code = _STRING.sub('""', self.text)
-        own = set(_LOOP_VARIABLE.findall(code)) & set(_OF_STATEMENTS)  # as in args.rows.all(row, …)
+        own = set(_LOOP_VARIABLE.findall(code)) & set(_ALSO_IN_LOOPS)  # as in args.rows.all(row, …)
         self.references: set[tuple[str, str]] = {
             (variable, field)
             for variable, field in _REFERENCE.findall(code)
