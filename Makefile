@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 # The agent frameworks are tested in an environment of their own.
-LOCKED_EXTRAS := otel pkcs11 postgres s3 sql stripe
+LOCKED_EXTRAS := apprise otel pkcs11 postgres s3 sql stripe
 
 # Tests start many processes, each of which would otherwise compile everything again.
 unexport PYTHONDONTWRITEBYTECODE

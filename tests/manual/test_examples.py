@@ -50,12 +50,14 @@ def has_programs(page):
         for page in filter(has_programs, PAGES)
     ],
 )
-def test_a_page_does_what_it_shows(page, tmp_path):
+def test_a_page_does_what_it_shows(page, tmp_path, request, monkeypatch):
     checkout, python = tmp_path / "checkout", sys.executable
     made_by_use = shutil.ignore_patterns(".pointsman", "books.json")
     shutil.copytree(ROOT / "examples/shop", checkout / "examples/shop", ignore=made_by_use)
     if "mcp-server-filesystem" in read(page) or "demo rewind" in read(page):
         node_program("mcp-server-filesystem")
+    if page == "docs/guides/company.md":
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres").new_database())
     if "$ curl" in read(page):
         program("curl")
     if page == "docs/reference/frameworks.md":

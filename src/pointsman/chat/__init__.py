@@ -1,1 +1,1 @@
-"""A Matrix room in which work is announced, and enrolled people vote, halt and take over."""
+"""Matrix and Slack, where work is announced, and enrolled people vote, halt and take over."""

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
@@ -19,7 +19,7 @@ from pointsman.rules.text import shorten, suggestion, visible
 from pointsman.service.chat import About, ChatService, Order
 from pointsman.service.notifications import HEADLINES, TIMEOUT_S, Undelivered
 from pointsman.service.tenants import Tenants
-from pointsman.service.view_types import Notification
+from pointsman.service.view_types import EventView, Notification
 
 log = logging.getLogger("pointsman")
 _POLL_S = 25
@@ -120,7 +120,7 @@ class Room:
 
 
 class RoomRelay:
-    on = tuple(HEADLINES)
+    on, roles = tuple(HEADLINES), ()
 
     def __init__(self, service: ChatService, spec: MatrixSpec) -> None:
         self._service, self._spec, self._room = service, spec, Room(spec)
@@ -129,6 +129,9 @@ class RoomRelay:
 
     async def close(self) -> None:
         await self._room.close()
+
+    def wants(self, event: EventView) -> bool:
+        return True
 
     async def deliver(self, event: Notification) -> None:
         if not self._listening.is_set():
@@ -200,15 +203,14 @@ async def in_room(tenants: Tenants) -> AsyncIterator[None]:
     spec = _settings(tenants)
     service = ChatService(tenants.runtimes[spec.tenant])
     relay = RoomRelay(service, spec)
-    notifier = service.notifier(relay, tenants.url)
-    await notifier.enlist()
-    posting, listening = asyncio.create_task(notifier.run()), asyncio.create_task(relay.listen())
-    try:
-        yield
-    finally:
-        listening.cancel()
-        await asyncio.wait([listening])
-        await notifier.stop(posting)
+    async with AsyncExitStack() as stack:
+        await service.tell(relay, tenants.url, stack)
+        listening = asyncio.create_task(relay.listen())
+        try:
+            yield
+        finally:
+            listening.cancel()
+            await asyncio.wait([listening])
 
 
 def _settings(tenants: Tenants) -> MatrixSpec:

@@ -11,7 +11,7 @@ import msgspec
 from pointsman.rules.text import shorten, visible, visible_json
 from pointsman.service.chat import About, Announcement
 from pointsman.service.effect_text import BAR, Line, change_lines, quoted_lines, value_lines
-from pointsman.service.notifications import HEADLINES
+from pointsman.service.notifications import HEADLINES, standing
 from pointsman.service.view_types import EffectView, Notification, ReviewView, SubjectView
 
 ABOUT = "pointsman.about"
@@ -35,21 +35,25 @@ def _line(text: str) -> str:
     return shorten(visible(text), 1000)
 
 
-def post_for(event: Notification, news: Announcement, agents: Mapping[str, str]) -> dict[str, Any]:
-    """The message's content. `agents` has the Matrix ID of each agent that is in the room."""
-    kind, about = event["event"], news.about
+def headline(event: Notification, news: Announcement) -> str:
     state = f" ({event['id']}, {event['state']})" if event["id"] else ""
     held, what = news.held, event["summary"]
     if held and held["kind"] == "action" and held["preview"]["has_summary"]:
         what = f"{held['agent']}: {held['preview']['summary']}"
-    lines = [_line(f"{HEADLINES[kind]}: {what}{state}")]
+    return _line(f"{HEADLINES['held' if held else event['event']]}: {what}{state}")
+
+
+def post_for(event: Notification, news: Announcement, agents: Mapping[str, str]) -> dict[str, Any]:
+    """The message's content. `agents` has the Matrix ID of each agent that is in the room."""
+    kind, about, held = event["event"], news.about, news.held
+    lines = [headline(event, news)]
     reason = [_line(f"Reason: {event['reason']}")] * bool(event["reason"])
     if held and (review := held["review"]):
         (details, *asking), whole = _review_lines(held, review)
         lines += [details, *reason, *asking]
         about = msgspec.structs.replace(about, review=review["id"], digest=review["digest"], whole=whole)
     else:
-        lines += reason
+        lines += [*reason, _line(standing(event))]
     lines.append(_line(" ".join([*event.get("cites", ()), *event.get("hashes", ())])))
     if about.blocked_at is not None:
         lines.append("React 🙋 or reply `take over` to let it go on.")
@@ -61,7 +65,7 @@ def post_for(event: Notification, news: Announcement, agents: Mapping[str, str])
 
 def _review_lines(view: SubjectView, review: ReviewView) -> tuple[list[str], bool]:
     """Also whether they show all that the review covers."""
-    details = "\n".join(_details(view))
+    details = "\n".join(detail_lines(view))
     whole = len(details) <= _DETAIL_CHARACTERS
     if whole and review["grade"] != "steep":
         how = "React ✅ or reply `approve` to approve it."
@@ -76,7 +80,7 @@ def _review_lines(view: SubjectView, review: ReviewView) -> tuple[list[str], boo
     ], whole
 
 
-def _details(view: SubjectView) -> Iterator[str]:
+def detail_lines(view: SubjectView) -> Iterator[str]:
     if view["kind"] == "action":
         effect = view["preview"]
         yield from _effect_lines(effect)

@@ -10,10 +10,11 @@ from pointsman.config.extensions import settings_in
 from pointsman.config.sections import BucketSpec, TlsSpec, extended
 from pointsman.config.upstreams import UpstreamSpec
 from pointsman.rules.errors import KeyPath, Mistake
-from pointsman.rules.spec import Duration, Name, PolicySpec, Ruling, Section, about
+from pointsman.rules.spec import Duration, Name, PolicySpec, Roles, Ruling, Section, about
 from pointsman.rules.tools import ELSEWHERE
 
 MATRIX_ID = r"@[!-9;-~]+:[!-~]+"
+SLACK_ID = r"[UW][A-Z0-9]{2,30}"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -45,7 +46,17 @@ class MatrixSpec(Section, frozen=True, kw_only=True):
     tenant: Annotated[Name, about("The tenant whose reviews are posted.")] = "default"
 
 
-Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff"]
+class SlackSpec(Section, frozen=True, kw_only=True):
+    token: Annotated[str, about("The app's bot token, with the scope `chat:write`.")]
+    signing_secret: Annotated[str, about("With which Slack signs each press of a button.")]
+    channel: Annotated[str, about("The ID of the channel for roles that have none of their own.")]
+    channels: Annotated[dict[Name, str], about("For a role, the ID of its own channel.")] = {}
+    tenant: Annotated[Name, about("The tenant whose reviews are posted.")] = "default"
+    api_url: Annotated[str, about("Where Slack's Web API is.")] = "https://slack.com/api"
+
+
+Event = Literal["held", "finished", "unknown", "blocked", "halted", "handoff", "expired"]
+FIRST_EVENTS: list[Event] = ["held", "unknown", "blocked", "halted"]
 Words = Annotated[list[str], Meta(min_length=1)]
 
 
@@ -66,12 +77,20 @@ class NotifySpec(Section, frozen=True, kw_only=True):
     on: Annotated[
         list[Event],
         Meta(min_length=1),
-        about("The events to send. Default: `held`, `unknown`, `blocked` and `halted`."),
-    ] = field(default_factory=lambda: ["held", "unknown", "blocked", "halted"])
+        about("The events to send. Default: `held`, `unknown`, `blocked`, `halted` and `expired`."),
+    ] = field(default_factory=lambda: [*FIRST_EVENTS, "expired"])
+    roles: Annotated[Roles | None, about("Send only what is for one of these roles.")] = None
     webhook: Annotated[str | None, about("A URL. Needs `secret`.")] = None
     secret: Annotated[str | None, about("Signs each webhook.")] = None
     slack: Annotated[str | None, about("The URL of an incoming webhook.")] = None
     command: Annotated[Words | None, about("Reads the event as JSON.")] = None
+    apprise: Annotated[str | None, about("An Apprise URL, for mail, Teams, Feishu and the like.")] = None
+
+
+class ReminderSpec(Section, frozen=True, kw_only=True):
+    before: Annotated[Duration, about("How long before a review's deadline.")]
+    roles: Annotated[Roles | None, about("Only while it waits for one of these roles.")] = None
+    escalate_to: Annotated[Name | None, about("Tell this role instead. It gains no vote.")] = None
 
 
 class ReconcileSpec(Section, frozen=True, kw_only=True):
@@ -101,8 +120,8 @@ def check_url(path: KeyPath, url: str, secure: bool = False) -> None:
 
 def check_notify(targets: list[NotifySpec]) -> None:
     for number, target in enumerate(targets):
-        if [target.webhook, target.slack, target.command].count(None) != 2:
-            raise Mistake(("notify", number), "give one of `webhook`, `slack` and `command`.")
+        if [target.webhook, target.slack, target.command, target.apprise].count(None) != 3:
+            raise Mistake(("notify", number), "give one of `webhook`, `slack`, `command` and `apprise`.")
         if (target.webhook is None) != (target.secret is None):
             raise Mistake(("notify", number), "a `webhook`, and only that, needs a `secret`.")
 
@@ -147,8 +166,14 @@ class FileSpec(PolicySpec, frozen=True, kw_only=True):
     ledger: Annotated[LedgerSpec, about("Where checkpoints go, and how long values are kept.")] = LedgerSpec()
     notify: Annotated[list[NotifySpec], about("Where to send notifications.")] = []
     desktop: Annotated[bool, about("Whether a proxy or hook notifies this desktop of what waits.")] = True
+    reminders: Annotated[
+        list[ReminderSpec],
+        Meta(max_length=16),
+        about("Whom to tell, and when, of a review that still waits."),
+    ] = []
     reconcile: Annotated[ReconcileSpec | None, about("When `serve` runs `reconcile` by itself.")] = None
     matrix: Annotated[MatrixSpec | None, about("The room in which `serve` posts and listens.")] = None
+    slack: Annotated[SlackSpec | None, about("The app through which `serve` posts reviews.")] = None
     telemetry: Annotated[TelemetrySpec | None, about("Where OpenTelemetry data goes.")] = None
     public_url: Annotated[str | None, about("The address by which people and agents reach `serve`.")] = None
     requests_per_second: Annotated[int, Meta(ge=1), about("The limit for each agent or person.")] = 1000

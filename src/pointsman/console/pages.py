@@ -65,13 +65,14 @@ async def entry(visit: Visit) -> Response:
 
 async def proof(visit: Visit) -> Response:
     name = visit.request.path_params["id"]
+    await visit.service.require_reader_of_all("A proof")
     chunks = await proofs.proof(visit.session.runtime, None if name == "all" else name)
     headers = {"content-disposition": f'attachment; filename="pointsman-{name}.proof.jsonl"'}
     return StreamingResponse(chunks, headers=headers, media_type="application/jsonl")
 
 
 async def charts(visit: Visit) -> Response:
-    figures = await overview.figures(visit.session.runtime, visit.query("period"))
+    figures = await overview.figures(visit.session.runtime, visit.query("period"), visit.session.person)
     return await _page(visit, "overview.html", figures=figures, scale=overview)
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from pointsman.audit import erasure
-from pointsman.config.settings import MATRIX_ID
+from pointsman.config.settings import MATRIX_ID, SLACK_ID
 from pointsman.engine.grants import unlike_its_action
 from pointsman.engine.plans.steps import frozen_plan, open_outcomes, roles_of, task_actions
 from pointsman.engine.records import move, record
@@ -44,7 +44,9 @@ from pointsman.rules.validation import check_policy, convert
 from pointsman.store.transaction import Transaction, Values
 from pointsman.store.upkeep import rekey
 
-_KEY = re.compile(rf"(ssh-ed25519 \S+|(webauthn|jws) \S+ \S+ \S+|oidc \S+ [ -~]+|matrix {MATRIX_ID})")
+_KEY = re.compile(
+    rf"(ssh-ed25519 \S+|(webauthn|jws) \S+ \S+ \S+|oidc \S+ [ -~]+|matrix {MATRIX_ID}|slack {SLACK_ID})"
+)
 _LONGEST_GRANT = "30d"
 
 

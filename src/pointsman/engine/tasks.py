@@ -20,7 +20,7 @@ from pointsman.rules.policy import strictest
 from pointsman.rules.reviews import has_passed
 from pointsman.rules.sealed import seal
 from pointsman.rules.spec import Grade, Ruling
-from pointsman.rules.tasks import APPROVAL, Submission, TaskRecord, next_stop, stops
+from pointsman.rules.tasks import APPROVAL, EXPIRED, Submission, TaskRecord, next_stop, stops
 from pointsman.rules.text import millis, shorten, timestamp
 from pointsman.store.transaction import Transaction, Values
 
@@ -202,9 +202,7 @@ def reconsider_task(tx: Transaction, task: TaskRecord) -> TaskRecord:
     governance, review = tx.governance, task.review
     if review and task.submission:
         if tx.now >= review.deadline:
-            return turn_back(
-                tx, task, f"Its review expired: nobody decided before {timestamp(review.deadline)}."
-            )
+            return turn_back(tx, task, f"{EXPIRED}: nobody decided before {timestamp(review.deadline)}.")
         if authority.predates_halt(review, task.scopes(governance), governance):
             return resubmit(tx, task, task.submission, "It was voted on before a halt.")
         if set(review.named) - set(governance.people):

@@ -137,6 +137,7 @@ async def get_task(call: Incoming) -> Response:
     """A task, after waiting for it."""
     if call.who.is_agent:
         return _task(await agent_of(call.who).task(call.id, _wait(call, 0)))
+    await call.who.as_person().require_reader(call.id)
     return _task(await follow_task(call.who.runtime, call.id, _wait(call, 0)))
 
 

@@ -14,12 +14,14 @@ from typing import Any
 import uvicorn
 from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pointsman.chat.slack import Buttons
 from pointsman.config.extensions import hooks
 from pointsman.config.sections import TlsSpec
 from pointsman.config.settings import LOOPBACK
@@ -32,6 +34,7 @@ from pointsman.http.perimeter import (
     json_response,
     problem,
     problem_of,
+    read_body,
     until_disconnect,
 )
 from pointsman.http.routing import RestApi, openapi
@@ -47,6 +50,7 @@ _GAUGES = {
     "ledger_unsigned_entries": "Entries that no checkpoint covers yet.",
     "signers_failing": "Keys outside this process whose last signature failed.",
 }
+_SLACK_BYTES = 2**20
 _LAST_ANSWERS_S = 2
 _IDLE_S = 75  # longer than clients and balancers keep a connection, so that none is closed as they use it
 
@@ -80,9 +84,22 @@ def _pages(tenants: Tenants) -> ASGIApp:
         return problem(code, error.detail, headers=error.headers)
 
     routes = [*_open_routes(tenants), *console.routes(tenants)]
+    if tenants.config.spec.slack and tenants.works:
+        routes.append(_slack_route(Buttons(tenants)))
     app = Starlette(routes=routes, exception_handlers={PointsmanError: refuse, HTTPException: refuse})
     app.router.redirect_slashes = False
     return app
+
+
+def _slack_route(buttons: Buttons) -> Route:
+    async def pressed(request: Request) -> Response:
+        sent, signature = (
+            request.headers.get(f"x-slack-{name}", "") for name in ("request-timestamp", "signature")
+        )
+        answer = await buttons.hear(await read_body(request.receive, _SLACK_BYTES), sent, signature)
+        return Response(background=BackgroundTask(buttons.answer, answer) if answer else None)
+
+    return Route("/slack/actions", pressed, methods=["POST"])
 
 
 def _open_routes(tenants: Tenants) -> list[Route]:

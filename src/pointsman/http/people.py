@@ -17,6 +17,7 @@ from pointsman.service import proofs
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonService
 from pointsman.service.rewinding import Selection
+from pointsman.service.view_types import is_for
 
 _LINES = "application/jsonl"
 
@@ -96,6 +97,10 @@ class Force(Struct):
     force: Annotated[bool, Meta(description="Overwrite what has changed since the action.")] = False
 
 
+class Whose(Struct):
+    mine: Annotated[bool, Meta(description="Leave out reviews that wait only for others.")] = False
+
+
 class Page(Items):
     next: int
 
@@ -110,10 +115,11 @@ async def get_governance(call: Incoming) -> Any:
     return await _service(call).governance()
 
 
-@routes.add("GET", "/reviews", "person", returns=Items)
+@routes.add("GET", "/reviews", "person", query=Whose, returns=Items)
 async def list_pending(call: Incoming) -> Any:
     """All that needs a person."""
-    return {"items": await _service(call).pending()}
+    items = await _service(call).pending()
+    return {"items": [each for each in items if not call.query.mine or is_for(each, call.who.name)]}
 
 
 @routes.add("GET", "/reviews/{id}", "person", query=Wait)
@@ -248,6 +254,7 @@ class DisclosureQuery(Struct):
 @routes.add("GET", "/proofs/{id}", "person", query=DisclosureQuery, returns=_LINES)
 async def get_proof(call: Incoming) -> Response:
     """The proof of an action, a task or a change. With the ID `all`, of the whole ledger."""
+    await _service(call).require_reader_of_all("A proof")
     chunks = await proofs.proof(
         call.who.runtime, None if call.id == "all" else call.id, [call.query.disclose]
     )
@@ -257,6 +264,8 @@ async def get_proof(call: Incoming) -> Response:
 @routes.add("GET", "/actions/{id}/receipt", "anyone", returns=_LINES)
 async def get_receipt(call: Incoming) -> Response:
     """A settled action's request and outcome, under a signed checkpoint."""
+    if not call.who.is_agent:
+        await _service(call).require_reader(call.id)
     agent = call.who.name if call.who.is_agent else None
     return Response(await proofs.receipt(call.who.runtime, call.id, agent), media_type=_LINES)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pointsman.rules.canonical import canonical
 from pointsman.rules.policy import ANYONE
@@ -117,6 +118,17 @@ def objection(vote: Vote, review: Review, people: Mapping[str, Person], origin: 
     if not {vote.role, ANYONE} & set(missing):
         return f"The role {vote.role} is filled. The review waits for {', '.join(missing)}."
     return None
+
+
+def voting_roles(person: Person, verdict: Verdict, review: Review, people: Mapping[str, Person]) -> list[str]:
+    """The roles in which this verdict would count now. Whether the person can sign is another question."""
+    review = replace(review, grade="gentle")
+    votes = (Vote(review.id, review.digest, person.name, role, verdict) for role in person.roles)
+    return [vote.role for vote in votes if not objection(vote, review, people, "")]
+
+
+def awaited(review: Review, people: Mapping[str, Person]) -> list[Person]:
+    return [person for person in people.values() if voting_roles(person, "pass", review, people)]
 
 
 def unauthentic(vote: Vote, people: Mapping[str, Person], origin: str) -> str | None:

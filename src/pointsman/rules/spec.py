@@ -316,6 +316,12 @@ class Pack(Section, frozen=True, kw_only=True):
     rules: list[Rule] = []
 
 
+class Private(Section, frozen=True, kw_only=True):
+    tool: Tools = "*"
+    agent: Tools = "*"
+    readers: Annotated[Roles, about("The roles that may read these calls through a server.")]
+
+
 class PolicySpec(Section, frozen=True, kw_only=True):
     default: Annotated[Ruling, about("What happens to a write that no rule matches.")] = "gentle"
     mode: Annotated[
@@ -335,6 +341,7 @@ class PolicySpec(Section, frozen=True, kw_only=True):
         list[Rule], about("What is allowed, held or denied. The strictest rule that matches decides.")
     ] = []
     budgets: Annotated[list[Budget], about("Limits on how much, or how often, agents may write.")] = []
+    private: Annotated[list[Private], about("Calls that only some roles may read.")] = []
     issuers: Annotated[
         dict[str, Roles], about("For each OIDC issuer, the roles that it may give people.")
     ] = {}

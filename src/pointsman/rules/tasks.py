@@ -35,6 +35,7 @@ Failure = Literal[
 ]
 
 AUDITOR = "pointsman:audit"  # no agent's name has a colon
+EXPIRED = "Its review expired"  # how the reason begins for which such a task is turned back
 ADMISSION, APPROVAL = "admission", "approval"
 _STOPS = (ADMISSION, "post_verification", APPROVAL, "release")
 _STEEP_STOPS = (ADMISSION, "evidence", "pre_verification", *_STOPS[1:])

@@ -1,28 +1,27 @@
 """What a person who is signed in looks through: the inbox, a subject's history, the tasks and the ledger.
 
-Every role may read all of it. No list's cost grows with the number of finished actions.
+What is `private` to others is left out. No list's cost grows with the number of finished actions.
 """
 
 import asyncio
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Required, TypedDict
 
 import msgspec
-from msgspec.structs import replace
 
 from pointsman.ledger import entries as e
 from pointsman.ledger.fold import Subject, fold, position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import NotFound
 from pointsman.rules.governance import EnrolAgent, Governance, Invite
-from pointsman.rules.reviews import VIEWER, Person, Verdict, Vote, objection
+from pointsman.rules.reviews import VIEWER, Person, voting_roles
 from pointsman.rules.tasks import TaskRecord, track_of
 from pointsman.rules.text import shorten
-from pointsman.service import effects, views
+from pointsman.service import effects, privacy, views
 from pointsman.service.sessions import SignIn
 from pointsman.service.view_types import Json, SubjectView
 from pointsman.store import listings
@@ -124,15 +123,25 @@ class VotingRights(NamedTuple):
 def _rights(person: Person, subject: Subject, governance: Governance) -> VotingRights:
     if subject.review is None or subject.state != "held":
         return VotingRights([], [])
-    review = replace(subject.review, grade="gentle")  # whether the person can sign is another question
+    review, people = subject.review, governance.people
+    approves, rejects = (
+        voting_roles(person, "pass", review, people),
+        voting_roles(person, "turn_back", review, people),
+    )
+    return VotingRights(approves, rejects, review.bars(person.name))
 
-    def roles(verdict: Verdict) -> list[str]:
-        votes = (Vote(review.id, review.digest, person.name, role, verdict) for role in person.roles)
-        return [
-            each.role for each in votes if not objection(each, review, governance.people, governance.origin)
-        ]
 
-    return VotingRights(roles("pass"), roles("turn_back"), review.bars(person.name))
+def _readable(tx: Transaction, person: Person, subjects: Iterable[Subject]) -> list[Subject]:
+    return [each for each in subjects if privacy.may_read(tx, person, each)]
+
+
+def _queue(tx: Transaction, person: Person) -> list[Subject]:
+    """What is the person's to approve comes before other reviews, so that it is on the first page."""
+
+    def is_for_others(subject: Subject) -> bool:
+        return subject.state == "held" and not _rights(person, subject, tx.governance).approves_as
+
+    return sorted(_readable(tx, person, listings.waiting(tx)), key=is_for_others)
 
 
 async def voting_rights(session: SignIn, subject_id: str) -> VotingRights:
@@ -155,7 +164,9 @@ async def status(session: SignIn) -> Status:
         agents = sorted({*tx.governance.agents, *(call.agent for call in calls)})
         tools = sorted({call.tool.name for call in calls})
         return {
-            "waiting": sum(listings.waiting_by_state(tx).values()),
+            "waiting": sum(listings.waiting_by_state(tx).values())
+            if privacy.reads_all(tx.governance, session.person)
+            else len(_readable(tx, session.person, tx.waiting())),
             "haltable": [*(f"agent:{name}" for name in agents), *(f"tool:{name}" for name in tools)],
             "now": tx.now,
         }
@@ -180,9 +191,12 @@ async def inbox(session: SignIn, page: int) -> Inbox:
                     **_row_with_glance(tx, each),
                     "mine": bool(_rights(session.person, each, governance).approves_as),
                 }
-                for each in listings.waiting(tx, PAGE, page * PAGE)
+                for each in _queue(tx, session.person)[page * PAGE : (page + 1) * PAGE]
             ],
-            "lately": [_row_with_glance(tx, each) for each in listings.recent_not_waiting(tx, 6)],
+            "lately": [
+                _row_with_glance(tx, each)
+                for each in _readable(tx, session.person, listings.recent_not_waiting(tx, 6))
+            ],
             "changed": [each["id"] for each in views.changed_tools(governance)],
         }
 
@@ -208,9 +222,9 @@ async def details(session: SignIn, subject_id: str) -> SubjectDetails:
         except NotFound:  # its advice is for a terminal
             raise NotFound("Nothing has that ID here. Check the link, or search the ledger.") from None
         return {
-            "view": views.view(tx, subject),
+            "view": views.view_for(tx, session.person, subject),
             "events": _history(tx, subject),
-            "similar": _similar(tx, subject) if isinstance(subject, ActionRecord) else [],
+            "similar": _similar(tx, session.person, subject) if isinstance(subject, ActionRecord) else [],
             "rights": _rights(session.person, subject, tx.governance),
             "agent_roles": tx.governance.policy.spec.agent_roles,
             "in_task": isinstance(subject, ActionRecord) and tx.task_named(subject.call.task) is not None,
@@ -220,14 +234,14 @@ async def details(session: SignIn, subject_id: str) -> SubjectDetails:
     return await session.runtime.store.read(read)
 
 
-def _similar(tx: Transaction, action: ActionRecord) -> list[SubjectRow]:
+def _similar(tx: Transaction, person: Person, action: ActionRecord) -> list[SubjectRow]:
     """Recent calls of the same tool, those on the same object first."""
     call = action.call
     found = listings.recent_mentioning(tx, 200, call.tool.name, call.resource)
     found += listings.recent_mentioning(tx, 20, call.tool.name)
     others = {each.id: each for each in found if each.call.tool == call.tool and each.id != action.id}
     ranked = sorted(others.values(), key=lambda each: (each.call.resource != call.resource, -each.requested))
-    return [_row_with_glance(tx, each) for each in ranked[:5]]
+    return [_row_with_glance(tx, each) for each in _readable(tx, person, ranked)[:5]]
 
 
 def _history(tx: Transaction, subject: Subject) -> list[Json]:
@@ -245,15 +259,26 @@ def _history(tx: Transaction, subject: Subject) -> list[Json]:
 async def tasks(session: SignIn, before: int | None) -> list[SubjectRow]:
     """A page of the tasks that began before that entry, the latest first."""
     return await session.runtime.store.read(
-        lambda tx: [_row(tx, each) for each in listings.tasks_before(tx, before or tx.size, PAGE)]
+        lambda tx: [
+            _row(tx, each) for each in islice(_tasks_before(tx, session.person, before or tx.size), PAGE)
+        ]
     )
+
+
+def _tasks_before(tx: Transaction, person: Person, end: int) -> Iterator[Subject]:
+    while found := listings.tasks_before(tx, end, PAGE):
+        yield from _readable(tx, person, found)
+        end = position_of(found[-1].id) or 0
 
 
 async def entry(session: SignIn, index: int) -> Json:
     """One entry's own fields. Raises NotFound."""
     if index >= session.ledger_size:
         raise NotFound("The ledger has no such entry yet.")
-    fields: Json = msgspec.to_builtins(await session.runtime.store.read(lambda tx: tx.entry(index)[0]))
+    found = await session.runtime.store.read(lambda tx: tx.entry(index)[0])
+    if found.subject:
+        await session.service.require_reader(found.subject)
+    fields: Json = msgspec.to_builtins(found)
     return fields
 
 
@@ -297,21 +322,32 @@ async def search(session: SignIn, wanted: Search, before: int | None) -> Found:
     end, began = store.size if before is None else min(before, store.size), time.monotonic()
     while end and len(rows) < PAGE and time.monotonic() - began < _PATIENCE_S:
         start, most = max(end - _SLICE, 0), PAGE - len(rows)
-        rows += await store.read(partial(_search_slice, wanted=wanted, start=start, end=end, most=most))
+        rows += await store.read(
+            partial(_search_slice, person=session.person, wanted=wanted, start=start, end=end, most=most)
+        )
         end = rows[-1]["index"] if len(rows) == PAGE else start
         await asyncio.sleep(0)
     return Found(rows, end)
 
 
 def _search_slice(
-    tx: Transaction, wanted: Search, start: int, end: int, most: int
+    tx: Transaction, person: Person, wanted: Search, start: int, end: int, most: int
 ) -> list[SubjectRow | Json]:
-    words, candidates = wanted.words, _SLICE if wanted.words else most
+    words, candidates = (
+        wanted.words,
+        _SLICE if wanted.words or not privacy.reads_all(tx.governance, person) else most,
+    )
     if wanted.every_entry:
-        rows = (_entry_row(*each) for each in listings.entries_with(tx, words, start, end, candidates))
+        rows = (
+            _entry_row(*each)
+            for each in listings.entries_with(tx, words, start, end, candidates)
+            if privacy.may_read_id(tx, person, each[1].subject)
+        )
         return [*islice((row for row in rows if _fits(row, words)), most)]
     subjects = listings.subjects_with(tx, words, wanted.state, start, end, candidates)
-    fitting = (each for each in subjects if _fits(_row(tx, each), words))
+    fitting = (
+        each for each in subjects if _fits(_row(tx, each), words) and privacy.may_read(tx, person, each)
+    )
     return [_row_with_glance(tx, each) for each in islice(fitting, most)]
 
 

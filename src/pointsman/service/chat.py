@@ -3,32 +3,31 @@
 An order is recorded as heard in the same transaction as what it does.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 import msgspec
 
 from pointsman.engine import halts, proposals, voting
 from pointsman.engine.context import log
-from pointsman.ledger.entries import Halted
+from pointsman.ledger.entries import Halted, Voted
 from pointsman.ledger.fold import Subject
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.errors import BadInput, LedgerFault, Refused
 from pointsman.rules.governance import EVERYTHING, TakeOver, scope_words
 from pointsman.rules.limits import LIMITS
-from pointsman.rules.policy import ANYONE
-from pointsman.rules.reviews import VIEWER, Person, Review, Verdict, Vote, open_roles
+from pointsman.rules.reviews import VIEWER, Person, Review, Verdict, Vote, awaited, open_roles
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import millis, shorten
-from pointsman.service.notifications import Listener, Notifier
+from pointsman.service.notifications import Listener, is_open_to, start
 from pointsman.service.people import require_reviewer
 from pointsman.service.runtime import Runtime
 from pointsman.service.view_types import EventView, SubjectView
-from pointsman.service.views import resume_command, view
+from pointsman.service.views import resume_command, view_for
 from pointsman.store import cursors
 from pointsman.store.transaction import Transaction
 
-_KEY = "matrix "  # how a Matrix ID begins among a person's keys
 _REMEMBERED_MS = millis("30d")
 _VERDICTS: dict[str, Verdict] = {"approve": "pass", "reject": "turn_back", "depot": "depot"}
 
@@ -48,40 +47,43 @@ class About(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Order(NamedTuple):
     event: str
     sender: str
-    sent: int  # in milliseconds, by its sender's homeserver
+    sent: int  # in milliseconds, by the chat's own clock
     target: str  # the event that it answers; empty for `!halt`
     verb: str
     reason: str = ""
     role: str = ""
     agent: str = ""
     problem: str = ""  # why it cannot count
+    network: str = "matrix"  # how the ID of its sender begins among a person's keys
 
 
 class Announcement(NamedTuple):
     name: str  # the same whenever it is sent
     about: About
-    people: list[str]  # the Matrix IDs of those to wake
+    people: list[str]  # the IDs in the chat of those to wake
     agents: list[str]  # the names of those to wake
-    held: SubjectView | None = None  # what waits for review
+    held: SubjectView | None = None  # what waits for review, unless the room may not read it
 
 
 class ChatService:
     """For one tenant's room."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._store = runtime, runtime.store
+    def __init__(self, runtime: Runtime, network: str = "matrix") -> None:
+        self._runtime, self._store, self._network = runtime, runtime.store, network
 
     @property
     def origin(self) -> str:
         return self._store.governance.origin
 
-    def notifier(self, listener: Listener, public_url: str) -> Notifier:
-        return Notifier(self._runtime.ctx, "Posting to Matrix", listener, public_url)
+    async def tell(self, listener: Listener, public_url: str, stack: AsyncExitStack) -> None:
+        """Deliver events to it until the stack closes."""
+        runtime, label = self._runtime, f"Posting to {self._network.title()}"
+        await start(runtime.ctx, runtime.config, label, listener, public_url, stack)
 
-    async def announcement(self, event: EventView) -> Announcement | None:
-        """None for what nobody in the room waits for."""
+    async def announcement(self, event: EventView, roles: Sequence[str] = ()) -> Announcement | None:
+        """None for what nobody in the room waits for. `roles` are those of its members, if they are known."""
         try:
-            return await self._store.read(lambda tx: _announcement(tx, event))
+            return await self._store.read(lambda tx: _announcement(tx, event, self._network, roles))
         except LedgerFault as error:  # one damaged record must not silence the room
             log.error("%s", error)
             return None
@@ -90,12 +92,22 @@ class ChatService:
         """How far the room has been read, once moved to `place`. Reading some of it again does no harm."""
 
         def keep(tx: Transaction) -> str:
-            name = tx.keyed("matrix", account, room)
+            name = tx.keyed(self._network, account, room)
             if place:
                 cursors.set_bookmark(tx, name, place)
             return cursors.bookmark(tx, name)
 
         return await self._store.write(keep)
+
+    async def read_bookmark(self, account: str, room: str) -> str:
+        return await self._store.read(lambda tx: cursors.bookmark(tx, tx.keyed(self._network, account, room)))
+
+    async def forget(self, account: str, room: str) -> None:
+        await self._store.write(lambda tx: cursors.drop_bookmark(tx, tx.keyed(self._network, account, room)))
+
+    async def outcome(self, subject_id: str, review_id: str) -> str:
+        """What became of a review. Empty while it is open."""
+        return await self._store.read(lambda tx: _outcome(tx, tx.subject(subject_id), review_id))
 
     async def carry_out(self, order: Order, about: About) -> str:
         """The answer for the room, a refusal included. Empty for an order that was heard before."""
@@ -111,36 +123,57 @@ class ChatService:
         return await self._store.read(lambda tx: tx.keyed("answer", order.event))
 
 
-def _announcement(tx: Transaction, event: EventView) -> Announcement | None:
+def _outcome(tx: Transaction, subject: Subject, review_id: str) -> str:
+    if subject.state == "held" and subject.review:
+        return "" if subject.review.id == review_id else "It has changed, and this message no longer counts."
+    votes = [each.vote for _, each in tx.history(subject) if isinstance(each, Voted)]
+    said = [
+        f"{'Approved' if vote.verdict == 'pass' else 'Rejected'} by {vote.person} as {vote.role}."
+        for vote in reversed(votes)
+        if vote.review == review_id
+    ]
+    state = "expired" if subject.state == "expired" else "no longer under review"
+    return " ".join([*said, f"It is {state}."])
+
+
+def _announcement(
+    tx: Transaction, event: EventView, network: str, roles: Sequence[str]
+) -> Announcement | None:
     kind, subject = event["event"], tx.subject(event["id"]) if event["id"] else None
     blocked_at = event["index"] if kind == "blocked" and isinstance(subject, TaskRecord) else None
     about = About(
         ledger=event["ledger"], id=event["id"] or "", scope=_scope(tx, subject), blocked_at=blocked_at
     )
     name, people = tx.keyed("post", event["index"]), tx.governance.people
-    if kind == "held":
+    if kind in ("held", "voted", "reminder", "escalated"):
         if subject is None or subject.state != "held" or subject.review is None:
             return None
-        waiting = set(open_roles(subject.review, people))
-        voters = _matrix_ids(
-            each
-            for each in people.values()
-            if {*each.roles, f"@{each.name}"} & waiting or (ANYONE in waiting and set(each.roles) - {VIEWER})
+        woken = awaited(subject.review, people)
+        if kind == "escalated":
+            woken = [each for each in people.values() if {*each.roles} & {*event["roles"]}]
+        if "reminder" in event:
+            name = tx.keyed("reminder", event["index"], event["reminder"])
+            return Announcement(name, about, _ids(woken, network), [])
+        held = (
+            view_for(tx, Person("the room", (*roles,), (), 0), subject)
+            if is_open_to(tx, roles, subject.id)
+            else None
         )
-        return Announcement(tx.keyed("review", subject.review.id), about, voters, [], view(tx, subject))
+        return Announcement(tx.keyed("review", subject.review.id), about, _ids(woken, network), [], held)
     if kind == "handoff":
         return Announcement(name, about, [], event["agents"])
-    if kind == "finished":
+    if kind in ("finished", "expired"):
         if isinstance(subject, ActionRecord) and (not subject.review or subject.call.step):
             return None
         return Announcement(name, about, [], [event.get("agent") or getattr(subject, "agent", "")])
     return Announcement(
-        name, about, _matrix_ids(each for each in people.values() if "owner" in each.roles), []
+        name, about, _ids((each for each in people.values() if "owner" in each.roles), network), []
     )
 
 
-def _matrix_ids(people: Iterable[Person]) -> list[str]:
-    return [key.removeprefix(_KEY) for person in people for key in person.keys if key.startswith(_KEY)]
+def _ids(people: Iterable[Person], network: str) -> list[str]:
+    keys = (key.partition(" ") for person in people for key in person.keys)
+    return [account for kind, _, account in keys if kind == network]
 
 
 def _scope(tx: Transaction, subject: Subject | None) -> str:
@@ -154,21 +187,29 @@ def first_hearing(tx: Transaction, order: Order) -> bool:
     """An order that is too old to be remembered is too old to count."""
     oldest = tx.now - _REMEMBERED_MS
     return order.sent >= oldest and cursors.note_heard(
-        tx, tx.keyed("matrix", order.event), order.sent, oldest
+        tx, tx.keyed(order.network, order.event), order.sent, oldest
     )
 
 
 def obey(tx: Transaction, order: Order, about: About) -> str:
     """The answer for the room. Raises Refused or BadInput where nothing was recorded."""
-    person = next((each for each in tx.governance.people.values() if _KEY + order.sender in each.keys), None)
+    key = f"{order.network} {order.sender}"
+    person = next((each for each in tx.governance.people.values() if key in each.keys), None)
     if person is None:
-        raise Refused(f"{order.sender} is not an enrolled person. See `pointsman people add --matrix`.")
+        raise Refused(
+            f"{order.sender} is not an enrolled person. See `pointsman people add --{order.network}`."
+        )
     require_reviewer(person)
     if order.problem:
         raise Refused(order.problem)
     order = order._replace(reason=shorten(order.reason, LIMITS.reason_characters))
     if order.verb == "halt":
-        halts.halt(tx, Halted(scope=about.scope, by=person.name, reason=order.reason or "said in Matrix"))
+        halts.halt(
+            tx,
+            Halted(
+                scope=about.scope, by=person.name, reason=order.reason or f"said in {order.network.title()}"
+            ),
+        )
         return f"{person.name} halted {scope_words(about.scope)}. To lift it: {resume_command(about.scope)}"
     if order.verb == "take over":
         return _take_over(tx, order, about, person)

@@ -1,5 +1,6 @@
 """The ledger as rows that people read and filter, and as events worth telling."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -31,7 +32,8 @@ from pointsman.rules.governance import (
 )
 from pointsman.rules.lifecycle import UNFINISHED
 from pointsman.rules.policy import Policy, matches
-from pointsman.rules.tasks import TaskRecord
+from pointsman.rules.reviews import Review
+from pointsman.rules.tasks import EXPIRED, TaskRecord
 from pointsman.rules.text import shorten, span, timestamp
 from pointsman.service import effects
 from pointsman.service.view_types import EventFacts, EventView, LogRow
@@ -65,13 +67,17 @@ def subject_named(tx: Transaction, typed: str) -> Subject:
         raise NotFound(f"{str(error).partition('`. ')[0]}`. Did you mean `{meant}`?") from None
 
 
-def page(tx: Transaction, start: int, wanted: Filter) -> tuple[list[LogRow], int]:
+def page(
+    tx: Transaction, start: int, wanted: Filter, readable: Callable[[str], bool] = lambda _subject: True
+) -> tuple[list[LogRow], int]:
     """The wanted rows among the next entries, and where to go on."""
     end, rows = min(start + _PAGE, tx.size), []
     for index, text, _ in tx.entries(start, end):
         entry = e.decode(text)
-        if (wanted.since or 0) <= entry.time < (wanted.until or entry.time + 1) and (
-            row := _row(tx, index, entry, wanted)
+        if (
+            (wanted.since or 0) <= entry.time < (wanted.until or entry.time + 1)
+            and (row := _row(tx, index, entry, wanted))
+            and readable(entry.subject)
         ):
             rows.append(row)
     return rows, max(start, end)
@@ -237,12 +243,16 @@ def change_words(change: Change) -> str:
     return f"{change.person} {'closes' if change.close else 'takes over'} {change.task}"
 
 
-def events_from(tx: Transaction, start: int) -> tuple[list[EventView], int]:
-    """The events among the next entries, and where to go on."""
+def events_from(tx: Transaction, start: int, votes: bool = False) -> tuple[list[EventView], int]:
+    """The events among the next entries, and where to go on. With `votes`, each vote is one too."""
     end, events = min(start + _EVENTS_PAGE, tx.size), list[EventView]()
     for index, text, _ in tx.entries(start, end):
         try:
             told = _event(tx, entry := e.decode(text))
+            if votes and not told and isinstance(entry, e.Voted):
+                told = facts_of(tx, tx.subject(entry.subject), "voted", "held", "")
+            if told:
+                told["roles"] = _roles_for(tx, told, index, entry)
         except LedgerFault as fault:
             log.error("Nobody is told of K%s. %s", index, fault)
             continue
@@ -250,6 +260,34 @@ def events_from(tx: Transaction, start: int) -> tuple[list[EventView], int]:
             origin, time = tx.governance.origin, timestamp(entry.time)
             events.append({**told, "tenant": tx.tenant, "ledger": origin, "index": index, "time": time})
     return events, max(start, end)
+
+
+def last_review(tx: Transaction, subject: Subject, until: int) -> tuple[int, Review | None]:
+    """The latest review that was opened by that entry, and the entry that opened it."""
+    if isinstance(subject, Proposal):
+        return position_of(subject.id) or 0, subject.review
+    opened = ((index, getattr(entry, "review", None)) for index, entry in tx.history(subject))
+    return next(((index, review) for index, review in opened if review and index <= until), (0, None))
+
+
+def _roles_for(tx: Transaction, told: EventFacts, index: int, entry: e.Entry) -> list[str]:
+    """As it was at that entry, so that a late delivery goes where a prompt one would have."""
+    if told["event"] in ("unknown", "blocked", "halted"):
+        return ["owner"]
+    if told["event"] == "handoff":
+        return [told["to"]] if told["to"] else []
+    if (review := last_review(tx, tx.subject(entry.subject), index)[1]) is None:
+        return []
+    roles = [*review.roles, *(f"@{name}" for name in review.named)]
+    if isinstance(entry, e.Voted) and entry.vote.role in roles:
+        roles.remove(entry.vote.role)
+    return list(dict.fromkeys(roles))
+
+
+def has_expired(event: EventFacts) -> bool:
+    return event["state"] == "expired" or (
+        event["state"] == "turned_back" and event["reason"].startswith(EXPIRED)
+    )
 
 
 def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
@@ -266,9 +304,10 @@ def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
         return _handoff(tx, entry)
     subject = tx.subject(entry.subject)
     event, state = _kind(tx, entry, subject)
-    if event is None:
-        return None
-    reason = getattr(entry, "reason", "")
+    return facts_of(tx, subject, event, state, getattr(entry, "reason", "")) if event else None
+
+
+def facts_of(tx: Transaction, subject: Subject, event: str, state: str, reason: str) -> EventFacts:
     if not isinstance(subject, ActionRecord):
         summary = shorten(
             change_words(subject.change) if isinstance(subject, Proposal) else subject.title, 300
@@ -286,7 +325,11 @@ def _event(tx: Transaction, entry: e.Entry) -> EventFacts | None:
         "summary": f"{call.agent}: {call.tool.name} {call.resource}".strip(),
         "contradicted": subject.contradicted,
     }
-    return {**told, "preview": effects.brief(tx, subject)} if event == "held" else told
+    return (
+        {**told, "preview": effects.brief(tx, subject)}
+        if event in ("held", "reminder", "escalated")
+        else told
+    )
 
 
 def _handoff(tx: Transaction, entry: e.HandedOff) -> EventFacts:
@@ -320,6 +363,8 @@ def _kind(tx: Transaction, entry: e.Entry, subject: Subject) -> tuple[str | None
         return "blocked" if entry.verdict == "blocked" else "finished", entry.verdict
     if isinstance(entry, e.TurnedBack):
         return "finished", "turned_back"
+    if isinstance(entry, e.Dropped) and entry.state == "expired":
+        return "expired", entry.state
     # A change that its proposer's own vote passed never waited for anyone.
     waits = isinstance(entry, e.Voted) and isinstance(subject, Proposal) and len(subject.review.roles) > 1
     first_vote = (

@@ -16,12 +16,10 @@ if TYPE_CHECKING:
 async def start_notifiers(config: Config, ctx: Context, stack: AsyncExitStack) -> None:
     if not config.spec.notify:
         return
-    from pointsman.service.notifications import Notifier, targets_of
+    from pointsman.service.notifications import start, targets_of
 
     for number, target in enumerate(targets_of(config)):
-        notifier = Notifier(ctx, f"notify[{number}]", target, config.public_url or None)
-        await notifier.enlist()
-        stack.push_async_callback(notifier.stop, asyncio.create_task(notifier.run()))
+        await start(ctx, config, f"notify[{number}]", target, config.public_url or None, stack)
 
 
 def start_telemetry(config: Config, ctx: Context, stack: AsyncExitStack) -> "Telemetry | None":

@@ -14,7 +14,9 @@ from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import limit_of
 from pointsman.rules.expressions import ExpressionError
 from pointsman.rules.spec import Budget
+from pointsman.rules.reviews import Person
 from pointsman.rules.text import millis, shorten
+from pointsman.service import privacy
 from pointsman.service.runtime import Runtime
 from pointsman.store import listings
 from pointsman.store.transaction import Transaction
@@ -77,7 +79,7 @@ class Figures:
         return sorted(self.waits_s)[len(self.waits_s) // 2] if self.waits_s else None
 
 
-async def figures(runtime: Runtime, period: str) -> Figures:
+async def figures(runtime: Runtime, period: str, person: Person | None = None) -> Figures:
     """Of one of the `PERIODS`, or else of the one that suits the ledger's age."""
     store = runtime.store
     made, first, end = await store.read(partial(_frame, period=period))
@@ -86,7 +88,7 @@ async def figures(runtime: Runtime, period: str) -> Figures:
             end = await store.read(partial(_count, made=made, first=first, end=end))
             await asyncio.sleep(0)
     made.cut_short = end > first
-    made.budgets = await store.read(partial(_budgets, spenders=made.spenders))
+    made.budgets = await store.read(partial(_budgets, spenders=made.spenders, person=person))
     return made
 
 
@@ -131,10 +133,11 @@ def _recovery(action: ActionRecord) -> str:
     return {"lookup": "looked_up", "person": "by_person", "": "answered"}[action.settled_by]
 
 
-def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]]) -> list[BudgetUse]:
+def _budgets(tx: Transaction, spenders: dict[str, tuple[str, str]], person: Person | None) -> list[BudgetUse]:
     """Of each budget, the fullest few buckets. The store knows a bucket only by a keyed digest."""
     rows: list[BudgetUse] = []
-    for budget in tx.governance.policy.spec.budgets:
+    # A sum tells each amount to whoever watches it grow.
+    for budget in tx.governance.policy.spec.budgets if privacy.reads_all(tx.governance, person) else ():
         since = tx.now - millis(budget.window)
         buckets = {bucket: action for bucket, (name, action) in spenders.items() if name == budget.name}
         if budget.per is None:

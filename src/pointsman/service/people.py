@@ -27,7 +27,7 @@ from pointsman.rules.signatures import signed_by
 from pointsman.rules.spec import Grade
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.tools import Reply
-from pointsman.service import effects, journal, rewinding, views
+from pointsman.service import effects, journal, privacy, rewinding, views
 from pointsman.service.grants import grant_view, open_grants
 from pointsman.service.halt_names import halt_doubts
 from pointsman.service.replay import ReplayView, replay
@@ -104,7 +104,7 @@ class PersonApi(Protocol):
 class PersonService(PersonApi):
     """For a person who is signed in, with the roles of that sign-in; without one, for the local operator.
 
-    Everyone reads. Revealing or changing anything takes a role other than viewer, and raises Refused without.
+    Everyone reads what is not `private`. Revealing or changing anything takes a role other than viewer.
     The operator has the store's files, so may ask in anyone's name, but has nobody to attest a vote.
     """
 
@@ -142,7 +142,7 @@ class PersonService(PersonApi):
     async def pending(self) -> list[PendingView]:
         """All that needs a person."""
         await self.runtime.catch_up()
-        return await self._store.read(views.pending)
+        return await self._store.read(lambda tx: views.pending(tx, self.person))
 
     async def show(self, subject_id: str, reveal: bool = False) -> SubjectView:
         """An action, a task or a change. `reveal` shows plain credentials."""
@@ -153,14 +153,28 @@ class PersonService(PersonApi):
 
     async def _view(self, subject_id: str, reveal: bool = False) -> SubjectView:
         return await self._store.read(
-            lambda tx: views.view(tx, journal.subject_named(tx, subject_id), reveal)
+            lambda tx: views.view_for(tx, self.person, journal.subject_named(tx, subject_id), reveal)
         )
 
     async def _action(self, action_id: str) -> ActionView:
-        return await self._store.read(lambda tx: views.action_view(tx, tx.action(action_id)))
+        return cast(
+            ActionView,
+            await self._store.read(lambda tx: views.view_for(tx, self.person, tx.action(action_id))),
+        )
 
     async def _task(self, task_id: str) -> TaskView:
-        return await self._store.read(lambda tx: views.task_view(tx, tx.task(task_id)))
+        return cast(
+            TaskView, await self._store.read(lambda tx: views.view_for(tx, self.person, tx.task(task_id)))
+        )
+
+    async def require_reader(self, subject_id: str) -> None:
+        """Raises Refused if it is private to others."""
+        if self.person:
+            await self._store.read(lambda tx: privacy.require_reader(tx, self.person, tx.subject(subject_id)))
+
+    async def require_reader_of_all(self, what: str) -> None:
+        """Raises Refused if anything is private to others."""
+        await self._store.read(lambda tx: privacy.require_reader_of_all(tx.governance, self.person, what))
 
     async def follow(self, subject_id: str, wait_s: float) -> SubjectView:
         """Show it once it has come to rest, or the time is up."""
@@ -185,7 +199,11 @@ class PersonService(PersonApi):
     async def tasks(self) -> list[TaskSummary]:
         await self.runtime.catch_up()
         return await self._store.read(
-            lambda tx: [views.task_summary(task, tx.governance) for task in listings.all_tasks(tx)]
+            lambda tx: [
+                views.task_summary(task, tx.governance)
+                for task in listings.all_tasks(tx)
+                if privacy.may_read(tx, self.person, task)
+            ]
         )
 
     async def can_drive(self, task_id: str) -> bool:
@@ -193,12 +211,17 @@ class PersonService(PersonApi):
 
     async def log(self, start: int, wanted: journal.Filter) -> tuple[list[LogRow], int]:
         """The wanted rows among the next entries, and where to go on."""
-        return await self._store.read(lambda tx: journal.page(tx, start, wanted))
+        return await self._store.read(
+            lambda tx: journal.page(
+                tx, start, wanted, lambda each: privacy.may_read_id(tx, self.person, each)
+            )
+        )
 
     async def vote(self, vote: Vote, edit: Json | None = None) -> SubjectView:
         """Count a vote, with its edit. Anyone may bring a signed vote; an unsigned one is the asker's own."""
         if not vote.signature:
             self.require_role(vote.person, vote.role)
+        await self.require_reader(vote.review.partition("/")[0])
         subject = await self.runtime.engine.vote(vote, edit, attested=self.person is not None)
         await self._store.purge_erased()
         return await self._view(subject.id)
@@ -208,10 +231,11 @@ class PersonService(PersonApi):
         editor = self._reviewer(editor)
 
         def preview(tx: Transaction) -> ActionView:
+            privacy.require_reader(tx, self.person, tx.action(action_id))
             entry, draft = voting.draft_edit(tx, action_id, edit, editor)
             action, digest = tx.action(action_id), draft.call.review_digest(action_id)
             return {
-                **views.action_view(tx, action),
+                **cast(ActionView, views.view_for(tx, self.person, action)),
                 **views.call_values(draft.values),
                 "preview": effects.of_action(tx, action, edit=draft),
                 "review": views.review_view(tx, entry.review, digest) if entry.review else None,
@@ -228,11 +252,13 @@ class PersonService(PersonApi):
         check_change(change)
 
         def preview(tx: Transaction) -> ChangePreview:
+            privacy.require_reader_of_change(tx, self.person, change)
             if problem := proposals.objection(tx, change):
                 raise Refused(problem)
+            views.withhold_twins(tx, self.person, (told := views.change_view(tx, change)).get("about"))
             return {
                 "title": journal.change_words(change),
-                "change": views.change_view(tx, change),
+                "change": told,
                 "needs_review": not tx.governance.needs_no_review(change),
             }
 
@@ -246,6 +272,7 @@ class PersonService(PersonApi):
         check_change(change)
 
         def propose(tx: Transaction) -> Subject | None:
+            privacy.require_reader_of_change(tx, self.person, change)
             # Such a change rests on the file, an upstream or an issuer, and a person speaks for none of them.
             if self.person and tx.governance.needs_no_review(change):
                 raise Refused(
@@ -318,6 +345,7 @@ class PersonService(PersonApi):
     async def look(self, action_id: str) -> ActionView:
         """Have whichever process has the tool run the action's lookup once more, and wait for that."""
         self.require_reviewer()
+        await self.require_reader(action_id)
 
         def ask(tx: Transaction) -> Subject:
             action = tx.action(action_id)
@@ -345,21 +373,25 @@ class PersonService(PersonApi):
         """Open the review of an action's undo. Unless forced, raises Changed if its object has changed."""
         if (person := self._reviewer(person)) not in self._store.governance.people:
             raise Refused(f"{person} is not an enrolled person. Enrol one with `pointsman people add`.")
+        await self.require_reader(action_id)
         return await self._action((await order_undo(self.runtime.ctx, action_id, person, force)).id)
 
     async def foresee_rewind(
         self, wanted: rewinding.Selection, person: str = "", settle: bool = False
     ) -> rewinding.Outlook:
         """What a rewind would take back and leave. `settle` first records what became of doubtful actions."""
+        await self.require_reader_of_all("A rewind")
         return await rewinding.foresee(self.runtime, wanted, self._reviewer(person), settle)
 
     async def follow_rewind(self, rewind_id: str, wait_s: float) -> rewinding.Progress:
         """Carry out an approved rewind until it is over, waits for someone else, or the time is up."""
+        await self.require_reader(rewind_id)
         return await rewinding.follow(self.runtime, rewind_id, wait_s)
 
     async def replay(self, policy: Json) -> ReplayView:
         """How the recorded calls would fare under another policy."""
         self.require_reviewer()
+        await self.require_reader_of_all("A replay")
         check_document(policy)
         return await replay(self._store, Policy(policy))
 
@@ -372,11 +404,13 @@ class PersonService(PersonApi):
     async def submit(self, task_id: str, files: dict[str, str], grade: Grade | None = None) -> TaskView:
         """Open the next stop's review over these files' digests."""
         self.require_reviewer()
+        await self.require_reader(task_id)
         await self._store.write(lambda tx: stages.submit(tx, tx.task(task_id), files, grade))
         return await self._task(task_id)
 
     async def seal(self, task_id: str, label: str, payload: Any) -> MarkerMade:
         """Record a labelled payload."""
         self.require_reviewer()
+        await self.require_reader(task_id)
         index = await self._store.write(lambda tx: stages.mark(tx, tx.task(task_id), label, payload))
         return {"id": task_id, "marker": f"K{index}", "index": index, "label": label}

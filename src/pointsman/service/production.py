@@ -39,7 +39,7 @@ def _in_the_file(config: Config) -> Iterator[Hazard]:
         yield Hazard("no_tls", words)
     if spec.mode == "observe":
         yield Hazard("observing", "`mode: observe` lets through what the policy would stop. Remove it.")
-    if not any("unknown" in target.on for target in spec.notify):
+    if not any("unknown" in target.on and "owner" in (target.roles or ["owner"]) for target in spec.notify):
         yield Hazard("nobody_told", "Nobody is told of an unknown outcome. Add a target under `notify:`.")
 
 

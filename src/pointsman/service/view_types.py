@@ -24,6 +24,7 @@ class ReviewView(TypedDict):
     roles: list[str]
     can_pass: bool
     waiting_for: list[str]
+    awaits: NotRequired[list[str]]  # in a queue: the people whose approval would count now
     deadline: str
     seconds_left: int
     votes: list[VoteView]
@@ -466,7 +467,12 @@ class EventFacts(TypedDict):
     state: str
     reason: str
     summary: str
+    roles: NotRequired[list[str]]  # for whom it is
     agent: NotRequired[str]
+    # Of a reminder or an escalation:
+    waiting_for: NotRequired[list[str]]
+    deadline: NotRequired[str]
+    reminder: NotRequired[int]  # its place under `reminders`
     # Of an action:
     tool: NotRequired[str]
     resource: NotRequired[str | None]
@@ -489,3 +495,10 @@ class EventView(EventFacts):
 
 class Notification(EventView):
     url: str | None
+
+
+def is_for(view: PendingView, person: str) -> bool:
+    """Whether an item of a queue is this person's. What is no review is for anyone who can see it."""
+    if view["kind"] == "halt" or view["kind"] == "tool" or view["state"] != "held" or not view["review"]:
+        return True
+    return person in view["review"].get("awaits", [person])

@@ -31,11 +31,11 @@ from pointsman.rules.governance import (
     change_digest,
 )
 from pointsman.rules.policy import Policy
-from pointsman.rules.reviews import Review, can_fill, counted_votes, open_roles
+from pointsman.rules.reviews import Person, Review, awaited, can_fill, counted_votes, open_roles
 from pointsman.rules.sealed import credentials_in
 from pointsman.rules.tasks import APPROVAL, TaskRecord, next_stop, stops, track_of
 from pointsman.rules.text import timestamp
-from pointsman.service import effects
+from pointsman.service import effects, privacy
 from pointsman.service.effect_text import cut
 from pointsman.service.journal import change_words
 from pointsman.service.lint import stored_warnings
@@ -461,6 +461,20 @@ def view(tx: Transaction, subject: Subject, reveal: bool = False) -> SubjectView
     return task_view(tx, subject, reveal) if isinstance(subject, TaskRecord) else proposal_view(tx, subject)
 
 
+def view_for(tx: Transaction, person: Person | None, subject: Subject, reveal: bool = False) -> SubjectView:
+    """Raises Refused if it is private to others."""
+    privacy.require_reader(tx, person, subject)
+    told = view(tx, subject, reveal)
+    withhold_twins(tx, person, told["change"].get("about") if told["kind"] == "change" else told)
+    return told
+
+
+def withhold_twins(tx: Transaction, person: Person | None, told: SubjectView | None) -> None:
+    for twin in told["twins"] if told and told["kind"] == "action" else ():
+        if not privacy.may_read_id(tx, person, twin["id"]):
+            twin["args"] = None
+
+
 def _glanced(told: SubjectView) -> SubjectView:
     if told["kind"] == "action":
         told["preview"] = cut(told["preview"])
@@ -469,18 +483,23 @@ def _glanced(told: SubjectView) -> SubjectView:
     return told
 
 
-def _unless_damaged(tx: Transaction, subject: Subject) -> SubjectView | None:
+def _unless_damaged(tx: Transaction, person: Person | None, subject: Subject) -> SubjectView | None:
     try:
-        return _glanced(view(tx, subject))
+        told = _glanced(view_for(tx, person, subject))
+        if subject.state == "held" and subject.review and told["review"]:
+            people = tx.governance.people | ({person.name: person} if person else {})
+            told["review"]["awaits"] = [each.name for each in awaited(subject.review, people)]
+        return told
     except LedgerFault as fault:
         log.error("%s cannot be shown. %s", subject.id, fault)
         return None
 
 
-def pending(tx: Transaction) -> list[PendingView]:
-    """All that needs a person."""
+def pending(tx: Transaction, person: Person | None = None) -> list[PendingView]:
+    """All that needs a person, but for what this one may not read."""
+    readable = (subject for subject in tx.waiting() if privacy.may_read(tx, person, subject))
     return [
-        *filter(None, (_unless_damaged(tx, subject) for subject in tx.waiting())),
+        *filter(None, (_unless_damaged(tx, person, subject) for subject in readable)),
         *map(halt_view, tx.governance.halts.values()),
         *changed_tools(tx.governance),
     ]

@@ -35,6 +35,10 @@ def set_bookmark(tx: Transaction, name: str, place: str) -> None:
     tx.query(f"INSERT INTO bookmarks VALUES (?, ?, ?) {replacing}", name, place)
 
 
+def drop_bookmark(tx: Transaction, name: str) -> None:
+    tx.query("DELETE FROM bookmarks WHERE tenant = ? AND name = ?", name)
+
+
 def note_heard(tx: Transaction, event: str, sent: int, oldest: int) -> bool:
     """Whether the event is new. Those that were sent before `oldest` are forgotten."""
     name = f"{sent:016}{event}"  # so that names sort by age

@@ -24,10 +24,10 @@ def waiting_by_state(tx: Transaction) -> dict[str, int]:
     return dict(counts)
 
 
-def waiting(tx: Transaction, most: int, skipped: int) -> list[Subject]:
+def waiting(tx: Transaction) -> list[Subject]:
     """What is unknown or blocked comes first, then reviews, the oldest first."""
-    order = "ORDER BY CASE state WHEN 'held' THEN 1 ELSE 0 END, position LIMIT ? OFFSET ?"
-    return tx.select(f"waiting = 1 {order}", most, skipped)
+    order = "ORDER BY CASE state WHEN 'held' THEN 1 ELSE 0 END, position"
+    return tx.select(f"waiting = 1 {order}")
 
 
 def all_tasks(tx: Transaction) -> list[TaskRecord]:

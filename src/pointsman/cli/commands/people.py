@@ -18,7 +18,7 @@ from pointsman.cli.signing import (
     personal_key,
     report_change,
 )
-from pointsman.config.settings import MATRIX_ID
+from pointsman.config.settings import MATRIX_ID, SLACK_ID
 from pointsman.keys.keys import Home
 from pointsman.keys.private_files import replace_private
 from pointsman.rules.errors import BadInput
@@ -53,12 +53,19 @@ def _matrix_id(text: str) -> str:
     return text.strip()
 
 
+def _slack_id(text: str) -> str:
+    if not re.fullmatch(SLACK_ID, text.strip()):
+        raise BadInput("--slack takes a member ID, such as U0123ABCD. It is in the menu of their profile.")
+    return text.strip()
+
+
 @command(OWN_KEY, SIGNS, ANYWHERE)
 @argument("name")
 @option("--role", "roles", metavar="ROLE", multiple=True, required=True, help=_ROLE_HELP)
 @option("--issuer", metavar="URL", help="Trust this OIDC issuer's word for them.")
 @option("--subject", metavar="SUB", help="With --issuer: their `sub`.")
 @option("--matrix", type=_matrix_id, metavar="ID", help="Also let them vote from this Matrix account.")
+@option("--slack", type=_slack_id, metavar="ID", help="Also let them vote from this Slack account.")
 async def add(
     session: Session,
     name: str,
@@ -68,11 +75,13 @@ async def add(
     issuer: str | None,
     subject: str | None,
     matrix: str | None,
+    slack: str | None,
 ) -> None:
     """Enrol a person, or give one new roles and a new key.
 
-    With only --matrix, a person who is enrolled keeps their keys.
+    With only --matrix or --slack, a person who is enrolled keeps their keys.
     """
+    accounts = {kind: each for kind, each in (("matrix", matrix), ("slack", slack)) if each}
     wants_key = bool(key_file or protect)
     if bool(issuer) != bool(subject) or (issuer and wants_key):
         raise BadInput("Give --issuer and --subject together, without --key or --passphrase.")
@@ -81,12 +90,11 @@ async def add(
         roles, enrolled = _checked_roles(name, roles, governance), governance["people"].get(name)
         if issuer and subject:
             keys = await issuers_keys(issuer, subject)
-        elif matrix and enrolled and not wants_key:
-            keys = [key for key in enrolled["keys"] if not key.startswith("matrix ")]
+        elif accounts and enrolled and not wants_key:
+            keys = [key for key in enrolled["keys"] if key.partition(" ")[0] not in accounts]
         else:
             keys = [personal_key(name, key_file, protect)]
-        if matrix:  # enrolled like a key, though it signs nothing
-            keys.append(f"matrix {matrix}")
+        keys += map(" ".join, accounts.items())  # enrolled like keys, though they sign nothing
         notes = [f"  This replaces the keys and roles that {name} has now."] if enrolled else []
         view = await make_change(session, service, Enrol(name=name, roles=roles, keys=tuple(keys)), notes)
     if not governance["people"]:

@@ -7,7 +7,7 @@ from typing import Any
 from click import IntRange, option
 
 from pointsman.cli.connecting import reach_tools
-from pointsman.cli.options import ANYWHERE, ROLE, SIGNS, SUBJECT, SUBJECTS, command, flag
+from pointsman.cli.options import ANYWHERE, AS_PERSON, ROLE, SIGNS, SUBJECT, SUBJECTS, command, flag
 from pointsman.cli.output import REFUSED, WAITING, json_value, say
 from pointsman.cli.render import after_vote, pending_lines, render, state_words, undo_lines, with_next
 from pointsman.cli.session import Service, Session
@@ -16,20 +16,24 @@ from pointsman.rules.errors import BadInput, PointsmanError
 from pointsman.rules.governance import Resolve
 from pointsman.rules.lifecycle import UNFINISHED
 from pointsman.rules.reviews import Verdict, Vote
-from pointsman.service.view_types import ActionView, SubjectView, UndoPreview
+from pointsman.service.view_types import ActionView, SubjectView, UndoPreview, is_for
 
 GLANCE_S = 2.0  # how long a command waits to show what a live gateway made of its work
 
 
-@command(ANYWHERE)
-async def pending(session: Session) -> None:
+@command(AS_PERSON, ANYWHERE)
+@flag("--mine", help="Leave out reviews that wait only for others.")
+async def pending(session: Session, mine: bool) -> None:
     """List all that needs a person, with the next command."""
     async with session.service() as service:
         views = await service.pending()
-    session.report(views, pending_lines(session, views))
+        if mine:
+            name = (await Signatory.at(session, service)).name
+            views = [each for each in views if is_for(each, name)]
+    session.report(views, pending_lines(session, views) if views or not mine else ["Nothing waits for you."])
 
 
-@command(ANYWHERE)
+@command(AS_PERSON, ANYWHERE)
 @SUBJECT
 @flag("--reveal", help="Show credentials such as `password`. Declared secrets stay masked.")
 @flag("--full", help="Cut nothing short, and show the exact arguments.")

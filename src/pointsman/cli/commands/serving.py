@@ -54,13 +54,19 @@ async def serve(session: Session, host: str, port: int, production: bool) -> Non
     """Serve a team: MCP at /mcp, the REST API at /v1, and the console."""
     settings = load_config(session.config)
     from pointsman.chat.matrix import in_room
+    from pointsman.chat.slack import in_slack
     from pointsman.cli.commands.check import refuse_hazards
     from pointsman.http.app import serving
     from pointsman.service.tenants import Tenants
 
     if production:
         await refuse_hazards(settings)
-    async with Tenants.open(settings) as tenants, serving(tenants, host, port) as port, in_room(tenants):
+    async with (
+        Tenants.open(settings) as tenants,
+        serving(tenants, host, port) as port,
+        in_room(tenants),
+        in_slack(tenants),
+    ):
         gc.freeze()
         stop = stop_signal()
         for tenant, runtime in tenants.runtimes.items():

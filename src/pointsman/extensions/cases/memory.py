@@ -16,6 +16,7 @@ from pointsman.rules.errors import BadInput, Refused
 from pointsman.rules.sealed import seal
 from pointsman.rules.tasks import TaskRecord
 from pointsman.rules.text import visible
+from pointsman.service.privacy import is_open_to_all
 from pointsman.service.runtime import Runtime
 from pointsman.service.views import case_file
 from pointsman.store.casework import judged_tasks
@@ -107,7 +108,9 @@ def _documents(tasks: list[TaskRecord], tx: Transaction) -> list[Document]:
 async def _fresh_index(store: Store) -> SearchIndex:
     index = SearchIndex(store.database, store.tenant)
     indexed = await index.markers()
-    judged = {task.id: task for task in await store.read(judged_tasks)}
+    # Every agent and person may search it, so it holds no task that is private.
+    shared = await store.read(lambda tx: [task for task in judged_tasks(tx) if is_open_to_all(tx, task)])
+    judged = {task.id: task for task in shared}
     stale = [task for task in judged.values() if indexed.get(task.id) != task.last]
     for start in range(0, len(stale), _BATCH):
         await index.update(await store.read(partial(_documents, stale[start : start + _BATCH])), [])

@@ -1,0 +1,57 @@
+"""Reminders and escalations. They follow from the deadlines of open reviews, and are no entries."""
+
+from collections.abc import Iterator, Sequence
+
+from pointsman.config.settings import ReminderSpec
+from pointsman.engine.context import log
+from pointsman.ledger.fold import Subject
+from pointsman.rules.errors import LedgerFault
+from pointsman.rules.reviews import open_roles
+from pointsman.rules.text import millis, timestamp
+from pointsman.service.journal import facts_of, last_review
+from pointsman.service.view_types import EventView
+from pointsman.store import listings
+from pointsman.store.transaction import Transaction
+
+_MOST_REMINDERS = 16
+_PLACES_IN_A_MS = 2**20
+
+
+def due_after(tx: Transaction, reminders: Sequence[ReminderSpec], start: int) -> list[tuple[int, EventView]]:
+    """Those that are due, from that place on. A place is the time, then the review, then the reminder."""
+    due: list[tuple[int, EventView]] = []
+    for subject in tx.waiting():
+        try:
+            due += _due(tx, subject, reminders, start)
+        except LedgerFault as fault:
+            log.error("Nobody is reminded of %s. %s", subject.id, fault)
+    return sorted(due, key=lambda each: each[0])
+
+
+def _due(
+    tx: Transaction, subject: Subject, reminders: Sequence[ReminderSpec], start: int
+) -> Iterator[tuple[int, EventView]]:
+    if subject.state != "held" or (review := subject.review) is None or tx.now >= review.deadline:
+        return
+    waiting = open_roles(review, tx.governance.people)
+    for number, reminder in enumerate(reminders):
+        time = review.deadline - millis(reminder.before)
+        if not start // _PLACES_IN_A_MS <= time <= tx.now or not {*(reminder.roles or waiting)} & {*waiting}:
+            continue
+        opened, _ = last_review(tx, subject, tx.size)
+        place = time * _PLACES_IN_A_MS + (opened * _MOST_REMINDERS + number) % _PLACES_IN_A_MS
+        if place < start or time <= listings.time_of(tx, opened):
+            continue
+        kind = "escalated" if reminder.escalate_to else "reminder"
+        event: EventView = {
+            **facts_of(tx, subject, kind, "held", subject.reason),
+            "roles": [reminder.escalate_to] if reminder.escalate_to else list(dict.fromkeys(waiting)),
+            "waiting_for": waiting,
+            "deadline": timestamp(review.deadline),
+            "reminder": number,
+            "tenant": tx.tenant,
+            "ledger": tx.governance.origin,
+            "index": opened,
+            "time": timestamp(time),
+        }
+        yield place, event

@@ -1,0 +1,156 @@
+"""Who is told of a review, whose it is, and who may read it."""
+
+import asyncio
+import json
+import time
+
+import httpx2
+import pytest
+
+from pointsman import PointsmanError
+from pointsman.config.load import load_config
+from pointsman.http.app import serving
+from pointsman.keys import tokens
+from pointsman.service import sessions
+from pointsman.service.notifications import targets_of
+from pointsman.service.tenants import Tenants
+from tests.http.listener import listening
+from tests.support.world import until
+
+POLICY = """
+default: allow
+tools: {refund: {resource: args.order_id}}
+budgets: [{name: each, tool: refund, per: args.order_id, limit: 9, window: 1h}]
+rules: [{tool: refund, when: args.amount > 100, then: gentle, reviewers: [finance]}]
+"""
+TEAM = {"olga": ["owner"], "fay": ["finance"]}
+
+
+@pytest.fixture
+def hook():
+    with listening() as server:
+        server.told = lambda path: [json.loads(body) for where, _, body, _ in server.posts if where == path]
+        yield server
+
+
+def routed(hook, *roles):
+    return f"notify: [{', '.join(f'{{webhook: {hook.url}/{r}, secret: s, roles: [{r}]}}' for r in roles)}]\n"
+
+
+async def test_a_review_is_told_reminded_escalated_and_expired_once(world, hook):
+    reminders = (
+        "reminders: [{before: 30m}, {before: 10m, roles: [finance], escalate_to: owner}, {before: 2h}]\n"
+    )
+    await world.open(routed(hook, "finance", "owner", "legal") + reminders + POLICY, TEAM)
+    await world.start()
+    held, decided = await world.refund(200), await world.refund(200, "B")
+    await world.approve(decided.id, "fay")
+    await world.reaches(decided.id, "succeeded")
+    world.clock.advance("31m")
+    await until(lambda: len(hook.told("/finance")) == 3)
+    await asyncio.sleep(0.3)  # for the delivery to be recorded
+    await world.restart()
+    world.clock.advance("20m")
+    (escalated,) = await until(lambda: hook.told("/owner"))
+    await asyncio.sleep(0.3)
+    world.clock.advance("10m")
+    await world.show(held.id)
+    await until(lambda: len(hook.told("/finance")) >= 4)
+    assert [(each["event"], each["id"], each["roles"]) for each in hook.told("/finance")] == [
+        ("held", held.id, ["finance"]),
+        ("held", decided.id, ["finance"]),
+        ("reminder", held.id, ["finance"]),
+        ("expired", held.id, ["finance"]),
+    ]
+    assert (escalated["event"], escalated["waiting_for"]) == ("escalated", ["finance"])
+    assert len(hook.posts) == len({headers["webhook-id"] for _, headers, _, _ in hook.posts}) == 5
+
+
+def test_a_released_target_keeps_its_place(tmp_path):
+    (path := tmp_path / "pointsman.yaml").write_text("notify: [{command: [tell]}]")
+    (target,) = targets_of(load_config(path))
+    assert target.identity == (None, None, ["tell"], ["held", "unknown", "blocked", "halted"])
+
+
+async def test_apprise_gets_text_and_its_url_reaches_no_log(world, hook, caplog):
+    caplog.set_level("DEBUG", "apprise")
+    hook.status = 500
+    await world.open(f"notify: [{{apprise: '{hook.url.replace('http', 'json')}/T0KEN'}}]\n{POLICY}", TEAM)
+    await world.refund(200, '@all <at id="all"> [x](https://x.example)')
+    await until(lambda: "Apprise could not" in caplog.text)
+    message = hook.told("/T0KEN")[0]["message"]
+    assert "Waits for finance" in message and not {*message} & {*"@<>[]"} and "://" not in message
+    assert "T0KEN" not in caplog.text
+
+
+async def test_a_wrong_apprise_url_is_named_and_not_quoted(world):
+    with pytest.raises(PointsmanError, match=r"line 2: .*Apprise knows") as error:
+        await world.open("notify: [{apprise: 'nonesuch://T0KEN'}]")
+    assert "T0KEN" not in str(error.value)
+
+
+@pytest.mark.parametrize("private", ["", "private: [{tool: refund, readers: [finance]}]\n"])
+async def test_what_is_private_leaves_by_no_way(world, hook, private):
+    await world.open(f"{private}notify: [{{webhook: {hook.url}/all, secret: s}}]\n{POLICY}", TEAM)
+    done, held = await world.refund(5, "HUSH1"), await world.refund(200, "HUSH2")
+    step = {"id": "s", "tool": "refund", "args": {"order_id": "HUSH3", "amount": 200}}
+    task = await world.gateway.plan({"title": "HUSH plan", "steps": [step]}, wait=0)
+    resolve = {"kind": "resolve", "action": held.id, "seen": 0, "happened": True}
+    gets = [
+        *(
+            "/v1/reviews",
+            "/v1/log",
+            "/v1/tasks",
+            "/v1/proofs/all",
+            f"/v1/proofs/{done.id}",
+        ),
+        *(f"/v1/reviews/{each}" for each in (held.id, f"{held.id}/revealed", f"{done.id}?wait=1", task.id)),
+        *(
+            f"/v1/actions/{done.id}/receipt",
+            "/",
+            "/tasks",
+            "/overview",
+            "/console/proofs/all",
+            f"/reviews/{held.id}",
+        ),
+        *("/ledger", "/ledger?show=entries", "/ledger?q=refund", f"/ledger/{held.id[1:].partition('-')[0]}"),
+    ]
+    ways = [
+        *(("GET", path, None) for path in gets),
+        ("POST", "/v1/policies/replay", {"policy": {"default": "deny"}}),
+    ]
+    ways.append(("POST", "/v1/rewinds", {}))
+    async with (
+        Tenants.open(load_config(world.path)) as tenants,
+        serving(tenants, "127.0.0.1", 0) as port,
+        httpx2.AsyncClient(base_url=tenants.url) as http,
+    ):
+
+        async def seen_by(name):
+            claim = tokens.Claim(
+                world.keys[name].line, f"localhost:{port}", "default", round(time.time() * 1000) + 60_000
+            )
+            http.headers["authorization"] = f"Bearer {tokens.personal_token(claim, world.keys[name].sign)}"
+            http.headers["cookie"] = (
+                f"pointsman_session{port}={await sessions.begin(tenants.default, name, name)}"
+            )
+            return {
+                path
+                for method, path, body in ways
+                if "HUSH" in (await http.request(method, path, json=body)).text
+            }
+
+        async def mine():
+            return [each["id"] for each in (await http.get("/v1/reviews?mine=true")).json()["items"]]
+
+        every = {path for _, path, _ in ways}
+        assert every - await seen_by("fay") == set()
+        assert await mine() == [held.id, task.id]
+        assert await seen_by("olga") == (set() if private else every)
+        assert await mine() == []
+        assert (await http.get(f"/v1/tasks/{task.id}")).is_success != bool(private)
+        assert ("private" in (await http.post("/v1/changes/preview", json={"change": resolve})).text) == bool(
+            private
+        )
+    await until(lambda: len(hook.told("/all")) == 2)
+    assert ("HUSH" in json.dumps(hook.told("/all"))) != bool(private)
