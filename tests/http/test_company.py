@@ -46,6 +46,7 @@ async def test_a_review_is_told_reminded_escalated_and_expired_once(world, hook)
     held, decided = await world.refund(200), await world.refund(200, "B")
     await world.approve(decided.id, "fay")
     await world.reaches(decided.id, "succeeded")
+    await until(lambda: len(hook.told("/finance")) == 2)
     world.clock.advance("31m")
     await until(lambda: len(hook.told("/finance")) == 3)
     await asyncio.sleep(0.3)  # for the delivery to be recorded

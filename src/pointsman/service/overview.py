@@ -13,8 +13,8 @@ from pointsman.ledger.fold import position_of
 from pointsman.rules.actions import ActionRecord
 from pointsman.rules.budgets import limit_of
 from pointsman.rules.expressions import ExpressionError
-from pointsman.rules.spec import Budget
 from pointsman.rules.reviews import Person
+from pointsman.rules.spec import Budget
 from pointsman.rules.text import millis, shorten
 from pointsman.service import privacy
 from pointsman.service.runtime import Runtime
