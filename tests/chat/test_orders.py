@@ -29,7 +29,7 @@ def said(body, relation=REPLY, msgtype="m.text"):
     ],
 )
 def test_replies_as_people_type_them(body, verb, reason, role, agent):
-    assert said(body)[3:] == ("$post", verb, reason, role, agent, "")
+    assert said(body)[3:] == ("$post", verb, reason, role, agent, "", "matrix")
 
 
 @pytest.mark.parametrize("body", ["approve?", "approve for now", "approved by whom", "halt?", "rejected"])
