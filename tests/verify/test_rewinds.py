@@ -30,8 +30,10 @@ async def ids(world, tmp_path):
     """Each rewind, what it undid, and one file's write that a person has since overwritten."""
     shop, made = await Workshop(world, tmp_path / "work").open(POLICY), {}
 
-    async def rewound():
-        proposal = await world.change(rewind.change_for(await shop.foresee()), "olga", "piet")
+    async def rewound(meanwhile=lambda: None):
+        change = rewind.change_for(await shop.foresee())
+        meanwhile()
+        proposal = await world.change(change, "olga", "piet")
         return proposal["id"], await shop.rewound(proposal["id"])
 
     await shop.call("create_directory", path="a")
@@ -39,9 +41,8 @@ async def ids(world, tmp_path):
     made["left"] = (await shop.call("write_file", path="mine.txt", content="one")).id
     made["sibling"] = (await shop.call("write_file", path="b.txt", content="one")).id
     edit = await shop.call("edit_file", path="b.txt", edits=[{"oldText": "one", "newText": "two"}])
-    (shop.folder / "mine.txt").write_text("mine")
     await world.halt()
-    made["rewind"], steps = await rewound()
+    made["rewind"], steps = await rewound(lambda: (shop.folder / "mine.txt").write_text("mine"))
     return made | {"original": edit.id, "undo": steps[0].undo.id}
 
 
