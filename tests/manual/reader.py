@@ -28,8 +28,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from pointsman.config.load import load_config
+from pointsman.config.packs import load_pack
 from pointsman.rules.plans import Plan, check_plan
-from pointsman.rules.validation import convert
+from pointsman.rules.validation import check_pack, convert
 from tests.manual.transcript import Transcript
 from tests.support.outside import ROOT, free_port
 
@@ -50,11 +51,13 @@ _ENVIRONMENT = {
 
 
 def load_yaml(block, scratch):
-    """The configuration that it is, or None for a plan. Either is validated."""
+    """The configuration that it is, or None for a plan or a pack. Each is validated."""
     document = YAML(typ="safe").load(block.text)
     if "steps" in document:
         return check_plan(convert(document, Plan))
     (scratch / "example.yaml").write_text(block.text, "utf-8")
+    if "name" in document:
+        return check_pack((), load_pack("example.yaml", scratch).pack)
     return load_config(scratch / "example.yaml")
 
 
