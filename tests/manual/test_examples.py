@@ -23,6 +23,7 @@ NOT_RUN = {  # by page, and by how the block begins
     ("README.zh-CN.md", "pip install"): INSTALLS,
     ("docs/guides/coding-agent.md", "pip install"): INSTALLS,
     ("docs/reference/formats.md", "ORIGIN"): "It is a grammar.",
+    ("docs/reference/grants.md", "pointsman approve"): "It needs held calls, and has its own tests.",
     ("docs/reference/undo.md", "This takes back"): "It shows the form, and the README runs a rewind.",
     (
         "docs/reference/reviews.md",
