@@ -227,7 +227,7 @@ async def test_an_agent_cannot_approve_or_be_the_auditor(world):
     await world.open(REVIEW)
     review = (await world.show((await world.gateway.plan(plan(pay()))).id))["review"]
     with pytest.raises(PointsmanError, match="not an enrolled person"):
-        await world.service.vote(
+        await world.service.runtime.engine.vote(
             Vote(review["id"], review["digest"], "agent", "owner", "pass"), attested=True
         )
     with pytest.raises(PointsmanError, match="name of an agent"):

@@ -10,7 +10,7 @@ import msgspec
 
 from pointsman.rules.text import shorten, visible, visible_json
 from pointsman.service.chat import About, Announcement
-from pointsman.service.effect_text import BAR, Line, change_lines, quoted_lines, value_lines
+from pointsman.service.effect_text import BAR, EffectLine, change_lines, quoted_lines, value_lines
 from pointsman.service.notifications import HEADLINES, standing
 from pointsman.service.view_types import EffectView, Notification, ReviewView, SubjectView
 
@@ -106,7 +106,7 @@ def _effect_lines(effect: EffectView) -> Iterator[str]:
     yield visible(effect["undo"]["words"])
 
 
-def _written(lines: Iterable[Line], indent: str = "") -> Iterator[str]:
+def _written(lines: Iterable[EffectLine], indent: str = "") -> Iterator[str]:
     return (indent + line.margin + line.text for line in lines)
 
 

@@ -22,7 +22,7 @@ from pointsman.rules.spec import Grade
 from pointsman.service.journal import Filter
 from pointsman.service.people import PersonApi
 from pointsman.service.replay import ReplayView
-from pointsman.service.rewinding import Outlook, Progress, Selection
+from pointsman.service.rewinding import Outlook, RewindProgress, Selection
 from pointsman.service.view_types import (
     ActionView,
     ChangePreview,
@@ -160,8 +160,8 @@ class RemoteService(PersonApi):
     async def foresee_rewind(self, wanted: Selection, person: str = "", settle: bool = False) -> Outlook:
         return cast(Outlook, await self._ask("POST", "/rewinds", {"only": wanted, "settle": settle}))
 
-    async def follow_rewind(self, rewind_id: str, wait_s: float) -> Progress:
-        return cast(Progress, await self._ask("GET", f"/rewinds/{path_part(rewind_id)}", wait=wait_s))
+    async def follow_rewind(self, rewind_id: str, wait_s: float) -> RewindProgress:
+        return cast(RewindProgress, await self._ask("GET", f"/rewinds/{path_part(rewind_id)}", wait=wait_s))
 
     async def replay(self, policy: Json) -> ReplayView:
         return cast(ReplayView, await self._ask("POST", "/policies/replay", {"policy": policy}))

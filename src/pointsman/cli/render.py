@@ -10,7 +10,7 @@ from pointsman.rules.errors import BadInput
 from pointsman.rules.governance import scope_words
 from pointsman.rules.spec import RESTORE_KEPT, REVERT
 from pointsman.rules.text import difference, shorten, span
-from pointsman.service.effect_text import Line, counts, cut, fits, quoted_lines, value_lines
+from pointsman.service.effect_text import EffectLine, counts, cut, fits, quoted_lines, value_lines
 from pointsman.service.effect_text import change_lines as changed
 from pointsman.service.view_types import (
     ActionView,
@@ -46,10 +46,10 @@ _OUTCOMES = {
 }
 
 
-def section(name: str, lines: str | Iterable[str | Line] | None) -> Iterator[Row]:
+def section(name: str, lines: str | Iterable[str | EffectLine] | None) -> Iterator[Row]:
     """Like `field`, for a review: no text in it can reach the left edge of a screen."""
     for number, each in enumerate(filter(None, [lines] if isinstance(lines, str) else lines or ())):
-        line = Line(each) if isinstance(each, str) else each
+        line = EffectLine(each) if isinstance(each, str) else each
         yield Row(f"  {name if number == 0 else '':<11}", line.margin, line.text, line.tone)
 
 
@@ -59,34 +59,34 @@ def _heading(view: PendingView, words: str, marks: Sequence[str] = ()) -> Row:
     return Row(f"{view['id']}  {state}  ", "", words, "heading")
 
 
-def _cut_short(subject_id: str) -> Line:
-    return Line(f"Cut short. To see it all: pointsman show {subject_id} --full", "warning")
+def _cut_short(subject_id: str) -> EffectLine:
+    return EffectLine(f"Cut short. To see it all: pointsman show {subject_id} --full", "warning")
 
 
-def _change(subject_id: str, effect: EffectView, full: bool) -> Iterator[Line]:
+def _change(subject_id: str, effect: EffectView, full: bool) -> Iterator[EffectLine]:
     shown = effect if full else cut(effect)
     yield from changed(shown)
     if shown["cut_short"]:
-        too_long = Line("Cut short: it is too long to show. The arguments are whole.", "warning")
+        too_long = EffectLine("Cut short: it is too long to show. The arguments are whole.", "warning")
         yield too_long if full else _cut_short(subject_id)
 
 
-def _undoing(effect: EffectView) -> Line:
-    return Line(effect["undo"]["words"], "plain" if effect["undo"]["possible"] else "warning")
+def _undoing(effect: EffectView) -> EffectLine:
+    return EffectLine(effect["undo"]["words"], "plain" if effect["undo"]["possible"] else "warning")
 
 
-def _arguments(subject_id: str, args: Any, effect: EffectView, full: bool) -> Iterator[Line]:
+def _arguments(subject_id: str, args: Any, effect: EffectView, full: bool) -> Iterator[EffectLine]:
     """Whole, however long, unless the change has shown them: a reviewer signs for all of it."""
     folded = [] if full or fits(args) else effect["covers"]
     yield from value_lines(args, folded)
     if folded:
-        yield Line(f"To see them exactly: pointsman show {subject_id} --full", "faint")
+        yield EffectLine(f"To see them exactly: pointsman show {subject_id} --full", "faint")
 
 
-def _description(subject_id: str, effect: EffectView, full: bool) -> Iterator[Line]:
+def _description(subject_id: str, effect: EffectView, full: bool) -> Iterator[EffectLine]:
     if whole := effect["description"]:
         shown = whole if full else "\n".join(shorten(whole, _DESCRIPTION_CHARACTERS).split("\n")[:6])
-        yield Line("In its server's own words, which nobody has checked:", "faint")
+        yield EffectLine("In its server's own words, which nobody has checked:", "faint")
         yield from (line._replace(tone="faint") for line in quoted_lines(shown))
         yield from [_cut_short(subject_id)._replace(tone="faint")] * (shown != whole)
 
@@ -198,7 +198,7 @@ def undo_lines(original: ActionView, undo: UndoPreview, force: bool) -> Iterator
         yield from section("It ran", [original["tool"], *value_lines(original["args"])])
         yield from section("Undo", [undo["tool"], *value_lines(undo["args"])])
     yield from section("Agent", f"{original['agent']}, {original['requested']}")
-    yield from section("Forced", [Line("It overwrites whatever has changed since.", "warning")] * force)
+    yield from section("Forced", [EffectLine("It overwrites whatever has changed since.", "warning")] * force)
 
 
 def once_ready(view: ActionView) -> str:
@@ -217,7 +217,7 @@ def _attempts(view: ActionView, full: bool) -> Iterator[str]:
         yield from section("Key", view["key"])
     yield from section("Lookup", f"{look['began']}  {look['finding']}" if (look := view["look"]) else None)
     if view["error"] or view["result"] is not None:
-        whole = [Line(view["error"])] if view["error"] else list(value_lines(view["result"]))
+        whole = [EffectLine(view["error"])] if view["error"] else list(value_lines(view["result"]))
         short = [line._replace(text=shorten(line.text, _RESULT_CHARACTERS)) for line in whole[:_RESULT_LINES]]
         lines = whole if full or short == whole else [*short, _cut_short(view["id"])]
         yield from section("Error" if view["error"] else "Result", lines)
@@ -319,13 +319,13 @@ def _plan(view: TaskView, plan: Json, full: bool) -> Iterator[str]:
         yield from section("Changed", difference(view["before"], plan))
 
 
-def _step(task_id: str, step: StepView, full: bool) -> Iterator[Line]:
+def _step(task_id: str, step: StepView, full: bool) -> Iterator[EffectLine]:
     effect, state = step["preview"], f"  [{step['state']}, {step['action']}]" if step["action"] else ""
-    yield Line(
+    yield EffectLine(
         f"{step['id']}: {effect['summary'] if effect['has_summary'] else _call(step)}{state}", "heading"
     )
     for line in _step_details(task_id, step, full):
-        line = Line(line) if isinstance(line, str) else line
+        line = EffectLine(line) if isinstance(line, str) else line
         yield line._replace(margin=f"  {line.margin}")
 
 
@@ -333,7 +333,7 @@ def _call(step: StepView) -> str:
     return f"{step['tool']} {compact(step['args'])}" if fits(step["args"]) else f"{step['tool']}, with:"
 
 
-def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | Line]:
+def _step_details(task_id: str, step: StepView, full: bool) -> Iterator[str | EffectLine]:
     effect = step["preview"]
     yield from _change(task_id, effect, full)
     yield from [_call(step)] * effect["has_summary"]

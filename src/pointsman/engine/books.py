@@ -37,7 +37,7 @@ class Source(NamedTuple):
     statement: Statement | OwnStatement
 
 
-class Row(NamedTuple):
+class StatementRow(NamedTuple):
     source: Source
     value: Any
     key: str  # empty if it carries none
@@ -46,19 +46,19 @@ class Row(NamedTuple):
         return scrub(self.value, self.value, [*self.source.contract.secrets, *credentials_in(self.value)])
 
 
-class Difference(NamedTuple):
+class Discrepancy(NamedTuple):
     action: ActionRecord
     reason: str
-    rows: list[Row]
+    rows: list[StatementRow]
 
 
-class Comparison:
+class Reconciliation:
     def __init__(self, since: int, until: int, sources: list[Source]) -> None:
         self.since, self.until, self.sources = since, until, sources
         self.agreed = 0
-        self.unrecorded: list[Row] = []
+        self.unrecorded: list[StatementRow] = []
         self.missing: list[ActionRecord] = []
-        self.different: list[Difference] = []
+        self.different: list[Discrepancy] = []
         self.unchecked: list[str] = []  # actions that have a row, and whose values are erased
         self.unread: dict[ToolName, str] = {}
         self.booked: set[str] = set()  # business keys that an upstream has used, and no action holds
@@ -73,11 +73,11 @@ def sources_of(ctx: Context) -> list[Source]:
     return found
 
 
-async def compare(ctx: Context, since: int | None) -> Comparison:
+async def compare(ctx: Context, since: int | None) -> Reconciliation:
     """From `since`, or else from the ledger's beginning, until now. The result is recorded."""
     opened, now = await ctx.store.read(lambda tx: (tx.entry(0)[0].time, tx.now))
-    found = Comparison(opened if since is None else since, now, sources_of(ctx))
-    by_tool: dict[ToolName, dict[str, list[Row]]] = {}
+    found = Reconciliation(opened if since is None else since, now, sources_of(ctx))
+    by_tool: dict[ToolName, dict[str, list[StatementRow]]] = {}
     for source in found.sources:
         try:
             by_tool[source.tool] = await _read(ctx, source, found.since, now)
@@ -93,7 +93,7 @@ async def compare(ctx: Context, since: int | None) -> Comparison:
     return found
 
 
-async def _read(ctx: Context, source: Source, since: int, until: int) -> dict[str, list[Row]]:
+async def _read(ctx: Context, source: Source, since: int, until: int) -> dict[str, list[StatementRow]]:
     """By key. The period is widened to whole seconds, as upstreams keep time. Raises ExpressionError."""
     since, until, statement = since // 1000 * 1000, until // 1000 * 1000 + 1000, source.statement
     if isinstance(statement, Statement):
@@ -109,7 +109,7 @@ async def _read(ctx: Context, source: Source, since: int, until: int) -> dict[st
         key = ""
         with suppress(ExpressionError):
             key = Variables({"row": value}).value(statement.key)
-        row = Row(source, value, key if isinstance(key, str) else "")
+        row = StatementRow(source, value, key if isinstance(key, str) else "")
         rows[row.key].append(row)
     return dict(rows)
 
@@ -130,14 +130,14 @@ async def _actions(ctx: Context) -> AsyncIterator[list[ActionRecord]]:
         yield [each for each in page if isinstance(each, ActionRecord)]
 
 
-def _source_of(found: Comparison, tx: Transaction, action: ActionRecord) -> Source | None:
+def _source_of(found: Reconciliation, tx: Transaction, action: ActionRecord) -> Source | None:
     same = tx.governance.names.same
     return next((each for each in found.sources if same(each.tool, action.call.tool)), None)
 
 
 def _compare_page(
-    found: Comparison,
-    by_tool: dict[ToolName, dict[str, list[Row]]],
+    found: Reconciliation,
+    by_tool: dict[ToolName, dict[str, list[StatementRow]]],
     actions: list[ActionRecord],
     tx: Transaction,
 ) -> None:
@@ -151,7 +151,9 @@ def _compare_page(
             found.missing += [action] * (in_period and not action.call.read)
 
 
-def _compare_one(found: Comparison, tx: Transaction, action: ActionRecord, rows: list[Row]) -> None:
+def _compare_one(
+    found: Reconciliation, tx: Transaction, action: ActionRecord, rows: list[StatementRow]
+) -> None:
     variables = recorded_draft(tx, action).variables
     standing = [row for row in rows if not reports_failure(row.source.contract, variables, row.value)]
     reason = ""
@@ -176,7 +178,7 @@ def _compare_one(found: Comparison, tx: Transaction, action: ActionRecord, rows:
         except ExpressionError as error:
             reason = f"{error}."
     if reason:
-        found.different.append(Difference(action, reason, rows))
+        found.different.append(Discrepancy(action, reason, rows))
     else:
         found.agreed += 1
 
@@ -190,7 +192,7 @@ def _not_succeeded(action: ActionRecord) -> str:
 
 
 def _note_unrecorded(
-    found: Comparison, by_tool: dict[ToolName, dict[str, list[Row]]], known: set[str]
+    found: Reconciliation, by_tool: dict[ToolName, dict[str, list[StatementRow]]], known: set[str]
 ) -> None:
     """Tools may share their books, and then a row is told of once."""
     told: set[tuple[str, bytes]] = set()
@@ -200,7 +202,7 @@ def _note_unrecorded(
         told |= {(tool.upstream, canonical(row.value)) for row in strays}
 
 
-async def _look_further(ctx: Context, found: Comparison) -> None:
+async def _look_further(ctx: Context, found: Reconciliation) -> None:
     """A row may lie just outside the period, by the upstream's clock."""
     lacking, found.missing = found.missing, []
     for source in found.sources:
@@ -214,7 +216,7 @@ async def _look_further(ctx: Context, found: Comparison) -> None:
         await ctx.store.read(partial(_compare_page, found, {source.tool: rows}, actions))
 
 
-def _business_key(tx: Transaction, row: Row) -> str | None:
+def _business_key(tx: Transaction, row: StatementRow) -> str | None:
     """In lower case. A row stands in for its call's arguments, unless the statement says how to get them."""
     source = row.source
     once_per, seen = source.contract.once_per, Variables({"row": row.value})
@@ -227,14 +229,14 @@ def _business_key(tx: Transaction, row: Row) -> str | None:
     return None
 
 
-def unkeyed(found: Comparison, tx: Transaction) -> list[ToolName]:
+def unkeyed(found: Reconciliation, tx: Transaction) -> list[ToolName]:
     """The tools with an unrecorded row whose business key cannot be worked out."""
     rows = [row for row in found.unrecorded if row.source.contract.once_per is not None]
     stand = [row for row in rows if not reports_failure(row.source.contract, Variables({}), row.value)]
     return list(dict.fromkeys(row.source.tool for row in stand if _business_key(tx, row) is None))
 
 
-def _record(found: Comparison, tx: Transaction) -> None:
+def _record(found: Reconciliation, tx: Transaction) -> None:
     found.booked |= set(filter(None, (_business_key(tx, row) for row in found.unrecorded)))
     if fresh := found.booked - tx.governance.booked:
         tx.append(e.Booked(keys=tuple(sorted(fresh))))

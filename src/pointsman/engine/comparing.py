@@ -80,7 +80,7 @@ def undo_calls(trace: Trace) -> Calls:
     return [(each["tool"], each["args"]) for each in args["calls"]] if is_several else [(undo.tool, args)]
 
 
-class Reading(NamedTuple):
+class WatchResult(NamedTuple):
     """The whole result of a watch's read, which `watch.leaves` carries past calls that are not made."""
 
     near: ToolName
@@ -89,7 +89,7 @@ class Reading(NamedTuple):
     result: Any
 
     @classmethod
-    async def of(cls, ctx: Context, trace: Trace) -> "Reading | None":
+    async def of(cls, ctx: Context, trace: Trace) -> "WatchResult | None":
         """None unless its watch has `leaves`. Raises ExpressionError."""
         watch, variables, near = trace.contract.watch, trace.draft.variables, trace.action.call.tool
         if watch is None or watch.leaves is None:
@@ -99,7 +99,7 @@ class Reading(NamedTuple):
         except ReadRefused:
             return None
 
-    def after(self, ctx: Context, calls: Calls) -> "Reading | None":
+    def after(self, ctx: Context, calls: Calls) -> "WatchResult | None":
         """None if a call's contract does not say what it does to this read."""
         result = self.result
         for tool, args in calls:
@@ -203,7 +203,7 @@ async def change_since(ctx: Context, action: ActionRecord) -> Drift | None:
         return await drift_of_rows(ctx, trace, {})
     if not (trace.contract.watches and action.call.watch):
         return await drift_from(ctx, trace, None)
-    if trace.left is None and (reading := await Reading.of(ctx, trace)):
+    if trace.left is None and (reading := await WatchResult.of(ctx, trace)):
         return await drift_from(ctx, trace, {"value": reading.watched(trace)}, reading=reading)
     return await drift_from(ctx, trace, await state_now(ctx, action, trace.contract, trace.draft))
 
@@ -218,7 +218,11 @@ async def drift_of_rows(ctx: Context, trace: Trace, undone: dict[Any, Any]) -> D
 
 
 async def drift_from(
-    ctx: Context, trace: Trace, now: State | None, gone: Collection[str] = (), reading: Reading | None = None
+    ctx: Context,
+    trace: Trace,
+    now: State | None,
+    gone: Collection[str] = (),
+    reading: WatchResult | None = None,
 ) -> Drift | None:
     """`now` is None where it cannot be seen. The actions in `gone` count as undone."""
     action = trace.action
@@ -253,7 +257,7 @@ def _overwritten(action: ActionRecord, later: ActionRecord) -> Drift:
     return Drift(f"{later.id} has written to the same thing since {action.id}. Undo that first.")
 
 
-def _loses_nothing(ctx: Context, trace: Trace, reading: Reading) -> bool:
+def _loses_nothing(ctx: Context, trace: Trace, reading: WatchResult) -> bool:
     """Whether the undo would lead back to the starting state, and the call from there to the present one."""
     undone = reading.after(ctx, undo_calls(trace))
     redone = undone and undone.after(

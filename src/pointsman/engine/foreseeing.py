@@ -114,7 +114,7 @@ def _in_repository(keep: Keep, before: Kept, contents: Contents) -> list[Altered
     return [Altered(state["repo"], notes), *(_committed(path, *sides) for path, sides in staged.items())]
 
 
-def _committed(path: str, old: git.Version, new: git.Version) -> Altered:
+def _committed(path: str, old: git.FileVersion, new: git.FileVersion) -> Altered:
     notes = ["Creates this file."] * (not old.mode) + ["Deletes this file."] * (not new.mode)
     if old.mode and new.mode and old.mode != new.mode:
         notes.append(f"Changes its mode from {old.mode} to {new.mode}.")

@@ -6,9 +6,9 @@ from typing import Any
 from pointsman.engine import kept
 from pointsman.engine.comparing import (
     Drift,
-    Reading,
     State,
     Trace,
+    WatchResult,
     carried_off,
     changed,
     drift_from,
@@ -34,7 +34,7 @@ class Foresight:
         self._gone: set[str] = set()
         self._rows: dict[Any, Any] = {}  # as those undos leave them
         self._watched: list[Trace] = []  # those of them that the upstream's own tools undo
-        self._readings: dict[tuple[object, ...], tuple[Reading | None, int]] = {}
+        self._readings: dict[tuple[object, ...], tuple[WatchResult | None, int]] = {}
 
     async def take_back(self, trace: Trace, compare: bool = True) -> Drift | None:
         """What would stop its undo. If nothing would, it counts as undone from here on.
@@ -94,7 +94,7 @@ class Foresight:
         capture = self._local.capture(earlier["state"], folders)
         return kept.captured(capture, files.native(earlier["paths"]), folders)
 
-    async def _reading(self, trace: Trace) -> Reading | None:
+    async def _reading(self, trace: Trace) -> WatchResult | None:
         """The read of its watch as those undos will leave it, where their contracts say how."""
         if (watch := trace.contract.watch) is None or watch.leaves is None or not trace.action.call.watch:
             return None
@@ -104,7 +104,7 @@ class Foresight:
             canonical(trace.draft.variables.value(watch.args)),
         )
         if key not in self._readings:
-            self._readings[key] = await Reading.of(self._ctx, trace), 0
+            self._readings[key] = await WatchResult.of(self._ctx, trace), 0
         reading, seen = self._readings[key]
         for newer in self._watched[seen:]:
             if reading and newer.action.call.tool.upstream == key[0]:
@@ -112,7 +112,7 @@ class Foresight:
         self._readings[key] = reading, len(self._watched)
         return reading
 
-    async def _state(self, trace: Trace, reading: Reading | None) -> State | None:
+    async def _state(self, trace: Trace, reading: WatchResult | None) -> State | None:
         """None where nothing is watched, or those undos bear on it in a way that cannot be foreseen."""
         contract, upstream = trace.contract, trace.action.call.tool.upstream
         if not (contract.watches and trace.action.call.watch):

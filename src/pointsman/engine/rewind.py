@@ -45,7 +45,7 @@ _LOOK_UP_S = 1.0
 _UNDER_WAY_S = 5.0  # how long a call that is running is waited for
 
 
-class Step(NamedTuple):
+class RewindStep(NamedTuple):
     """What a rewind will do, or has done, about one action."""
 
     action: ActionRecord
@@ -111,14 +111,14 @@ def _request_for(tx: Transaction, action: ActionRecord, found: Reply | None = No
         return Drift(f"It cannot be undone: {error}.")
 
 
-async def foresee(ctx: Context, actions: Sequence[ActionRecord]) -> list[Step]:
+async def foresee(ctx: Context, actions: Sequence[ActionRecord]) -> list[RewindStep]:
     """Only reads. `actions` stand, and are newest first. One that had no effect gets no step."""
     foresight = Foresight(ctx)
     steps = [await _foresee(ctx, action, foresight) for action in actions]
     return [step for step in steps if step]
 
 
-async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> Step | None:
+async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> RewindStep | None:
     trace, found = await ctx.store.read(lambda tx: trace_of(tx, action)), None
     if await ctx.store.read(lambda tx: _can_look(ctx, tx, action)):
         if (seen := await doubts.peek(ctx, action)) is True:
@@ -132,18 +132,18 @@ async def _foresee(ctx: Context, action: ActionRecord, foresight: Foresight) -> 
         lambda tx: (_request_for(tx, action, found), latest_undo(tx, action))
     )
     if isinstance(request, Drift):
-        return Step(action, request)
+        return RewindStep(action, request)
     if undo and undo.state in ("held", "unknown_manual"):
-        return Step(action, Drift(f"Its undo waits for a person: pointsman show {undo.id}"), undo)
+        return RewindStep(action, Drift(f"Its undo waits for a person: pointsman show {undo.id}"), undo)
     decision = await _decision(ctx, request, action)
     if decision.ruling == "deny":
-        return Step(action, Drift(f"The policy denies its undo. {decision.reason}"))
+        return RewindStep(action, Drift(f"The policy denies its undo. {decision.reason}"))
     is_begun = undo is not None and undo.unfinished and bool(undo.attempts)
     try:
         drift = await foresight.take_back(trace, can_compare(ctx, action.call, request) and not is_begun)
     except (ExpressionError, GitFailed, OSError) as error:
         drift = incomparable(trace, error)
-    return Step(action, drift, grades=decision.grades)
+    return RewindStep(action, drift, grades=decision.grades)
 
 
 async def _as_if_found(ctx: Context, trace: Trace, reply: Reply) -> Trace:
@@ -165,14 +165,14 @@ async def _decision(ctx: Context, request: Request, action: ActionRecord) -> Dec
     return decision
 
 
-def change_for(steps: Sequence[Step]) -> Rewind | None:
+def change_for(steps: Sequence[RewindStep]) -> Rewind | None:
     """It lists only what its reviewers are told will go. Each is compared again when its turn comes."""
     going = [step for step in steps if step.left is None]
     grades = in_order(grade for step in going for grade in step.grades)
     return Rewind(actions=tuple(step.action.id for step in going), grades=grades) if going else None
 
 
-def progress(tx: Transaction, rewind: Proposal) -> list[Step]:
+def progress(tx: Transaction, rewind: Proposal) -> list[RewindStep]:
     """A step with neither `left` nor a finished `undo` is still to come."""
     return [_progress(tx, rewind, tx.action(action_id)) for action_id in _actions(rewind)]
 
@@ -186,24 +186,24 @@ def _actions(rewind: Proposal) -> tuple[str, ...]:
     return rewind.change.actions if isinstance(rewind.change, Rewind) else ()
 
 
-def _progress(tx: Transaction, rewind: Proposal, action: ActionRecord) -> Step:
+def _progress(tx: Transaction, rewind: Proposal, action: ActionRecord) -> RewindStep:
     undo = latest_undo(tx, action)
     if undo and _is_to_make_again(tx, rewind, undo):
         undo = None
     if action.undone or (undo and undo.unfinished and undo.state != "unknown_manual"):
-        return Step(action, undo=undo)
+        return RewindStep(action, undo=undo)
     if undo and (undo.call.rewind == rewind.id or undo.unfinished):
         error = reply.error if (reply := stored_reply(tx, undo, masked=True)) else ""
         reason = undo.reason if undo.code else f"Its undo, {undo.id}, is {undo.state}. {error or undo.reason}"
         reason = reason.removesuffix(how_to_force(action.id)).strip()
-        return Step(action, Drift(reason, difference_found(tx, undo)), undo)
+        return RewindStep(action, Drift(reason, difference_found(tx, undo)), undo)
     if _is_halted(tx, rewind, action):
-        return Step(action, Drift("A halt stopped the rewind."))
+        return RewindStep(action, Drift("A halt stopped the rewind."))
     is_over = rewind.state == "enacted" and rewind.due is None
     request = _request_for(tx, action)
     if isinstance(request, Drift):
-        return Step(action, request)
-    return Step(action, Drift("Its undo was refused.") if is_over else None)
+        return RewindStep(action, request)
+    return RewindStep(action, Drift("Its undo was refused.") if is_over else None)
 
 
 def _is_halted(tx: Transaction, rewind: Proposal, action: ActionRecord) -> bool:
@@ -251,10 +251,10 @@ async def carry_out(ctx: Context, rewind_id: str) -> None:
 async def _order(ctx: Context, rewind: Proposal, action_id: str) -> ActionRecord | None:
     """The undo to wait for, if there is one."""
 
-    def look(tx: Transaction) -> Step:
+    def look(tx: Transaction) -> RewindStep:
         return _progress(tx, tx.proposal_named(rewind.id) or rewind, tx.action(action_id))
 
-    def is_to_make(step: Step) -> bool:
+    def is_to_make(step: RewindStep) -> bool:
         return step.left is None and step.undo is None and not step.action.undone and not ctx.draining
 
     if not is_to_make(step := await ctx.store.read(look)):

@@ -29,7 +29,7 @@ _REASONS = {
 }
 
 
-class _Case(NamedTuple):
+class _Unreported(NamedTuple):
     trace: Trace
     successor: Trace | None  # the next write to the same file, which saw how this one left it
 
@@ -82,7 +82,7 @@ async def settle_by_files(ctx: Context, action: ActionRecord) -> None:
     await ctx.store.write(conclude)
 
 
-def _case(ctx: Context, tx: Transaction, action: ActionRecord) -> _Case | None:
+def _case(ctx: Context, tx: Transaction, action: ActionRecord) -> _Unreported | None:
     """None unless its files can tell, and are this process's too."""
     call, places = action.call, ctx.places
     if action.state != "handed_over" or action.erased or not (call.watch and call.place and places.recorded):
@@ -96,11 +96,11 @@ def _case(ctx: Context, tx: Transaction, action: ActionRecord) -> _Case | None:
         return None
     for later in tx.actions(after=action.values_at):
         if later.attempts and later.call.resource == call.resource and contract_of(tx, later).keep:
-            return _Case(trace, trace_of(tx, later))
-    return _Case(trace, None)
+            return _Unreported(trace, trace_of(tx, later))
+    return _Unreported(trace, None)
 
 
-async def _finding(ctx: Context, case: _Case) -> Finding:
+async def _finding(ctx: Context, case: _Unreported) -> Finding:
     (action, contract, draft, _, contents, *_), before = case.trace, case.trace.before
     if contract.keep is None or contract.lookup is None:
         return "error"

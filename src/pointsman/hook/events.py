@@ -19,7 +19,7 @@ CWD = "_cwd"  # among the arguments, so that an approval holds only in the folde
 _FORGOTTEN_AFTER_S = 7 * 86_400
 
 
-class _Event(msgspec.Struct, tag_field="hook_event_name", kw_only=True):
+class _HookEvent(msgspec.Struct, tag_field="hook_event_name", kw_only=True):
     session_id: str = ""
 
 
@@ -27,7 +27,7 @@ class _McpServer(msgspec.Struct):
     name: str
 
 
-class PreToolUse(_Event, tag=True, kw_only=True):
+class PreToolUse(_HookEvent, tag=True, kw_only=True):
     tool_name: str
     tool_input: dict[str, Any]
     tool_use_id: str
@@ -36,13 +36,13 @@ class PreToolUse(_Event, tag=True, kw_only=True):
     mcp_server: _McpServer | None = None
 
 
-class PostToolUse(_Event, tag=True, kw_only=True):
+class PostToolUse(_HookEvent, tag=True, kw_only=True):
     tool_name: str
     tool_use_id: str
     tool_response: Any = None
 
 
-class PostToolUseFailure(_Event, tag=True, kw_only=True):
+class PostToolUseFailure(_HookEvent, tag=True, kw_only=True):
     tool_use_id: str
     error: str = ""
 
@@ -51,7 +51,7 @@ class _BatchCall(msgspec.Struct):
     tool_use_id: str
 
 
-class PostToolBatch(_Event, tag=True, kw_only=True):
+class PostToolBatch(_HookEvent, tag=True, kw_only=True):
     """These calls are over, whether or not they ran."""
 
     tool_calls: list[_BatchCall]

@@ -127,7 +127,7 @@ _TOKEN = {
 }
 
 
-class Token(NamedTuple):
+class SqlToken(NamedTuple):
     kind: str
     plain: str  # what the parser gets
     written: str
@@ -143,7 +143,7 @@ def sql_is_read(text: str, dialect: Dialect) -> bool:
         return False
 
 
-def _tokens(text: str, dialect: Dialect) -> Iterator[Token]:
+def _tokens(text: str, dialect: Dialect) -> Iterator[SqlToken]:
     """Raises ValueError where versions or settings of the database could read the text in different ways."""
     pattern = re.compile(_TOKEN[dialect], re.VERBOSE | re.DOTALL)
     at, spaced, last = 0, False, ""
@@ -162,7 +162,7 @@ def _tokens(text: str, dialect: Dialect) -> Iterator[Token]:
             escape = written[0] not in "eE$" and re.search(r"(?<!\\)(?:\\\\)*+\\'", written)
             if last == "string" or (escape and text.find("'", found.start() + escape.end()) >= 0):
                 raise ValueError("a string whose end is uncertain")
-        yield Token(kind, _plain(kind, written), written, spaced)
+        yield SqlToken(kind, _plain(kind, written), written, spaced)
         spaced, last = False, kind
 
 
@@ -185,10 +185,10 @@ def _plain(kind: str, written: str) -> str:
     return f'"{name}"' if kind == "quoted" else name.lower()
 
 
-def statements_in(text: str, dialect: Dialect) -> list[list[Token]]:
+def statements_in(text: str, dialect: Dialect) -> list[list[SqlToken]]:
     if "\0" in text:
         raise ValueError("a database may stop reading at a NUL")
-    statements: list[list[Token]] = [[]]
+    statements: list[list[SqlToken]] = [[]]
     for token in _tokens(text.removeprefix("\ufeff"), dialect):
         if token.plain == ";":
             statements.append([])
@@ -197,11 +197,11 @@ def statements_in(text: str, dialect: Dialect) -> list[list[Token]]:
     return [statement for statement in statements if statement]
 
 
-def _joined(tokens: list[Token]) -> str:
+def _joined(tokens: list[SqlToken]) -> str:
     return " ".join(token.plain for token in tokens)
 
 
-def _is_read(tokens: list[Token], dialect: Dialect) -> bool:
+def _is_read(tokens: list[SqlToken], dialect: Dialect) -> bool:
     text = _joined(tokens)
     if dialect == "sqlite" and text.startswith("pragma "):
         pragma = re.fullmatch(r"pragma (?:\S+ \. )?(\w+)( \( \S+ \)| = \S+)?", text)
@@ -218,7 +218,7 @@ def _is_read(tokens: list[Token], dialect: Dialect) -> bool:
     return _is_query(tokens, dialect, runs=True)
 
 
-def _is_query(tokens: list[Token], dialect: Dialect, *, runs: bool) -> bool:
+def _is_query(tokens: list[SqlToken], dialect: Dialect, *, runs: bool) -> bool:
     """`runs` is false for a statement that is only planned, which may be a write."""
     import sqlglot
     from sqlglot import exp
@@ -247,7 +247,7 @@ def _is_query(tokens: list[Token], dialect: Dialect, *, runs: bool) -> bool:
     return not unknown and (dialect == "sqlite" or _fields_call_nothing(tree, tokens))
 
 
-def _depth(tokens: list[Token]) -> int:
+def _depth(tokens: list[SqlToken]) -> int:
     depth = deepest = 0
     for token in tokens:
         depth += (token.plain in ("(", "[")) - (token.plain in (")", "]"))
@@ -255,13 +255,13 @@ def _depth(tokens: list[Token]) -> int:
     return deepest
 
 
-def _pragma_named(token: Token) -> str | None:
+def _pragma_named(token: SqlToken) -> str | None:
     """SQLite runs a pragma when `pragma_NAME` is read as a table, even if that is written as a string."""
     found = re.fullmatch(r"\W?pragma_(\w+)\W?", token.written.lower())
     return found[1] if found else None
 
 
-def _mask_calls(tokens: list[Token], dialect: Dialect) -> tuple[str, set[str]]:
+def _mask_calls(tokens: list[SqlToken], dialect: Dialect) -> tuple[str, set[str]]:
     """The text for the parser, and the stand-ins in it for unknown names that come before a bracket.
 
     Calls are found here because the parser knows other databases' functions too, and renames them.
@@ -295,7 +295,7 @@ def _ends_a_value(before: list[str]) -> bool:
     return bool(before) and before[-1] not in {*_COMMON_SYNTAX.split(), *"(,"}
 
 
-def _fields_call_nothing(tree: exp.Expr, tokens: list[Token]) -> bool:
+def _fields_call_nothing(tree: exp.Expr, tokens: list[SqlToken]) -> bool:
     """PostgreSQL reads `(x).f` as `f(x)`, and `x.f` too where `x` is the value of a function in FROM."""
     from sqlglot import exp
 
@@ -377,7 +377,7 @@ def sql_summary(text: str, dialect: Dialect) -> str:
     return sentence[:1].upper() + sentence[1:] or _UNKNOWN_EFFECT
 
 
-def _effects(tokens: list[Token], dialect: Dialect, may_parse: bool) -> list[str]:
+def _effects(tokens: list[SqlToken], dialect: Dialect, may_parse: bool) -> list[str]:
     """Told from the tokens, which also serves for the many statements that the parser does not know."""
     text = _joined(tokens)
     if re.fullmatch(r"(?:begin|commit|end|start)(?: transaction)?", text):
@@ -397,7 +397,7 @@ def _effects(tokens: list[Token], dialect: Dialect, may_parse: bool) -> list[str
     return [_sentence(sentence, match, tokens) for match, sentence in found] or [f"run a statement ({verb})"]
 
 
-def _sentence(template: str, match: re.Match[str], tokens: list[Token]) -> str:
+def _sentence(template: str, match: re.Match[str], tokens: list[SqlToken]) -> str:
     parts = match.groupdict()
     if "name" in parts:
         first = match.string.count(" ", 0, match.start("name"))
@@ -443,7 +443,7 @@ def sql_new_table(text: str, dialect: Dialect) -> str:
     return _unquoted(tokens[start[0].count(" ")]) if start else ""
 
 
-def _unquoted(token: Token) -> str:
+def _unquoted(token: SqlToken) -> str:
     if token.kind not in ("string", "quoted"):
         return token.written
     if dollars := re.fullmatch(r"(\$[^$]*\$)(.*)\1", token.written, re.DOTALL):

@@ -18,7 +18,7 @@ _ONE_LINE = 80
 _TONES: dict[str, Tone] = {"+": "added", "-": "removed", " ": "plain"}
 
 
-class Line(NamedTuple):
+class EffectLine(NamedTuple):
     text: str  # safe to print
     tone: Tone = "plain"
     margin: str = ""  # goes before it, and before each further row that it takes on a screen
@@ -44,35 +44,35 @@ def counts(change: FileChange) -> str:
     return " ".join(f"{sign}{n:,}" for sign, n in (("+", change["added"]), ("-", change["removed"])) if n)
 
 
-def change_lines(effect: EffectView, unchanged: bool = True) -> Iterator[Line]:
+def change_lines(effect: EffectView, unchanged: bool = True) -> Iterator[EffectLine]:
     """Without `unchanged`, a file's lines that stay as they are are left out."""
-    yield from (Line(visible(note), "warning") for note in effect["notes"])
+    yield from (EffectLine(visible(note), "warning") for note in effect["notes"])
     for change in effect["files"]:
         moved = f" → {_name(change['moved_to'])}" if change["moved_to"] else ""
         size = f"  ({counts(change)})" if counts(change) else ""
-        yield Line(_name(change["path"]) + moved + size, "heading")
-        yield from (Line(visible(note), margin="  ") for note in change["notes"])
+        yield EffectLine(_name(change["path"]) + moved + size, "heading")
+        yield from (EffectLine(visible(note), margin="  ") for note in change["notes"])
         yield from (_diff_line(line) for line in change["lines"] if unchanged or line[0] != " ")
     for field in effect["fields"]:
         yield from _field(field)
 
 
-def _diff_line(line: str) -> Line:
+def _diff_line(line: str) -> EffectLine:
     if tone := _TONES.get(line[0]):
-        return Line(_verbatim(line[1:]), tone, line[0] + BAR)
-    return Line(visible(line), "faint")
+        return EffectLine(_verbatim(line[1:]), tone, line[0] + BAR)
+    return EffectLine(visible(line), "faint")
 
 
-def _field(field: FieldChange) -> Iterator[Line]:
+def _field(field: FieldChange) -> Iterator[EffectLine]:
     before, after = field.get("before"), field.get("after")
-    yield Line(_name(field["name"]), "heading")
+    yield EffectLine(_name(field["name"]), "heading")
     if isinstance(before, str) and isinstance(after, str) and "\n" in before + after:
         yield from map(_diff_line, unified(before, after))
         return
     if "before" in field:
-        yield from (Line(each.margin + each.text, "removed", "-" + BAR) for each in value_lines(before))
+        yield from (EffectLine(each.margin + each.text, "removed", "-" + BAR) for each in value_lines(before))
     if "after" in field:
-        yield from (Line(each.margin + each.text, "added", "+" + BAR) for each in value_lines(after))
+        yield from (EffectLine(each.margin + each.text, "added", "+" + BAR) for each in value_lines(after))
 
 
 def _verbatim(text: str) -> str:
@@ -89,10 +89,10 @@ def _name(name: str) -> str:
     return visible(name) if is_plain else _json(name)
 
 
-def value_lines(value: Any, folded: Collection[str] = ()) -> Iterator[Line]:
+def value_lines(value: Any, folded: Collection[str] = ()) -> Iterator[EffectLine]:
     """Whole, but for the fields in `folded`. What is short stays on one line, as JSON."""
     if not folded and fits(value):
-        yield Line(_json(value))
+        yield EffectLine(_json(value))
     else:
         yield from _nested(value, "", folded)
 
@@ -105,7 +105,7 @@ def fits(value: Any) -> bool:
     return len(written) <= _ONE_LINE or not isinstance(value, dict | list)
 
 
-def _nested(value: Any, indent: str, folded: Collection[str] = ()) -> Iterator[Line]:
+def _nested(value: Any, indent: str, folded: Collection[str] = ()) -> Iterator[EffectLine]:
     if isinstance(value, str):
         yield from quoted_lines(value, indent)
         return
@@ -113,14 +113,14 @@ def _nested(value: Any, indent: str, folded: Collection[str] = ()) -> Iterator[L
     for name, each in named:
         label = f"{name}." if isinstance(name, int) else f"{_name(name)}:"
         if name in folded:
-            yield Line(f"{label} (shown as the change above)", "faint", indent)
+            yield EffectLine(f"{label} (shown as the change above)", "faint", indent)
         elif fits(each):
-            yield Line(f"{label} {_json(each)}", margin=indent)
+            yield EffectLine(f"{label} {_json(each)}", margin=indent)
         else:
-            yield Line(label, margin=indent)
+            yield EffectLine(label, margin=indent)
             yield from _nested(each, indent + "  ")
 
 
-def quoted_lines(text: str, indent: str = "") -> Iterator[Line]:
+def quoted_lines(text: str, indent: str = "") -> Iterator[EffectLine]:
     """A text that ends in a line break ends in an empty line."""
-    return (Line(_verbatim(line), margin=indent + BAR) for line in text.split("\n"))
+    return (EffectLine(_verbatim(line), margin=indent + BAR) for line in text.split("\n"))

@@ -16,7 +16,7 @@ from pointsman.engine import rewind
 from pointsman.engine.comparing import Drift
 from pointsman.engine.context import Context
 from pointsman.engine.records import contract_of, stored_reply, undo_of
-from pointsman.engine.rewind import Step
+from pointsman.engine.rewind import RewindStep
 from pointsman.rules.actions import ActionRecord, Place, call_variables
 from pointsman.rules.errors import BadInput, NotFound
 from pointsman.rules.expressions import CALL_VARIABLES, ExpressionError, Variables, expression
@@ -43,7 +43,7 @@ class Selection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     where: str | None = None
 
 
-class StepView(TypedDict):
+class RewindStepView(TypedDict):
     id: str
     agent: str
     tool: str
@@ -63,9 +63,9 @@ class OtherPlace(TypedDict):
 class Outlook(TypedDict):
     """What a rewind would do. Each list is newest first."""
 
-    to_undo: list[StepView]
-    left: list[StepView]
-    to_call_back: list[StepView]  # calls that wait out their `delay`
+    to_undo: list[RewindStepView]
+    left: list[RewindStepView]
+    to_call_back: list[RewindStepView]  # calls that wait out their `delay`
     undone_before: int  # how many of those that match
     folder: str | None  # to which it keeps
     elsewhere: list[OtherPlace]
@@ -77,12 +77,12 @@ class Outlook(TypedDict):
     waits_for: list[str]  # who or what it would need after that vote
 
 
-class Progress(TypedDict):
+class RewindProgress(TypedDict):
     id: str
     state: Literal["running", "waiting", "finished"]
-    undone: list[StepView]
-    to_undo: list[StepView]
-    left: list[StepView]
+    undone: list[RewindStepView]
+    to_undo: list[RewindStepView]
+    left: list[RewindStepView]
     waits_for: list[str]
 
 
@@ -109,7 +109,7 @@ def lines_of(tx: Transaction, change: Rewind) -> list[str]:
     ]
 
 
-def _views(tx: Transaction, steps: Iterable[Step]) -> list[StepView]:
+def _views(tx: Transaction, steps: Iterable[RewindStep]) -> list[RewindStepView]:
     return [
         {
             "id": action.id,
@@ -322,7 +322,7 @@ async def foresee(runtime: Runtime, wanted: Selection, person: str, settle: bool
     actions = await ctx.store.read(lambda tx: [tx.action(each.id) for each in chosen.actions])
     foreseen = await rewind.foresee(ctx, [a for a in actions if rewind.stands(a) and a.id not in unreached])
     by_id = {step.action.id: step for step in foreseen}
-    by_id |= {a.id: Step(a, Drift(unreached[a.id])) for a in actions if a.id in unreached}
+    by_id |= {a.id: RewindStep(a, Drift(unreached[a.id])) for a in actions if a.id in unreached}
     steps = [by_id[each.id] for each in actions if each.id in by_id]
     covered = {action_id for rest in chosen.under_way.values() for action_id in rest}
     change = rewind.change_for([step for step in steps if step.action.id not in covered])
@@ -336,7 +336,7 @@ async def foresee(runtime: Runtime, wanted: Selection, person: str, settle: bool
         return {
             "to_undo": _views(tx, going),
             "left": _views(tx, (step for step in steps if step.left)),
-            "to_call_back": _views(tx, map(Step, _delayed(ctx, tx, wanted, runtime.folder))),
+            "to_call_back": _views(tx, map(RewindStep, _delayed(ctx, tx, wanted, runtime.folder))),
             "undone_before": chosen.undone_before,
             "folder": chosen.here.folder if chosen.here else None,
             "elsewhere": [
@@ -384,7 +384,7 @@ def _a_program_with(tool: str) -> str:
 # Once it is approved
 
 
-async def follow(runtime: Runtime, rewind_id: str, wait_s: float) -> Progress:
+async def follow(runtime: Runtime, rewind_id: str, wait_s: float) -> RewindProgress:
     """Carry it out until it is over, it waits for someone else, or the time is up."""
     ctx, store = runtime.ctx, runtime.store
 
@@ -409,7 +409,7 @@ async def follow(runtime: Runtime, rewind_id: str, wait_s: float) -> Progress:
         elif (quiet_s := ctx.clock() - news_at) >= min(_GLANCE_S, ctx.wait_s):
             waits_for = await store.read(lambda tx: _stalled(runtime, tx, load(tx), quiet_s))
 
-    def view(tx: Transaction) -> Progress:
+    def view(tx: Transaction) -> RewindProgress:
         steps = rewind.progress(tx, proposal := load(tx))
         return {
             "id": proposal.id,

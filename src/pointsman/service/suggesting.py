@@ -51,7 +51,7 @@ class Suggestions(TypedDict):
     replacements: list[Replacement]  # for all the suggestions that let nothing rejected through
 
 
-class _Asked(NamedTuple):
+class _Decided(NamedTuple):
     id: str
     tool: ToolName
     agent: str
@@ -62,7 +62,7 @@ class _Asked(NamedTuple):
     is_example: bool  # a rule could have spared this question, and can quote the call
 
 
-def _asked(start: int, tx: Transaction) -> list[_Asked]:
+def _asked(start: int, tx: Transaction) -> list[_Decided]:
     """The calls that were held, as their agents made them."""
     found, governance = [], tx.governance
     for _, text, sealed in tx.entries(start, start + _PAGE):
@@ -81,7 +81,7 @@ def _asked(start: int, tx: Transaction) -> list[_Asked]:
         is_example = by_rules and shown["args"] == values["args"].value and not (call.twins or call.repeats)
         tool, approved = governance.names.of(call.tool)[0], False if refused else passed or None
         found.append(
-            _Asked(
+            _Decided(
                 entry.subject, tool, call.agent, call.undoable, shown["args"], variables, approved, is_example
             )
         )
@@ -93,7 +93,7 @@ async def suggest(store: Store) -> Suggestions:
     asked = [each for at in range(0, store.size, _PAGE) for each in await store.read(partial(_asked, at))]
     active = Policy(store.governance.policy.document, store.governance.names)
     now = {each.id: active.decide(each.tool, each.variables) for each in asked}
-    alike = defaultdict[object, list[_Asked]](list)
+    alike = defaultdict[object, list[_Decided]](list)
     for each in asked:
         # What takes several people, or named ones, was meant to be asked.
         if each.approved and each.is_example and now[each.id].grades == ("gentle",):
@@ -116,10 +116,10 @@ async def suggest(store: Store) -> Suggestions:
     )
 
 
-def _parts(group: list[_Asked]) -> Iterator[list[_Asked]]:
+def _parts(group: list[_Decided]) -> Iterator[list[_Decided]]:
     """Where an argument cannot be bounded, only calls that agree in it make a rule together."""
     exact = [name for name in group[0].args if _bound(name, group) is None]
-    parts = defaultdict[str, list[_Asked]](list)
+    parts = defaultdict[str, list[_Decided]](list)
     for each in group:
         parts[json.dumps([each.args[name] for name in exact], sort_keys=True)].append(each)
     return (part for part in parts.values() if len(part) >= LEAST_APPROVALS)
@@ -145,7 +145,7 @@ class _Bound(NamedTuple):
     is_open: bool = False
 
 
-def _bound(name: str, examples: list[_Asked]) -> _Bound | None:
+def _bound(name: str, examples: list[_Decided]) -> _Bound | None:
     """What an argument must be like. Its type is tested first, since a rule that fails denies the call."""
     values, undoable = [each.args[name] for each in examples], examples[0].undoable
     field = f"args.{name}" if _FIELD.fullmatch(name) else f"args[{_literal(name)}]"
@@ -190,7 +190,7 @@ def _within_folder(field: str, paths: list[str]) -> list[str]:
     return []
 
 
-def _tried(active: Policy, examples: list[_Asked], held: list[_Asked]) -> Suggestion | None:
+def _tried(active: Policy, examples: list[_Decided], held: list[_Decided]) -> Suggestion | None:
     """None unless the policy, with this rule in it, allows every one of the examples."""
     first = examples[0]
     bounds = {name: _bound(name, examples) for name in first.args}

@@ -14,19 +14,26 @@ from pointsman.cli.signing import Signatory
 from pointsman.rules.errors import Refused
 from pointsman.rules.governance import Rewind
 from pointsman.rules.text import span
-from pointsman.service.rewinding import PAUSE_MS, OtherPlace, Outlook, Progress, Selection, StepView
+from pointsman.service.rewinding import (
+    PAUSE_MS,
+    OtherPlace,
+    Outlook,
+    RewindProgress,
+    RewindStepView,
+    Selection,
+)
 
 _FOLLOW_S = 30.0
 _LINES_OF_DIFFERENCE = 3  # `undo ID` shows it all
 
 
-class Report(TypedDict):
+class RewindReport(TypedDict):
     id: str | None  # of the rewind
     state: Literal["dry_run", "finished", "waiting"]
-    undone: list[StepView]
-    to_undo: list[StepView]
-    called_back: list[StepView]  # in a dry run, those that would be
-    left: list[StepView]
+    undone: list[RewindStepView]
+    to_undo: list[RewindStepView]
+    called_back: list[RewindStepView]  # in a dry run, those that would be
+    left: list[RewindStepView]
     waits_for: list[str]
     folder: str | None
     elsewhere: list[OtherPlace]
@@ -49,7 +56,7 @@ async def rewind(session: Session, dry_run: bool, role: str | None, **filters: A
 
     It exits with 0 if all that matched is undone, 1 if something is left, and 3 if it waits for others.
     """
-    wanted, done = Selection(**filters), list[Progress]()
+    wanted, done = Selection(**filters), list[RewindProgress]()
     async with session.service() as service:
         signatory = await Signatory.at(session, service)
         outlook = await service.foresee_rewind(wanted, signatory.name, settle=not dry_run)
@@ -84,7 +91,7 @@ async def rewind(session: Session, dry_run: bool, role: str | None, **filters: A
 
 async def _call_back(
     session: Session, service: Service, signatory: Signatory, outlook: Outlook
-) -> list[StepView]:
+) -> list[RewindStepView]:
     """Asked first and apart, because these cannot wait for a review."""
     called_back = []
     if outlook["to_call_back"]:
@@ -108,7 +115,7 @@ def _delayed_lines(outlook: Outlook) -> Iterator[str]:
 
 async def _reviewed(
     session: Session, service: Service, signatory: Signatory, outlook: Outlook, role: str | None
-) -> Progress:
+) -> RewindProgress:
     signatory.refuse_agents()
     session.confirm(_outlook_lines(outlook), f"Take this back as {signatory.name}?")
     if signatory.key_file or not service.remote:  # a server can attest the vote of someone who has no key
@@ -123,12 +130,12 @@ async def _reviewed(
         raise Refused(f"{view['id']} is {view['state']}. {view['reason']}")
     approve = session.aimed(f"pointsman approve {view['id']}")
     waits_for = [f"{', '.join(view['review']['waiting_for'])}: {approve}"]
-    return Progress(
+    return RewindProgress(
         id=view["id"], state="waiting", undone=[], to_undo=outlook["to_undo"], left=[], waits_for=waits_for
     )
 
 
-async def carried_out(service: Service, rewind_id: str) -> Progress:
+async def carried_out(service: Service, rewind_id: str) -> RewindProgress:
     """Until it is over, or waits for someone else."""
     while (progress := await service.follow_rewind(rewind_id, _FOLLOW_S))["state"] == "running":
         pass
@@ -141,7 +148,7 @@ async def finish(service: Service, rewind_id: str) -> list[str]:
     return [*_left_lines(progress["left"]), *_ending(progress)]
 
 
-def _report(outlook: Outlook, done: Sequence[Progress]) -> Report:
+def _report(outlook: Outlook, done: Sequence[RewindProgress]) -> RewindReport:
     undone = [step for each in done for step in each["undone"]]
     to_undo = done[-1]["to_undo"] if done else outlook["to_undo"]
     left = {step["id"]: step for each in (outlook, *done) for step in each["left"]}
@@ -163,7 +170,7 @@ def _report(outlook: Outlook, done: Sequence[Progress]) -> Report:
     }
 
 
-def _status(report: Report, outlook: Outlook) -> int:
+def _status(report: RewindReport, outlook: Outlook) -> int:
     if report["waits_for"]:
         return WAITING
     is_astray = report["elsewhere"] and not (
@@ -176,7 +183,7 @@ def _actions(count: int) -> str:
     return f"{count:,} action{'s' * (count != 1)}"
 
 
-def _step_lines(steps: Sequence[StepView]) -> Iterator[str]:
+def _step_lines(steps: Sequence[RewindStepView]) -> Iterator[str]:
     """Agents are named only where there are several."""
     width = max((len(step["id"]) for step in steps), default=0)
     has_several = len({step["agent"] for step in steps}) > 1
@@ -188,7 +195,7 @@ def _step_lines(steps: Sequence[StepView]) -> Iterator[str]:
         yield from (f"  {'':<{width}}    {line}" for line in why if line)
 
 
-def _left_lines(steps: Sequence[StepView]) -> Iterator[str]:
+def _left_lines(steps: Sequence[RewindStepView]) -> Iterator[str]:
     if steps:
         yield f"This leaves {_actions(len(steps))}:"
         yield from _step_lines(steps)
@@ -235,7 +242,7 @@ def _nothing(outlook: Outlook) -> str:
     return f"No action matches{where}, so there is nothing to take back."
 
 
-def _ending(report: Report | Progress, outlook: Outlook | None = None) -> Iterator[str]:
+def _ending(report: RewindReport | RewindProgress, outlook: Outlook | None = None) -> Iterator[str]:
     undone, left = len(report["undone"]), len(report["left"])
     stays = f" {left:,} {'is' if left == 1 else 'are'} left." if left else ""
     if undone or left:

@@ -9,10 +9,10 @@ from typing import TypeVar
 import msgspec
 
 from pointsman.config.files import read_bytes
-from pointsman.config.openapi.document import Document, parse
+from pointsman.config.openapi.document import ApiDocument, parse
 from pointsman.config.openapi.inference import Inference
-from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, Compiled, Inferred, Json, Routes
-from pointsman.config.openapi.operations import Operation, operations_of
+from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, ApiRoutes, Compiled, Inferred, Json
+from pointsman.config.openapi.operations import ApiOperation, operations_of
 from pointsman.config.sections import PRIVATE_FOLDER
 from pointsman.config.upstreams import OpenApiSpec
 from pointsman.rules.canonical import digest
@@ -55,7 +55,7 @@ def _keep(path: Path, content: bytes) -> None:
 
 
 def compile_document(root: Json, spec: OpenApiSpec, source: str = "") -> Compiled:
-    document = Document(root)
+    document = ApiDocument(root)
     operations = operations_of(document, [name.lower() for name in spec.headers])
     inference, chosen = Inference(document, operations), _chosen(operations, spec.only)
     markers = {_marked(chosen, name, field).name: field for name, field in spec.markers.items()}
@@ -70,12 +70,12 @@ def compile_document(root: Json, spec: OpenApiSpec, source: str = "") -> Compile
     for each in operations:
         methods.setdefault(each.path, []).append(each.method)
     pack = {"name": INFERRED, "shipped": True, "source": source, "tools": contracts}
-    routes = Routes(base_path=document.base_path, methods=methods)
+    routes = ApiRoutes(base_path=document.base_path, methods=methods)
     return Compiled(pack=msgspec.convert(pack, Pack), routes=routes, tools=tools)
 
 
-def _chosen(operations: list[Operation], only: list[str]) -> list[Operation]:
-    def fits(each: Operation, glob: str) -> bool:
+def _chosen(operations: list[ApiOperation], only: list[str]) -> list[ApiOperation]:
+    def fits(each: ApiOperation, glob: str) -> bool:
         return fnmatchcase(each.name, glob) or fnmatchcase(each.id, glob)
 
     for glob in only:
@@ -88,7 +88,7 @@ def _chosen(operations: list[Operation], only: list[str]) -> list[Operation]:
     return chosen
 
 
-def _marked(chosen: list[Operation], name: str, field: str) -> Operation:
+def _marked(chosen: list[ApiOperation], name: str, field: str) -> ApiOperation:
     writes = {spelled: each for each in chosen if not each.is_read for spelled in (each.id, each.name)}
     if (write := writes.get(name)) is None:
         raise BadInput(f"`markers` names `{name}`, which is none of its writes. {suggestion(name, writes)}")

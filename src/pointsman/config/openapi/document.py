@@ -33,7 +33,7 @@ def parse(content: bytes) -> Json:
     return dict(root)
 
 
-class Document:
+class ApiDocument:
     def __init__(self, root: Json) -> None:
         self.root, self.is_swagger = root, "openapi" not in root
 

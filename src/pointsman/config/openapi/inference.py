@@ -7,9 +7,18 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from pointsman.config.openapi.document import Document
-from pointsman.config.openapi.model import LOOK_UP, STAMP, UNDO, WATCH, ApiTool, Item, Json, Request
-from pointsman.config.openapi.operations import PARAMETER, Operation
+from pointsman.config.openapi.document import ApiDocument
+from pointsman.config.openapi.model import (
+    LOOK_UP,
+    STAMP,
+    UNDO,
+    WATCH,
+    DescribedTool,
+    Item,
+    Json,
+    RequestShape,
+)
+from pointsman.config.openapi.operations import PARAMETER, ApiOperation
 from pointsman.config.sections import KEY_ARG
 from pointsman.rules.sealed import CREDENTIALS
 
@@ -26,16 +35,16 @@ class _Guess(NamedTuple):
 
 
 class Inference:
-    def __init__(self, document: Document, operations: Iterable[Operation]) -> None:
+    def __init__(self, document: ApiDocument, operations: Iterable[ApiOperation]) -> None:
         self._document = document
-        self._routes: dict[str, dict[str, Operation]] = {}
+        self._routes: dict[str, dict[str, ApiOperation]] = {}
         for each in operations:
             self._routes.setdefault(_shape(each.path), {})[each.method] = each
 
-    def tool(self, operation: Operation, marker: str = "") -> tuple[ApiTool, Json]:
+    def tool(self, operation: ApiOperation, marker: str = "") -> tuple[DescribedTool, Json]:
         """With its contract. `marker` names the argument that carries the action's key."""
         request = replace(operation.request, marker=marker)
-        tool = ApiTool(description=operation.description, schema=operation.schema, request=request)
+        tool = DescribedTool(description=operation.description, schema=operation.schema, request=request)
         if operation.is_read:
             return tool, {"effect": "read"}
         contract, item = self._on_item(operation) or self._creation(operation) or _Guess()
@@ -53,12 +62,12 @@ class Inference:
             tool = replace(tool, listing=listing.request)
         return replace(tool, item=item, undoable="undo" in contract), contract
 
-    def _beside(self, path: str, method: str) -> Operation | None:
+    def _beside(self, path: str, method: str) -> ApiOperation | None:
         return self._routes.get(_shape(path), {}).get(method)
 
     # Reading an item
 
-    def _record(self, operation: Operation) -> tuple[str, dict[str, Json]]:
+    def _record(self, operation: ApiOperation) -> tuple[str, dict[str, Json]]:
         """The field that wraps its result, if one does, and the result's own fields."""
         fields = self._document.properties(operation.result)
         objects = [name for name, each in fields.items() if "object" in self._document.kinds(each)]
@@ -68,7 +77,7 @@ class Inference:
         within = "data" if "data" in objects else objects[0]
         return within, self._document.properties(fields[within])
 
-    def _list_in(self, read: Operation) -> str | None:
+    def _list_in(self, read: ApiOperation) -> str | None:
         """The field that holds its list; empty if the result is the list, and None if it gives none."""
         if self._document.kinds(read.result) - {"null"} == {"array"}:
             return ""
@@ -76,7 +85,7 @@ class Inference:
         lists = [name for name, each in fields.items() if "array" in self._document.kinds(each)]
         return lists[0] if len(lists) == 1 and "id" not in fields else None
 
-    def _item(self, read: Operation, delete: Operation | None) -> Item:
+    def _item(self, read: ApiOperation, delete: ApiOperation | None) -> Item:
         within, shown = self._record(read)
         writes = [each for m in ("PUT", "PATCH", "POST") if (each := self._beside(read.path, m))]
         if within and any(within in each.request.arguments for each in writes):  # both ways are wrapped
@@ -95,7 +104,7 @@ class Inference:
             versions=versions,
         )
 
-    def _children(self, path: str) -> list[Request]:
+    def _children(self, path: str) -> list[RequestShape]:
         """Only those that someone can add to. A history grows with every write."""
         below, found = _shape(path) + "/", []
         for shape, methods in self._routes.items():
@@ -105,7 +114,7 @@ class Inference:
                     found.append(read.request)
         return found
 
-    def _restorable(self, write: Operation, shown: dict[str, Json]) -> list[str]:
+    def _restorable(self, write: ApiOperation, shown: dict[str, Json]) -> list[str]:
         """The write's arguments whose fields a read gives in the form in which they are written."""
         return [
             name
@@ -132,7 +141,7 @@ class Inference:
 
     # A write to the item's own address
 
-    def _on_item(self, write: Operation) -> _Guess | None:
+    def _on_item(self, write: ApiOperation) -> _Guess | None:
         read, is_named = self._beside(write.path, "GET"), write.path.rstrip("/").endswith("}")
         if not read or not _is_plain(read) or (write.method == "POST" and not is_named):
             return None
@@ -185,17 +194,17 @@ class Inference:
             {"watch": watch, "undo": undo}, replace(item, fields=sorted({*item.fields, *restorable}))
         )
 
-    def _shown(self, read: Operation, item: Item) -> dict[str, Json]:
+    def _shown(self, read: ApiOperation, item: Item) -> dict[str, Json]:
         return self._record(read)[1] if item.within else self._document.properties(read.result)
 
-    def _renamed(self, write: Operation, read: Operation, restorable: list[str]) -> str | None:
+    def _renamed(self, write: ApiOperation, read: ApiOperation, restorable: list[str]) -> str | None:
         """Its last parameter afterwards, where the write can change that."""
         last = write.address[-1]
         field = self._naming_field(read, self._record(read)[1])
         return f"{_has(field)} ? {_arg(field)} : {_arg(last)}" if field and field in restorable else None
 
     def _why_not_restored(
-        self, write: Operation, restorable: list[str], about: set[str], creates: bool
+        self, write: ApiOperation, restorable: list[str], about: set[str], creates: bool
     ) -> str:
         harmless = sorted(
             {*write.address, *write.request.placed("header"), *about} & {*write.request.arguments}
@@ -219,7 +228,7 @@ class Inference:
 
     # A write to a collection, whose reply names the new item
 
-    def _creation(self, write: Operation) -> _Guess | None:
+    def _creation(self, write: ApiOperation) -> _Guess | None:
         if write.method != "POST" or not (found := self._item_made(write)):
             return None
         (within, made), (delete, item, parents) = self._record(write), found
@@ -253,7 +262,7 @@ class Inference:
         }
         return _Guess({"watch": watch, "undo": undo}, item)
 
-    def _item_made(self, write: Operation) -> tuple[Operation, Item, list[str]] | None:
+    def _item_made(self, write: ApiOperation) -> tuple[ApiOperation, Item, list[str]] | None:
         """Its DELETE, how it is read, and the write's parameters that begin its address."""
         below = _shape(write.path) + "/{}"
         read, delete = self._beside(below, "GET"), self._beside(below, "DELETE")
@@ -272,7 +281,7 @@ class Inference:
             return delete, replace(item, delete=delete.request), write.address
         return None
 
-    def _naming_field(self, on_item: Operation, fields: dict[str, Json]) -> str | None:
+    def _naming_field(self, on_item: ApiOperation, fields: dict[str, Json]) -> str | None:
         """The field of a record that is the last parameter of its path. `index` is never taken for `id`."""
         parameter = on_item.address[-1]
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", parameter).lower().replace("-", "_").split("_")
@@ -309,21 +318,21 @@ def _is_version(name: str, schema: Json) -> bool:
     return _folded(name) in _VERSIONS or (name == "version" and schema.get("type") == "integer")
 
 
-def _needed(operation: Operation) -> list[str]:
+def _needed(operation: ApiOperation) -> list[str]:
     """Its required arguments, apart from its address."""
     arguments = operation.request.arguments
     return [name for name, e in arguments.items() if e.required and e.name not in operation.address]
 
 
-def _is_plain(read: Operation) -> bool:
+def _is_plain(read: ApiOperation) -> bool:
     return not _needed(read)
 
 
-def _can_send(delete: Operation, write: Operation, item: Item) -> bool:
+def _can_send(delete: ApiOperation, write: ApiOperation, item: Item) -> bool:
     return all(name in item.versions or name in _needed(write) for name in _needed(delete))
 
 
-def _selectors(write: Operation, read: Operation, about: set[str]) -> dict[str, str]:
+def _selectors(write: ApiOperation, read: ApiOperation, about: set[str]) -> dict[str, str]:
     """Arguments that choose among items of one address, as a branch does for a file."""
     found = {}
     for option in read.request.placed("query"):
@@ -359,7 +368,7 @@ def _given(names: list[str]) -> Json:
     return {name: f"{_has(name)} ? {_arg(name)} : null" for name in names}
 
 
-def _path(operation: Operation, before: str = "", values: dict[str, str] | None = None) -> str:
+def _path(operation: ApiOperation, before: str = "", values: dict[str, str] | None = None) -> str:
     filled = values or {name: _arg(name) for name in operation.address}
     parts = PARAMETER.split(operation.path.rstrip("/"))
     parts[0] = before + parts[0]
@@ -368,5 +377,5 @@ def _path(operation: Operation, before: str = "", values: dict[str, str] | None 
     )
 
 
-def _summary(write: Operation) -> str:
+def _summary(write: ApiOperation) -> str:
     return _path(write, f"{write.title or write.name}: {write.method} ")

@@ -26,7 +26,7 @@ class Argument(_Kept, frozen=True, kw_only=True):
     joined_by: str = ""  # for a list that does not repeat its name
 
 
-class Request(_Kept, frozen=True, kw_only=True):
+class RequestShape(_Kept, frozen=True, kw_only=True):
     method: str
     path: str
     arguments: dict[str, Argument] = {}
@@ -43,27 +43,27 @@ class Request(_Kept, frozen=True, kw_only=True):
 class Item(_Kept, frozen=True, kw_only=True):
     """What a write changes. Its address is the values of its path's parameters, in order."""
 
-    read: Request
+    read: RequestShape
     within: str = ""  # the field of the reply that wraps it, or the list
     listed_by: str = ""  # where `read` gives a list: the field that holds the last of its address
     selectors: dict[str, str] = {}  # the write's arguments that choose it, with `read`'s names for them
     fields: list[str] = []  # that some update of it sets as they are read
     clocks: list[str] = []  # fields that move with any write, an undo too
-    children: list[Request] = []  # lists of what would be deleted with it
-    delete: Request | None = None
+    children: list[RequestShape] = []  # lists of what would be deleted with it
+    delete: RequestShape | None = None
     versions: list[str] = []  # fields that a write must quote as they are now
 
 
-class ApiTool(_Kept, frozen=True, kw_only=True):
+class DescribedTool(_Kept, frozen=True, kw_only=True):
     description: str
     schema: Json
-    request: Request
+    request: RequestShape
     item: Item | None = None
     undoable: bool = False
-    listing: Request | None = None  # in which its marker is looked for
+    listing: RequestShape | None = None  # in which its marker is looked for
 
 
-class Routes(_Kept, frozen=True, kw_only=True):
+class ApiRoutes(_Kept, frozen=True, kw_only=True):
     base_path: str
     methods: dict[str, list[str]]  # by path, whatever `only` says
 
@@ -73,5 +73,5 @@ class Inferred(_Kept, frozen=True, kw_only=True):
 
 
 class Compiled(Inferred, frozen=True, kw_only=True):
-    routes: Routes
-    tools: dict[str, ApiTool]
+    routes: ApiRoutes
+    tools: dict[str, DescribedTool]

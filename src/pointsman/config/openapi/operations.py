@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
-from pointsman.config.openapi.document import Document, required_in
-from pointsman.config.openapi.model import Argument, Json, Request
+from pointsman.config.openapi.document import ApiDocument, required_in
+from pointsman.config.openapi.model import Argument, Json, RequestShape
 from pointsman.rules.text import shorten
 
 PARAMETER = re.compile(r"\{([^{}/]+)\}")
@@ -17,9 +17,9 @@ _NOT_FOR_AGENTS = re.compile(r"accept|content-.*|authorization|cookie|host|.*met
 _SEPARATORS = {"csv": ",", "ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
 
 
-class Operation:
+class ApiOperation:
     def __init__(
-        self, document: Document, method: str, path: str, shared: Json, sent: Collection[str]
+        self, document: ApiDocument, method: str, path: str, shared: Json, sent: Collection[str]
     ) -> None:
         """`sent` names the headers that the configuration gives, in lower case."""
         self.document, self.method, self.path, self._sent = document, method.upper(), path, sent
@@ -136,11 +136,11 @@ class Operation:
         return _is_file(self.document.merged(schema)) or bool(files and needs)
 
     @cached_property
-    def request(self) -> Request:
+    def request(self) -> RequestShape:
         headers = (str(each["name"]) for each in self._parameters if each["in"] == "header")
         answers = self._media("produces") if self.document.is_swagger else [*self._success.get("content", ())]
         media = self._body[0]
-        return Request(
+        return RequestShape(
             method=self.method,
             path=self.path,
             arguments={name: argument for name, (argument, _) in self._arguments.items()},
@@ -195,12 +195,12 @@ def _is_file(schema: Json) -> bool:
     return is_bytes or (isinstance(items, dict) and _is_file(items))
 
 
-def operations_of(document: Document, sent: Collection[str]) -> list[Operation]:
+def operations_of(document: ApiDocument, sent: Collection[str]) -> list[ApiOperation]:
     found, names = [], set[str]()
     for path, node in document.root["paths"].items():
         shared = document.resolved(node) if path.startswith("/") else {}
         for method in (each for each in _METHODS if each in shared):
-            found.append(operation := Operation(document, method, path.partition("#")[0], shared, sent))
+            found.append(operation := ApiOperation(document, method, path.partition("#")[0], shared, sent))
             while operation.name in names:
                 operation.name += f"_{method}"
             names.add(operation.name)

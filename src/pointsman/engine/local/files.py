@@ -130,7 +130,7 @@ def above(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
-class Place(NamedTuple):
+class NameInFolder(NamedTuple):
     """A name in an open folder. Windows cannot open folders, so there the name is the whole path."""
 
     folder: int | None
@@ -179,10 +179,10 @@ class Disk:
                 os.close(folder)
 
     @contextmanager
-    def at(self, path: str) -> Iterator[Place]:
+    def at(self, path: str) -> Iterator[NameInFolder]:
         parent, name = (path, os.curdir) if path in self.roots else os.path.split(path)
         with self.opened(parent) as folder:
-            yield Place(folder, path if folder is None else name)
+            yield NameInFolder(folder, path if folder is None else name)
 
     def status(self, path: str) -> os.stat_result | None:
         """None if nothing is there, or if it could only be reached through a link."""
@@ -362,7 +362,7 @@ class Reader:
         except OSError:
             return {"kind": "unreadable"}
 
-    def file(self, place: Place) -> Entry:
+    def file(self, place: NameInFolder) -> Entry:
         with open(os.open(place.name, _READ, dir_fd=place.folder), "rb") as file:
             status = os.fstat(file.fileno())
             if _kind(status) != "file":
@@ -431,7 +431,7 @@ class _View:
         return {path[len(top) :]: entry for path, entry in self.entries.items() if within(path, top)}
 
 
-class _Change:
+class _StateChange:
     def __init__(self, before: State, after: State) -> None:
         self.before, self.after = old, new = _View(before), _View(after)
         self.paths = {path for path in {*old.entries, *new.entries} if old[path] != new[path]}
@@ -458,17 +458,17 @@ class _Change:
 
 def irreversible(before: State, after: State) -> str:
     """Why a write that has happened cannot be undone, or ""."""
-    return _Change(before, after).irreversible()
+    return _StateChange(before, after).irreversible()
 
 
 def conflicts(before: State, after: State, now: State) -> list[str]:
     """What an undo would destroy or break. Capture `now` with `after` as the earlier state."""
-    return reasons(_obstacles(_Change(before, after), _View(now)))
+    return reasons(_obstacles(_StateChange(before, after), _View(now)))
 
 
 def already_back(before: State, after: State, now: State) -> list[str]:
     """The paths that the write changed, and that are as they were before it."""
-    change, present = _Change(before, after), _View(now)
+    change, present = _StateChange(before, after), _View(now)
     return [path for path in change.unmoved() if present[path] == change.before[path]]
 
 
@@ -488,7 +488,7 @@ def _same(one: Entry, other: Entry) -> bool:
     return one == other or ("shape" in one and {**one, "stamp": ""} == {**other, "stamp": ""})
 
 
-def _obstacles(change: _Change, now: _View) -> list[Obstacle]:
+def _obstacles(change: _StateChange, now: _View) -> list[Obstacle]:
     found: list[Obstacle] = []
     for path in sorted(change.paths):
         old, new, present = change.before[path], change.after[path], now[path]
@@ -513,7 +513,7 @@ def _obstacles(change: _Change, now: _View) -> list[Obstacle]:
     return sorted(found)
 
 
-def _in_the_way(path: str, change: _Change, now: _View) -> Iterator[Obstacle]:
+def _in_the_way(path: str, change: _StateChange, now: _View) -> Iterator[Obstacle]:
     for parent in above(path):
         if parent in change.paths or (kind := now.kind(parent)) == "folder":
             return
@@ -548,7 +548,7 @@ def restore(
     """
     disk, now = Disk(folders), capture((), folders, 0, after).state
     if not irreversible(before, after):
-        refuse(_obstacles(_Change(before, after), _View(now)), force)
+        refuse(_obstacles(_StateChange(before, after), _View(now)), force)
     try:
         try:
             return _reverse(reversal(before, after, now, blob), disk)
@@ -573,7 +573,7 @@ def verified(name: str, blob: Blob) -> bytes:
 
 
 class Reversal(NamedTuple):
-    change: _Change
+    change: _StateChange
     moves: dict[str, str]  # each source, to which its destination is renamed back
     due: list[str]  # the paths that must then be put back, or removed
     contents: dict[str, bytes]  # by path
@@ -581,7 +581,7 @@ class Reversal(NamedTuple):
 
 def reversal(before: State, after: State, state: State, blob: Blob, *, renaming: bool = True) -> Reversal:
     """What a restore has to do from this state. Raises Refused if what it needs was not kept."""
-    change, now = _Change(before, after), _View(state)
+    change, now = _StateChange(before, after), _View(state)
     if reason := change.irreversible():
         raise Refused(f"This cannot be undone. {reason}", "not_kept")
     moves = {
@@ -627,7 +627,7 @@ def _reverse(work: Reversal, disk: Disk) -> list[str]:
         if old[path]["kind"] == "folder":
             with disk.opened(path) as folder:
                 os.chmod(path if folder is None else folder, old[path]["mode"])
-                Place(folder, path).sync()
+                NameInFolder(folder, path).sync()
     for path in sorted(change.made, reverse=True):
         if _kind(disk.status(path)) == "folder":
             disk.remove(path)
@@ -652,7 +652,7 @@ def _put(disk: Disk, path: str, entry: Entry, content: bytes) -> None:
             with open(os.open(scratch, _CREATE, 0o600, dir_fd=folder), "wb") as file:
                 file.write(content)
                 file.flush()
-                _give_owner(Place(folder, scratch), status)
+                _give_owner(NameInFolder(folder, scratch), status)
                 os.chmod(scratch if folder is None else file.fileno(), entry["mode"])
                 os.fsync(file.fileno())
         elif _kind(status) != "folder":
@@ -663,7 +663,7 @@ def _put(disk: Disk, path: str, entry: Entry, content: bytes) -> None:
         place.sync()
 
 
-def _give_owner(place: Place, replaced: os.stat_result | None) -> None:
+def _give_owner(place: NameInFolder, replaced: os.stat_result | None) -> None:
     """A gateway that runs as root must not take people's files from them."""
     if sys.platform != "win32" and place.folder is not None and (replaced or os.geteuid() == 0):
         owner = replaced or os.fstat(place.folder)
@@ -676,7 +676,7 @@ def _give_owner(place: Place, replaced: os.stat_result | None) -> None:
 
 def describe(before: State, after: State, blob: Blob, most_lines: int = MOST_LINES) -> list[str]:
     """What changed, in lines that are safe to print. `blob` serves the contents of both states."""
-    return bounded(_description(_Change(before, after), blob), most_lines)
+    return bounded(_description(_StateChange(before, after), blob), most_lines)
 
 
 def bounded(lines: Iterable[str], most_lines: int = MOST_LINES) -> list[str]:
@@ -685,7 +685,7 @@ def bounded(lines: Iterable[str], most_lines: int = MOST_LINES) -> list[str]:
     return shown if shown == taken else [*shown, "(Cut short: there is more than is shown here.)"]
 
 
-def _description(change: _Change, blob: Blob) -> Iterator[str]:
+def _description(change: _StateChange, blob: Blob) -> Iterator[str]:
     yield from (f"Creates the folder {path}." for path in change.made)
     for source, destination in change.moves.items():
         yield f"Moves the {_noun(change.before[source])} {source} to {destination}."

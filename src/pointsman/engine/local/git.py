@@ -375,12 +375,12 @@ def has_commit_hooks(repo: str) -> bool:
     return True
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     mode: str  # empty where there is no such file
     content: bytes | None  # None for a submodule, a conflict, or what is past the limit
 
 
-def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[Version, Version]]:
+def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[FileVersion, FileVersion]]:
     """Each path that was staged in that state, as HEAD had it and as the index did.
 
     Objects are read by their IDs, so this holds whatever has happened since. Raises GitFailed or Refused.
@@ -396,11 +396,11 @@ def staged_files(state: State, blob: Blob, limit_bytes: int) -> dict[str, tuple[
             wanted += f"{name}\n"
     contents = dict(batch(git.raw("cat-file", "--batch", stdin=wanted.encode())))
 
-    def version(entry: str) -> Version:
+    def version(entry: str) -> FileVersion:
         if not entry:
-            return Version("", b"")
+            return FileVersion("", b"")
         mode, name, stage = entry.split(" ", 2)
-        return Version(mode, contents.get(name) if stage == "0" else None)
+        return FileVersion(mode, contents.get(name) if stage == "0" else None)
 
     return {path: (version(old), version(new)) for path, (old, new) in staged.items()}
 
@@ -455,7 +455,7 @@ def _position(state: State) -> str:
     return f"the branch {_short(state['head'])}" if state["head"] else f"the commit {state['commit'][:10]}"
 
 
-class Undo:
+class GitUndo:
     """What is left to do for one change, and what stands in its way."""
 
     def __init__(self, change: Change, git: Git, now: State, staged: Differences) -> None:
@@ -722,7 +722,7 @@ def already_back(before: State, after: State, now: State, blob: Blob, git: Git |
     if not change.entries or "unreadable" in now:
         return []
     git = git or Git(now["repo"])
-    due = Undo(
+    due = GitUndo(
         change, git, now, git.staged(now["commit"]) if now["staged"] is None else now["staged"]
     ).entries
     return [git.place(path) for path in change.entries if path not in due]
@@ -740,7 +740,7 @@ def conflicts(
         return bounded([f"{now['repo']} can no longer be read as a git repository"])
     git = git or Git(now["repo"])
     staged = git.staged(now["commit"]) if now["staged"] is None else now["staged"]
-    return reasons(Undo(change, git, now, staged).obstacles())
+    return reasons(GitUndo(change, git, now, staged).obstacles())
 
 
 def restore(before: State, after: State, blob: Blob, *, force: bool = False) -> list[str]:
@@ -755,7 +755,7 @@ def restore(before: State, after: State, blob: Blob, *, force: bool = False) -> 
         refuse([Obstacle(f"{git.repo} has been replaced by a link", False)], force)
     try:
         now, staged, _ = _read(git)
-        undo = Undo(change, git, now, staged)
+        undo = GitUndo(change, git, now, staged)
         refuse(undo.obstacles(), force)
         return undo.run(blob)
     except OSError as error:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from pointsman.engine.local import files, git
-from pointsman.engine.local.files import ABSENT, Blob, Capture, Disk, Entry, Place, State
+from pointsman.engine.local.files import ABSENT, Blob, Capture, Disk, Entry, NameInFolder, State
 from pointsman.engine.local.git import Entries, Git
 from pointsman.rules.limits import LIMITS
 
@@ -42,7 +42,7 @@ class _Disk(Disk):
         return self.locate(path).entry
 
     @contextmanager
-    def at(self, path: str) -> Iterator[Place]:
+    def at(self, path: str) -> Iterator[NameInFolder]:
         with self._real.at(self.locate(path).real) as place:
             yield place
 
@@ -178,7 +178,7 @@ class RehearsedGit(Git):
 
     def undo(self, change: git.Change) -> None:
         """The steps of `git.Undo.run`."""
-        work, old = git.Undo(change, self, self.now, self.now["staged"]), change.before
+        work, old = git.GitUndo(change, self, self.now, self.now["staged"]), change.before
         for path, entry in work.entries.items():
             self._stage(path, change.entries[path][0], entry)
         branches = {ref: tip for ref, tip in self.now["branches"].items() if ref not in work.branches}

@@ -20,13 +20,13 @@ _TIMEOUT_S = 60  # well past the moment at which the hook gives up by itself
 _AFTERWARDS = ("PostToolUse", "PostToolUseFailure", "PostToolBatch")
 
 
-class _Handler(msgspec.Struct):
+class _HookCommand(msgspec.Struct):
     command: str = ""
     timeout: float = 0
 
 
 class _Group(msgspec.Struct):
-    hooks: list[_Handler] = []
+    hooks: list[_HookCommand] = []
 
 
 class _Settings(msgspec.Struct):

@@ -4,7 +4,7 @@ import asyncio
 import re
 from typing import Any
 
-from pointsman.config.openapi.model import STAMP, Item, Json, Request
+from pointsman.config.openapi.model import STAMP, Item, Json, RequestShape
 from pointsman.config.openapi.operations import PARAMETER
 from pointsman.rules.canonical import canonical, digest
 from pointsman.rules.tools import Reply
@@ -20,7 +20,7 @@ def _refused(why: str) -> Failure:
     return Failure(Reply("error", error=f"{why} Nothing was changed.", acted="no"))
 
 
-def _addressed(request: Request, at: list[Any]) -> Json:
+def _addressed(request: RequestShape, at: list[Any]) -> Json:
     return dict(zip(PARAMETER.findall(request.path), at, strict=False))
 
 
@@ -29,7 +29,7 @@ def _present(given: Json) -> Json:
 
 
 class ItemTools:
-    def __init__(self, sender: Sender, write: Request, item: Item) -> None:
+    def __init__(self, sender: Sender, write: RequestShape, item: Item) -> None:
         self._sender, self._write, self._item = sender, write, item
 
     async def _read(self, args: Json) -> Json:
@@ -78,7 +78,7 @@ class ItemTools:
         lists = await asyncio.gather(*(self._child(each, at) for each in self._item.children))
         return {name: items for name, items in lists if items}
 
-    async def _child(self, listing: Request, at: list[Any]) -> tuple[str, list[Any]]:
+    async def _child(self, listing: RequestShape, at: list[Any]) -> tuple[str, list[Any]]:
         name = listing.path.rpartition("}")[2].rstrip("/")
         try:
             items = items_in(await self._sender.read_whole(listing, _addressed(listing, at)))
@@ -123,7 +123,7 @@ class ItemTools:
         return result
 
 
-def _declared(request: Request, given: Json) -> Json:
+def _declared(request: RequestShape, given: Json) -> Json:
     return {name: value for name, value in given.items() if name in request.arguments}
 
 
@@ -143,7 +143,7 @@ def marked(text: str | None, key: str) -> str:
     return f"{text}\n\n<!-- pointsman:{key} -->" if text else f"<!-- pointsman:{key} -->"
 
 
-async def find_marker(sender: Sender, write: Request, listing: Request, args: Json) -> list[Any]:
+async def find_marker(sender: Sender, write: RequestShape, listing: RequestShape, args: Json) -> list[Any]:
     field, marker = write.arguments[write.marker].name, marked("", args["key"])
     items = items_in(await sender.read_whole(listing, _addressed(listing, args["at"])))
     return [each for each in items if isinstance(each, dict) and marker in str(each.get(field))]

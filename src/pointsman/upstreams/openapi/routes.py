@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
-from pointsman.config.openapi.model import Request, Routes
+from pointsman.config.openapi.model import ApiRoutes, RequestShape
 from pointsman.config.openapi.operations import PARAMETER
 from pointsman.upstreams.wire import unsent
 
 
-def path_of(request: Request, values: Mapping[str, str], routes: Routes) -> str:
+def path_of(request: RequestShape, values: Mapping[str, str], routes: ApiRoutes) -> str:
     """Raises Failure. A slash goes as %2F, but many servers decode it, and resolve dots, before routing."""
     for name, value in values.items():
         for spelled in (value, unquote(value)):

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
-from pointsman.config.openapi.model import Json, Request, Routes
+from pointsman.config.openapi.model import ApiRoutes, Json, RequestShape
 from pointsman.config.openapi.operations import FORM, MULTIPART, PARAMETER
 from pointsman.config.upstreams import OpenApiSpec
 from pointsman.rules.canonical import canonical
@@ -25,7 +25,7 @@ _NEXT = re.compile(r"next(_?page)?(_?(cursor|token|url|link))?", re.IGNORECASE)
 
 
 class Sender:
-    def __init__(self, name: str, spec: OpenApiSpec, routes: Routes) -> None:
+    def __init__(self, name: str, spec: OpenApiSpec, routes: ApiRoutes) -> None:
         self._url, self._routes = base_url(spec.url), routes
         self._headers, self.wire = headers_and_wire(name, self._url, spec.headers)
         self._own_accept = "accept" in map(str.lower, spec.headers)
@@ -33,11 +33,11 @@ class Sender:
         rest = routes.base_path[len(path) :] if f"{routes.base_path}/".startswith(f"{path}/") else ""
         self._root = str(self._url.copy_with(query=None, fragment=None)).rstrip("/") + rest
 
-    async def send(self, request: Request, args: Json, key: str = "") -> Response:
+    async def send(self, request: RequestShape, args: Json, key: str = "") -> Response:
         """Once. Raises Failure."""
         return await self._send(request, args, key, self._url_of(request, args))
 
-    async def _send(self, request: Request, args: Json, key: str, url: str | httpx2.URL) -> Response:
+    async def _send(self, request: RequestShape, args: Json, key: str, url: str | httpx2.URL) -> Response:
         headers = self._headers.copy()
         if request.accept and not self._own_accept:
             headers["Accept"] = request.accept
@@ -52,7 +52,7 @@ class Sender:
             headers["Content-Type"], body = _body(request, args)
         return answered(await self.wire.send(request.method, url, headers, body), headers)
 
-    def _url_of(self, request: Request, args: Json) -> str:
+    def _url_of(self, request: RequestShape, args: Json) -> str:
         given = _placed(request, args, "path")
         values = {name: text_of(name, given.get(name)) for name in PARAMETER.findall(request.path)}
         path, _, fixed = path_of(request, values, self._routes).partition("?")
@@ -62,7 +62,7 @@ class Sender:
         query = "&".join(filter(None, (self._url.query.decode(), fixed, _encoded(asked))))
         return self._root + path + (f"?{query}" if query else "")
 
-    async def read_whole(self, request: Request, args: Json) -> Any:
+    async def read_whole(self, request: RequestShape, args: Json) -> Any:
         """With every page. Raises Failure, because a part proves no absence."""
         url = httpx2.URL(self._url_of(request, args))
         get = partial(self._page, request, args)
@@ -88,7 +88,7 @@ class Sender:
                 break
         return joined([page for page in pages if page is not None] or [None])
 
-    async def _page(self, request: Request, args: Json, url: str | httpx2.URL) -> Response:
+    async def _page(self, request: RequestShape, args: Json, url: str | httpx2.URL) -> Response:
         response = await self._send(request, args, "", url)
         if not response.kept:
             raise incomplete("it is too large")
@@ -116,7 +116,7 @@ def _link(page: Response) -> str | None:
     return next_link(page.headers) or (link if _is_url(link := _next_in(page.value)) else None)
 
 
-def _following(request: Request, asked: Json, pages: list[Any]) -> Json:
+def _following(request: RequestShape, asked: Json, pages: list[Any]) -> Json:
     """The argument that asks for the next page, unless that was the last."""
     page, offset, cursor = (
         next(filter(kind.fullmatch, request.placed("query")), None) for kind in (_PAGE, _OFFSET, _CURSOR)
@@ -137,7 +137,7 @@ def _following(request: Request, asked: Json, pages: list[Any]) -> Json:
     return {}
 
 
-def _placed(request: Request, args: Json, place: str) -> Json:
+def _placed(request: RequestShape, args: Json, place: str) -> Json:
     """By the API's own names. Only a body can carry null."""
     placed = {}
     for name in request.placed(place):
@@ -153,7 +153,7 @@ def _placed(request: Request, args: Json, place: str) -> Json:
     return placed
 
 
-def _body(request: Request, args: Json) -> tuple[str, bytes | None]:
+def _body(request: RequestShape, args: Json) -> tuple[str, bytes | None]:
     """With its media type."""
     media = request.media_type
     if whole := request.placed("body"):

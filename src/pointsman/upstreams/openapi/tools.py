@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from pointsman.config.openapi.compiled import load
-from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, ApiTool, Compiled, Json, Request
+from pointsman.config.openapi.model import LOOK_UP, UNDO, WATCH, Compiled, DescribedTool, Json, RequestShape
 from pointsman.config.sections import KEY_ARG
 from pointsman.config.upstreams import OpenApiSpec
 from pointsman.rules.canonical import digest
@@ -34,7 +34,7 @@ class OpenApi:
             yield Operation(definition, partial(self._call, request), whole)
             yield from self._own_tools(name, tool)
 
-    async def _call(self, request: Request, args: Json) -> Reply:
+    async def _call(self, request: RequestShape, args: Json) -> Reply:
         key = ""
         if request.key_header or request.marker:
             key = action_key(args)
@@ -44,7 +44,7 @@ class OpenApi:
         response = await self._sender.send(request, args, key)
         return Reply("ok", response.value, status=response.status)
 
-    def _own_tools(self, name: str, tool: ApiTool) -> Iterator[Operation]:
+    def _own_tools(self, name: str, tool: DescribedTool) -> Iterator[Operation]:
         def own(prefix: str, description: str, run: Run) -> Operation:
             sends = [tool.request, tool.item, tool.listing]
             return Operation(

@@ -45,7 +45,7 @@ class Changes(Struct):
     zone: str = ""  # in which the images give their times
 
 
-class Reader(NamedTuple):
+class EventReader(NamedTuple):
     """How one database's events are understood."""
 
     table: Callable[[Any], Table]
@@ -53,7 +53,7 @@ class Reader(NamedTuple):
     shown: Callable[[Any], Any]  # a cell
 
 
-class Captured(NamedTuple):
+class CapturedRows(NamedTuple):
     tried: Tried
     samples: list[Sample]
     tables: list[TableChange]  # empty if there is no undo
@@ -91,7 +91,7 @@ class Recorder:
             if len(first := self._events.setdefault(table, [])) < SAMPLE_ROWS:
                 first.append(event)
 
-    def finish(self, reader: Reader, varies: bool) -> Captured:
+    def finish(self, reader: EventReader, varies: bool) -> CapturedRows:
         """`varies` says that the new values may differ from one run to the next."""
         self._flush()
         if self._kinds:
@@ -103,9 +103,9 @@ class Recorder:
             state.update(_encode((each.table.quoted, each.table.columns, _settled(each, varies))))
         samples = [sample(each, reader.shown) for each in tables]
         unkept = next((each.table.unkept for each in tables if each.table.unkept), "")
-        return Captured(_tried(samples, unkept, state.hexdigest()), samples, [] if unkept else tables)
+        return CapturedRows(_tried(samples, unkept, state.hexdigest()), samples, [] if unkept else tables)
 
-    def _too_large(self, reader: Reader) -> Captured:
+    def _too_large(self, reader: EventReader) -> CapturedRows:
         samples, kinds = [], self._kinds
         for table, events in self._events.items():
             pairs = [(old and reader.image(old), new and reader.image(new)) for _, old, new in events]
@@ -114,7 +114,7 @@ class Recorder:
             first.updated = kinds[table, True, True]
             samples.append(first)
         unkept = f"It changes more than {self._most_rows:,} rows or {LIMITS.kept_bytes >> 20} MiB."
-        return Captured(_tried(samples, unkept, f"{self._sum % 2**256:064x}"), samples, [])
+        return CapturedRows(_tried(samples, unkept, f"{self._sum % 2**256:064x}"), samples, [])
 
 
 def _tried(samples: list[Sample], unkept: str, state: str) -> Tried:

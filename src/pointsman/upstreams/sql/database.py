@@ -10,7 +10,7 @@ import msgspec
 
 from pointsman.rules.errors import BadInput, missing_extra
 from pointsman.rules.sql import Dialect
-from pointsman.upstreams.sql.changes import Image, Reader, Recorder, Table, TableChange
+from pointsman.upstreams.sql.changes import EventReader, Image, Recorder, Table, TableChange
 
 SQLITE = "sqlite:///"
 LOCK_S, PREVIEW_S, QUERY_S, WRITE_S = 2, 10, 10, 25
@@ -48,17 +48,17 @@ class Ran(NamedTuple):
     varies: bool = True  # it may write other values the next time, such as a new ID or the time
 
 
-class Marker(NamedTuple):
+class CommitMarker(NamedTuple):
     key: str
     at: str
     rows: int
 
 
-class Transaction(Protocol):
+class SqlTransaction(Protocol):
     """It is rolled back unless `commit` is called. Each method may raise Failed."""
 
     @property
-    def reader(self) -> Reader: ...
+    def reader(self) -> EventReader: ...
 
     @property
     def zone(self) -> str: ...
@@ -75,7 +75,7 @@ class Transaction(Protocol):
 
     def commit(self, key: str, receipt: str, rows: int) -> None: ...
 
-    def markers(self, since: str, until: str) -> list[Marker]: ...
+    def markers(self, since: str, until: str) -> list[CommitMarker]: ...
 
     def present(self, change: TableChange, zone: str) -> tuple[Table, Sequence[Image]]:
         """The table as it is now and, if its columns are the same, its rows with these keys."""
@@ -87,10 +87,10 @@ class Transaction(Protocol):
         """With no trigger firing, and no other row changed."""
 
 
-class Database(Protocol):
+class GuardedDatabase(Protocol):
     dialect: Dialect
 
-    def transaction(self, seconds: float, *, writes: bool) -> AbstractContextManager[Transaction]:
+    def transaction(self, seconds: float, *, writes: bool) -> AbstractContextManager[SqlTransaction]:
         """On a connection of its own, so that nothing which a statement sets outlives it."""
 
     def missing(self) -> list[str]:
@@ -101,7 +101,7 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def open_database(url: str, folder: Path) -> Database:
+def open_database(url: str, folder: Path) -> GuardedDatabase:
     """Makes no connection. Raises BadInput."""
     is_sqlite = url.startswith(SQLITE)
     if not is_sqlite and not url.startswith(("postgresql://", "postgres://")):
@@ -109,12 +109,12 @@ def open_database(url: str, folder: Path) -> Database:
     if not find_spec("apsw" if is_sqlite else "psycopg"):
         raise missing_extra("A database", "sql")
     if is_sqlite:
-        from pointsman.upstreams.sql.sqlite_process import Sqlite
+        from pointsman.upstreams.sql.sqlite_process import GuardedSqlite
 
-        return Sqlite(folder / Path(url.removeprefix(SQLITE)).expanduser())
-    from pointsman.upstreams.sql.postgres import Postgres
+        return GuardedSqlite(folder / Path(url.removeprefix(SQLITE)).expanduser())
+    from pointsman.upstreams.sql.postgres import GuardedPostgres
 
-    return Postgres(url)
+    return GuardedPostgres(url)
 
 
 def quoted(name: str) -> str:

@@ -15,10 +15,19 @@ from psycopg.types.json import Jsonb
 from psycopg.types.string import TextLoader
 
 from pointsman.rules.errors import BadInput
-from pointsman.rules.sql import Dialect, Token, statements_in
+from pointsman.rules.sql import Dialect, SqlToken, statements_in
 from pointsman.upstreams.sql import database as db
-from pointsman.upstreams.sql.changes import Image, Reader, Recorder, Table, TableChange
-from pointsman.upstreams.sql.database import Failed, Marker, Params, Ran, TooSlow, Unavailable, Unseen, quoted
+from pointsman.upstreams.sql.changes import EventReader, Image, Recorder, Table, TableChange
+from pointsman.upstreams.sql.database import (
+    CommitMarker,
+    Failed,
+    Params,
+    Ran,
+    TooSlow,
+    Unavailable,
+    Unseen,
+    quoted,
+)
 from pointsman.upstreams.sql.reach import Reach, name_of
 
 SCHEMA = "pointsman_sql"
@@ -90,7 +99,7 @@ _ROWS_WRITTEN = (
 )
 
 
-class Postgres:
+class GuardedPostgres:
     dialect: Dialect = "postgres"
 
     def __init__(self, url: str) -> None:
@@ -102,7 +111,7 @@ class Postgres:
         self._settings["client_encoding"] = "UTF8"
 
     @contextmanager
-    def transaction(self, seconds: float, *, writes: bool) -> Iterator["_Transaction"]:
+    def transaction(self, seconds: float, *, writes: bool) -> Iterator["_PostgresTransaction"]:
         try:
             connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **self._settings)
         except psycopg.Error as error:
@@ -121,7 +130,7 @@ class Postgres:
                 "SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO;"
                 "SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex"
             )
-            yield _Transaction(connection, seconds, writes)
+            yield _PostgresTransaction(connection, seconds, writes)
 
     def missing(self) -> list[str]:
         with self.transaction(db.QUERY_S, writes=False) as tx:
@@ -183,17 +192,17 @@ def _in_clear(error: psycopg.Error, words: str) -> str:
     return "A trigger or function refuses it" if is_raised else f"PostgreSQL reports {kind}"
 
 
-def _statements(sql: str) -> list[list[Token]]:
+def _statements(sql: str) -> list[list[SqlToken]]:
     try:
         found = statements_in(sql, "postgres")
     except ValueError as error:
         raise Failed(f"The SQL cannot be read ({error}). Check its quotes, or use `params`") from None
-    statements: list[list[Token]] = []
+    statements: list[list[SqlToken]] = []
     for tokens in found:
         earlier = [token.plain for token in statements[-1]] if statements else []
         in_body = " begin atomic " in " ".join(earlier) and earlier[-2:] != [";", "end"]
         if earlier[:1] == ["create"] and (in_body or earlier.count("(") > earlier.count(")")):
-            statements[-1] += [Token("sign", ";", ";", False), *tokens]
+            statements[-1] += [SqlToken("sign", ";", ";", False), *tokens]
         else:
             statements.append(tokens)
     if not statements:
@@ -201,13 +210,13 @@ def _statements(sql: str) -> list[list[Token]]:
     return statements
 
 
-def _outer_words(tokens: list[Token]) -> list[str]:
+def _outer_words(tokens: list[SqlToken]) -> list[str]:
     """Those that stand in no brackets."""
     depths = accumulate((token.plain == "(") - (token.plain == ")") for token in tokens)
     return [token.plain for token, depth in zip(tokens, depths, strict=True) if depth == 0]
 
 
-def _bound(tokens: list[Token], params: Params) -> tuple[str, list[Any]]:
+def _bound(tokens: list[SqlToken], params: Params) -> tuple[str, list[Any]]:
     """The text that was analysed, with `$1` for each of `%s`, `%(name)s` and `?`, and its values."""
     values = [] if isinstance(params, dict) else list(params or ())
     numbered = any(token.kind == "value" and token.written[0] in "$%" for token in tokens)
@@ -238,10 +247,10 @@ def _shown(cell: str) -> str | None:
     return cell[1:-1].replace('""', '"').replace("\\\\", "\\") if cell.startswith('"') else cell or None
 
 
-class _Transaction:
+class _PostgresTransaction:
     def __init__(self, connection: psycopg.Connection[Any], seconds: float, writes: bool) -> None:
         self.connection, self._seconds, self._writes = connection, seconds, writes
-        self.reader = Reader(self._table, _image, _shown)
+        self.reader = EventReader(self._table, _image, _shown)
 
     @property
     def zone(self) -> str:
@@ -251,7 +260,7 @@ class _Transaction:
         cursor = self.connection.execute(sql, values or None)
         return cursor.fetchall() if cursor.description is not None else []
 
-    def _rows(self, tokens: list[Token], params: Params) -> Iterator[Any]:
+    def _rows(self, tokens: list[SqlToken], params: Params) -> Iterator[Any]:
         """The names of the columns, and then the rows. The server takes only one statement this way."""
         with self.connection.cursor() as cursor, closing(cursor.stream(*_bound(tokens, params))) as rows:  # type: ignore[type-var]
             for number, row in enumerate(rows):
@@ -321,7 +330,7 @@ class _Transaction:
         if not self.ask("SELECT has_database_privilege(current_database(), 'TEMPORARY')")[0][0]:
             raise Unseen("This role may not make temporary tables, which capturing rows needs.")
 
-    def _execute(self, statements: list[list[Token]], params: Params) -> Ran:
+    def _execute(self, statements: list[list[SqlToken]], params: Params) -> Ran:
         returned: dict[str, Any] = {}
         rows, deadline = 0, time.monotonic() + self._seconds
         for tokens in statements:
@@ -357,12 +366,12 @@ class _Transaction:
         with _translated():
             self.ask("COMMIT")
 
-    def markers(self, since: str, until: str) -> list[Marker]:
+    def markers(self, since: str, until: str) -> list[CommitMarker]:
         within = "at BETWEEN $1::timestamptz AND $2::timestamptz"
         found = self.ask(
             f"SELECT key, at, rows FROM {SCHEMA}.markers WHERE {within} ORDER BY at", since, until
         )
-        return [Marker(*row) for row in found]
+        return [CommitMarker(*row) for row in found]
 
     def present(self, change: TableChange, zone: str) -> tuple[Table, Sequence[Image]]:
         table = self._table(self.ask("SELECT to_regclass($1)::oid", change.table.quoted)[0][0])

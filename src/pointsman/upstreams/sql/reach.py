@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from pointsman.rules.sql import FUNCTIONS, Token, statements_in
+from pointsman.rules.sql import FUNCTIONS, SqlToken, statements_in
 from pointsman.upstreams.sql.database import Unseen
 
 Ask = Callable[..., list[Any]]  # runs a query with its values
@@ -75,7 +75,7 @@ SELECT c.relname::text, c.relkind::text, c.oid < 16384,
 FROM pg_class c WHERE c.oid = $1::oid"""
 
 
-def name_of(token: Token) -> str:
+def name_of(token: SqlToken) -> str:
     """As the catalog has it. Empty for what is no name."""
     if token.kind == "quoted":
         name = token.written[1:-1].replace('""', '"')
@@ -84,7 +84,7 @@ def name_of(token: Token) -> str:
     return name.encode()[:63].decode(errors="ignore")
 
 
-def _targets(tokens: list[Token]) -> Iterator[tuple[str, int]]:
+def _targets(tokens: list[SqlToken]) -> Iterator[tuple[str, int]]:
     """Each name that may be written to, with the events."""
     words = [*(token.plain for token in tokens), "", ""]
     upserts = ("do", "update") in pairwise(words)
@@ -104,7 +104,7 @@ def _targets(tokens: list[Token]) -> Iterator[tuple[str, int]]:
 class Reach:
     """Raises Unseen at the first thing that is not known to be safe."""
 
-    def __init__(self, ask: Ask, statements: list[list[Token]], *, reads_only: bool = False) -> None:
+    def __init__(self, ask: Ask, statements: list[list[SqlToken]], *, reads_only: bool = False) -> None:
         self._ask, self._reads_only = ask, reads_only
         self._seen: set[Any] = set()
         self.written: dict[int, int] = {}  # the events, by relation
@@ -127,7 +127,7 @@ class Reach:
     def _texts(self, texts: Iterable[str | None], through: int = 0) -> None:
         self._follow([tokens for text in filter(None, texts) for tokens in _read(text)], through)
 
-    def _follow(self, statements: list[list[Token]], through: int = 0) -> None:
+    def _follow(self, statements: list[list[SqlToken]], through: int = 0) -> None:
         """`through` has the events of a write to the view whose text this is."""
         names, calls, fields, targets = list[str](), list[str](), list[str](), dict[str, int]()
         for tokens in statements:
@@ -186,7 +186,7 @@ class Reach:
                 raise Unseen(f"It calls {name}(), which is not known to be safe.")
 
 
-def _read(text: str, function: str = "") -> list[list[Token]]:
+def _read(text: str, function: str = "") -> list[list[SqlToken]]:
     try:
         return statements_in(re.sub(r"(?<=\d)\.\.(?=[\w(])", " , ", text), "postgres")  # as in FOR i IN 1..9
     except ValueError:
@@ -194,12 +194,12 @@ def _read(text: str, function: str = "") -> list[list[Token]]:
         raise Unseen(f"It {what} could not be read.") from None
 
 
-def _makes_a_table(tokens: list[Token]) -> bool:
+def _makes_a_table(tokens: list[SqlToken]) -> bool:
     words = [token.plain for token in tokens]
     return any(word == "into" and words[at - 1] not in ("insert", "merge") for at, word in enumerate(words))
 
 
-def _is_plain(statements: list[list[Token]]) -> bool:
+def _is_plain(statements: list[list[SqlToken]]) -> bool:
     """Whether a function's body only reads and changes rows, with statements that can be read here."""
     for tokens in statements:
         words = [";", *(token.plain for token in tokens), ";"]

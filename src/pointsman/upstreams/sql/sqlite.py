@@ -13,7 +13,16 @@ import apsw
 
 from pointsman.upstreams.sql import database as db
 from pointsman.upstreams.sql.changes import Image, Recorder, Table, TableChange
-from pointsman.upstreams.sql.database import Failed, Marker, Params, Ran, TooSlow, Unavailable, Unseen, quoted
+from pointsman.upstreams.sql.database import (
+    CommitMarker,
+    Failed,
+    Params,
+    Ran,
+    TooSlow,
+    Unavailable,
+    Unseen,
+    quoted,
+)
 from pointsman.upstreams.sql.sqlite_process import MARKERS
 
 _READS = {apsw.SQLITE_SELECT, apsw.SQLITE_READ, apsw.SQLITE_FUNCTION, apsw.SQLITE_RECURSIVE}
@@ -31,7 +40,7 @@ WHERE k."table" = ? COLLATE NOCASE GROUP BY t.name, k.id"""
 
 
 @contextmanager
-def begin(path: str, seconds: float, lock_s: float, writes: bool) -> Iterator["_Transaction"]:
+def begin(path: str, seconds: float, lock_s: float, writes: bool) -> Iterator["_SqliteTransaction"]:
     flags = apsw.SQLITE_OPEN_READWRITE if writes else apsw.SQLITE_OPEN_READONLY
     with closing(apsw.Connection(path, flags)) as connection:
         deadline = time.monotonic() + seconds
@@ -40,7 +49,7 @@ def begin(path: str, seconds: float, lock_s: float, writes: bool) -> Iterator["_
         connection.limit(apsw.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
         connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
         connection.execute(f"PRAGMA foreign_keys = ON; BEGIN {'IMMEDIATE' if writes else ''}")
-        yield _Transaction(connection)
+        yield _SqliteTransaction(connection)
 
 
 @contextmanager
@@ -114,7 +123,7 @@ def _only_reads(action: int, first: str | None, *_: str | None) -> int:
     raise Failed("sql_query only reads. Use sql_execute for this.")
 
 
-class _Transaction:
+class _SqliteTransaction:
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
 
@@ -276,10 +285,10 @@ class _Transaction:
         self.connection.set_progress_handler(None)
         self._all(f"INSERT INTO {MARKERS} (key, receipt, rows) VALUES (?, ?, ?); COMMIT", key, receipt, rows)
 
-    def markers(self, since: str, until: str) -> list[Marker]:
+    def markers(self, since: str, until: str) -> list[CommitMarker]:
         within = "julianday(at) BETWEEN julianday(?) AND julianday(?)"
         found = self._all(f"SELECT key, at, rows FROM {MARKERS} WHERE {within} ORDER BY at", since, until)
-        return [Marker(*row) for row in found]
+        return [CommitMarker(*row) for row in found]
 
     def present(self, change: TableChange, zone: str) -> tuple[Table, Sequence[Image]]:
         if (table := self.table(change.table.name)).columns != change.table.columns:

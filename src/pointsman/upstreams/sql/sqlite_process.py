@@ -17,13 +17,13 @@ from typing import Any
 
 from pointsman.rules.sql import Dialect
 from pointsman.upstreams.sql import database as db
-from pointsman.upstreams.sql.changes import Reader, Recorder
+from pointsman.upstreams.sql.changes import EventReader, Recorder
 from pointsman.upstreams.sql.database import Failed, Params, Ran, Unavailable, Unseen
 
 MARKERS = "pointsman_markers"
 
 
-class Sqlite:
+class GuardedSqlite:
     dialect: Dialect = "sqlite"
 
     def __init__(self, path: Path) -> None:
@@ -76,8 +76,8 @@ class _Child:
             raise Unavailable(f"The process for SQLite did not start: {error}") from None
 
     @property
-    def reader(self) -> Reader:
-        return Reader(partial(self.ask, "table"), tuple, db.as_json)
+    def reader(self) -> EventReader:
+        return EventReader(partial(self.ask, "table"), tuple, db.as_json)
 
     def __getattr__(self, method: str) -> Any:
         return partial(self.ask, method)

@@ -14,7 +14,14 @@ from pointsman.rules.tools import OwnStatement, Reply, Tool
 from pointsman.upstreams.registry import UpstreamStart
 from pointsman.upstreams.sql import database as db
 from pointsman.upstreams.sql.changes import Changes, Recorder, TableChange, Way, note_undone, sample, way_back
-from pointsman.upstreams.sql.database import Database, Failed, TooSlow, Transaction, Unavailable, Unseen
+from pointsman.upstreams.sql.database import (
+    Failed,
+    GuardedDatabase,
+    SqlTransaction,
+    TooSlow,
+    Unavailable,
+    Unseen,
+)
 
 T = TypeVar("T")
 _CONNECTIONS, _KEEP_S = 8, 20
@@ -36,7 +43,7 @@ class _SqlTool:
     description: str
     takes_sql = reads = True
 
-    def __init__(self, database: Database, threads: ThreadPoolExecutor, start: UpstreamStart) -> None:
+    def __init__(self, database: GuardedDatabase, threads: ThreadPoolExecutor, start: UpstreamStart) -> None:
         self._database, self._threads, self.name = database, threads, start.named(self.called)
         product, placeholders = _NAMES[database.dialect]
         arguments = {
@@ -54,14 +61,14 @@ class _SqlTool:
     async def reachable(self) -> bool:
         return True
 
-    async def _within(self, seconds: float, work: Callable[[Transaction], T], *, writes: bool) -> T:
+    async def _within(self, seconds: float, work: Callable[[SqlTransaction], T], *, writes: bool) -> T:
         def run() -> T:
             with self._database.transaction(seconds, writes=writes) as tx:
                 return work(tx)
 
         return await asyncio.get_running_loop().run_in_executor(self._threads, run)
 
-    async def _read(self, work: Callable[[Transaction], Any]) -> Reply:
+    async def _read(self, work: Callable[[SqlTransaction], Any]) -> Reply:
         try:
             return Reply("ok", await self._within(db.QUERY_S, work, writes=False))
         except Failed as error:
@@ -107,7 +114,7 @@ class Execute(_SqlTool):
         return Reply("unsent", error="sql_execute runs only with `previewed: true` in its contract.")
 
     async def preview(self, args: dict[str, Any]) -> tuple[Tried, list[Sample]]:
-        def work(tx: Transaction) -> tuple[Tried, list[Sample]]:
+        def work(tx: SqlTransaction) -> tuple[Tried, list[Sample]]:
             ran = tx.run(args["sql"], args.get("params"), recorder := Recorder())
             return recorder.finish(tx.reader, ran.varies)[:2]
 
@@ -130,7 +137,7 @@ class Execute(_SqlTool):
         async def kept(made: Made) -> str:
             return await keep(made)
 
-        def work(tx: Transaction) -> Reply | str:
+        def work(tx: SqlTransaction) -> Reply | str:
             if (earlier := tx.claim(key)) is not None:
                 return earlier
             made = _make(tx, args, expected, exact)
@@ -154,7 +161,7 @@ class Execute(_SqlTool):
             raise Busy(error.in_clear) from None
 
     async def conflicts(self, changes: bytes, undone: dict[Any, Any]) -> list[Sample]:
-        def work(tx: Transaction) -> list[Sample]:
+        def work(tx: SqlTransaction) -> list[Sample]:
             made = msgspec.msgpack.decode(changes, type=Changes)
             found = [way.conflicts for way in _ways_back(tx, made, undone) if way.conflicts.rows]
             found = found or _later_dependents(tx, made, undone)
@@ -170,7 +177,7 @@ class Execute(_SqlTool):
             raise Refused(f"{error.in_clear}.") from None
 
     async def revert(self, key: str, changes: bytes, force: bool) -> Reply:
-        def work(tx: Transaction) -> Reply:
+        def work(tx: SqlTransaction) -> Reply:
             if tx.claim(f"undo {key}") is not None:
                 return Reply("ok", {"restored": True})
             ways = _ways_back(tx, made := msgspec.msgpack.decode(changes, type=Changes), {})
@@ -188,7 +195,7 @@ class Execute(_SqlTool):
             return Reply("error", error=f"{error.in_clear}. Nothing was undone.", acted="no")
 
 
-def _make(tx: Transaction, args: dict[str, Any], expected: Tried, exact: bool) -> Made:
+def _make(tx: SqlTransaction, args: dict[str, Any], expected: Tried, exact: bool) -> Made:
     if expected["preview"] is None:
         ran = tx.run(args["sql"], args.get("params"), None)
         return Made({"rows_changed": ran.rows, **ran.returned}, [], b"")
@@ -201,7 +208,7 @@ def _make(tx: Transaction, args: dict[str, Any], expected: Tried, exact: bool) -
     return Made(result | ran.returned, samples, changes)
 
 
-def _committed(tx: Transaction, key: str, receipt: str, result: dict[str, Any]) -> Reply:
+def _committed(tx: SqlTransaction, key: str, receipt: str, result: dict[str, Any]) -> Reply:
     try:
         tx.commit(key, receipt, result["rows_changed"])
     except (Unavailable, TooSlow):
@@ -209,7 +216,7 @@ def _committed(tx: Transaction, key: str, receipt: str, result: dict[str, Any]) 
     return Reply("ok", result)
 
 
-def _ways_back(tx: Transaction, changes: Changes, undone: dict[Any, Any]) -> list[Way]:
+def _ways_back(tx: SqlTransaction, changes: Changes, undone: dict[Any, Any]) -> list[Way]:
     ways = []
     for each in changes.tables:
         was, (now, present) = each.table, tx.present(each, changes.zone)
@@ -221,7 +228,7 @@ def _ways_back(tx: Transaction, changes: Changes, undone: dict[Any, Any]) -> lis
     return ways
 
 
-def _later_dependents(tx: Transaction, changes: Changes, undone: dict[Any, Any]) -> list[TableChange]:
+def _later_dependents(tx: SqlTransaction, changes: Changes, undone: dict[Any, Any]) -> list[TableChange]:
     """The rows that point at rows which the undo would delete, and that no undo deals with."""
     found = []
     for each in changes.tables:
