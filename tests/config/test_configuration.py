@@ -69,7 +69,7 @@ def rule(when):
         ("tests: &a [*a]", 1, "contains itself"),
         ('wait: 1s\nstore: "C:\\temp\\new.db"', 2, "a backslash in single quotes"),  # a tab, and a line break
         ('wait: 1s\nstore: "C:\\Users\\olga.db"', 2, "a backslash in single quotes"),
-        ("notify:\n  - {on: [held]}", 2, "give one of `webhook`, `slack` and `command`"),
+        ("notify:\n  - {on: [held]}", 2, "give one of `webhook`, `slack`, `command` and `apprise`"),
         ("team:\n  folder: a\n  s3: {bucket: b}", 3, "not both"),
     ],
 )
