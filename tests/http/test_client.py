@@ -12,7 +12,7 @@ from tests.http.running import Server
 
 
 def calls_of(kind):
-    """Without the arguments that a token stands for."""
+    """Without the arguments that a token stands for. Only a server verifies an end user's token."""
     return {
         name: [
             (each.name, each.kind, each.default)
@@ -20,7 +20,7 @@ def calls_of(kind):
             if each.name not in ("agent", "person")
         ]
         for name, method in inspect.getmembers(kind, callable)
-        if not name.startswith("_") and name not in ("open", "tool", "close")
+        if not name.startswith("_") and name not in ("open", "tool", "close", "for_user")
     }
 
 

@@ -14,7 +14,7 @@ from tests.manual.transcript import Transcript
 from tests.support.outside import ROOT, node_program, program, python_with
 from tests.surface.commands import command_line
 
-QUICK = ("README.md", "docs/guides/coding-agent.md")
+QUICK = ("README.md",)
 INSTALLS = "It installs the project, which .ci/run and tests/cli/test_installing.py do."
 NOT_RUN = {  # by page, and by how the block begins
     ("README.md", "make run"): INSTALLS,
