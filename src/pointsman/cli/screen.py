@@ -63,7 +63,7 @@ else:
             if task:
                 task.cancel()
 
-        for number in (signals := (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)):
+        for number in (signals := (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)):
             loop.add_signal_handler(number, stop, number)
         try:
             termios.tcsetattr(0, termios.TCSAFLUSH, mode)

@@ -125,7 +125,8 @@ class Scene:
         """An MCP client on a proxy process of its own, until the scenario ends. `log` takes its chatter."""
         program, *args = (*_PROGRAM, "proxy", "--agent", name)
         proxy = StdioServerParameters(command=program, args=args, cwd=self.folder, env=self.env)
-        errors = self.stack.enter_context((self.folder / log).open("w")) if log else sys.stderr
+        usual = sys.__stderr__ or sys.stderr
+        errors = self.stack.enter_context((self.folder / log).open("w")) if log else usual
         return McpAgent(self, name, await self.stack.enter_async_context(Client(stdio_client(proxy, errors))))
 
 
