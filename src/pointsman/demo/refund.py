@@ -9,6 +9,7 @@ default: allow
 tools:
   get_order: {effect: read}
   get_ticket: {effect: read}
+  close_ticket: {failed_when: error.contains("is locked")}
   refund:
     resource: args.order_id
     once_per: args.order_id
