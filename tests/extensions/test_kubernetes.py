@@ -125,7 +125,7 @@ def what_the_server_draws_does_not_make_another_change(cluster, project):
         assert held(cluster.create(each)) == held(cluster.create(each))
     action = held(cluster.create(secret))
     assert held(cluster.create(secret | {"data": {"password": "YQ=="}})) != action
-    shown = project.run("show", action, "--json").stdout
+    shown = project.run("show", action, "--json", "--reveal").stdout
     assert "concealed" in shown and password not in shown
 
 
