@@ -33,16 +33,17 @@ from pointsman.store.store import DEFAULT_TENANT, Store
 
 _BLACKOUT_S, _LONGEST_CALM_S = 16.0, 60.0
 _LONGEST_BACKOFF_S, _LONGEST_REST_S = 1.1, 2.2
+_LONGEST_READ_S = 5
 _NEW_NAMES = (("vault", ""), ("bank", "b_"), ("vault", "b_"))  # each an upstream's name and prefix
 _UNKNOWN = """(state = 'unknown_manual'
     OR state = 'failed' AND instr(body, '"outcome":"failed"') AND NOT instr(body, '"settled_by"'))"""
 # A task may rest while one of its steps is held, or while it is blocked and an outcome is unknown.
-# A rewind may rest while one of its undos is held.
+# A rewind may rest while one of its undos is held, whoever ordered that.
 _OPEN_WORK = f"""SELECT 1 FROM subjects s WHERE due IS NOT NULL AND state != 'held'
 AND NOT (state = 'blocked' AND EXISTS (SELECT 1 FROM subjects WHERE {_UNKNOWN}))
 AND NOT EXISTS (SELECT 1 FROM subjects
     WHERE state = 'held' AND (instr(body, '"task":"t' || s.position || '-')
-        OR instr(body, '"rewind":"c' || s.position || '-')))"""
+        OR s.kind = 'c' AND instr(body, '"undoes"')))"""
 _CHANCES = {
     "once_per": 0.45,
     "watch": 0.25,
@@ -115,6 +116,9 @@ class History:
             self._quiet_from = self.scheduler.now + 2
             if not self._come_to_rest():
                 return False
+        # A gateway may still be reading what a call left, which it records together with the reply.
+        if any(each.engine.ctx.sending for each in self.gateways if each.engine and not each.dead):
+            self.scheduler.run_until(self.scheduler.now + _LONGEST_READ_S)
         return True
 
     def ledger(self):

@@ -151,7 +151,7 @@ async def test_the_filesystem_server_gets_the_clients_roots_and_writes_once_appr
 async def test_a_write_approved_while_the_proxy_was_down_waits_for_the_clients_roots(cli, tmp_path, mode):
     (files := tmp_path / "files").mkdir()
     await cli("init", "--", node_program("mcp-server-filesystem"), str(cli.folder))
-    async with cli.proxy() as client:
+    async with cli.proxy(mode=mode, list_roots_callback=roots(files)) as client:
         held = await client.call_tool("write_file", {"path": str(files / "a.txt"), "content": "kept"})
     await cli("approve", about(held)["id"], "--yes", "--json")
     async with cli.proxy(mode=mode, list_roots_callback=roots(files)) as client:

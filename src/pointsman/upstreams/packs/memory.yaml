@@ -112,12 +112,13 @@ tools:
       value: >-
         {"entities": sorted(having(result.entities, "name",
         args.relations.map(r, r.from) + args.relations.map(r, r.to)).map(e, e.name)),
-        "relations": sorted(having(result.relations, "from", args.relations.map(r, r.from)).filter(r,
-        args.relations.exists(d, d.from == r.from && d.to == r.to && d.relationType == r.relationType)))}
+        "relations": [args.relations.map(d, {"from": d.from, "to": d.to, "relationType": d.relationType})].map(asked,
+        sorted(having(result.relations, "from", asked.map(r, r.from)).filter(r, r in asked)))[0]}
       leaves: >-
-        [args.relations.map(r, r.from)].map(names, {"entities": result.entities,
-        "relations": lacking(result.relations, "from", names) + having(result.relations, "from", names).filter(r,
-        !args.relations.exists(d, d.from == r.from && d.to == r.to && d.relationType == r.relationType))})[0]
+        [args.relations.map(d, {"from": d.from, "to": d.to, "relationType": d.relationType})].map(asked,
+        [asked.map(r, r.from)].map(names, {"entities": result.entities, "relations":
+        lacking(result.relations, "from", names) + having(result.relations, "from", names).filter(r, !(r in asked))
+        })[0])[0]
     lookup:
       tool: read_graph
       found: >-
