@@ -489,8 +489,6 @@ def _undoing_beforehand(case: _Case, undo: ToolUse | None, reply: Reply | None =
         return {"possible": True, "words": "It only reads, so there is nothing to undo."}
     if undo is None and millis(case.contract.delay or "0s"):
         return _cannot("Once approved, it can be called back only until its delay ends.")
-    if undo is None and case.contract.delay:
-        return _cannot(f"It waits {case.contract.delay} before it is sent, and can be stopped until then.")
     if undo is None:
         return _cannot("No undo is known for this tool.")
     if not case.contract.keep_values:

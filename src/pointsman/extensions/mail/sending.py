@@ -58,7 +58,7 @@ class SendMail:
             raise BadInput("`from` must be one address, such as `Shop <shop@example.com>`. Check it.")
         if not f"{spec.username}{spec.password}".isascii():
             raise BadInput("`username` and `password` may hold only ASCII. Check them.")
-        self._domain = self._sender[1].partition("@")[2]
+        self._domain, self._schema = self._sender[1].partition("@")[2], Schema(_SCHEMA)
         description = f"Send one mail from {spec.sender}, through {spec.host}."
         self.definition: dict[str, Any] = {"name": "send_mail", "description": description}
         self.definition["inputSchema"] = _SCHEMA
@@ -68,7 +68,7 @@ class SendMail:
 
     async def call(self, args: dict[str, Any], relay: Any = None) -> Reply:
         mail = {name: value for name, value in args.items() if name != KEY_ARG}
-        if problem := Schema(_SCHEMA).problem(mail):  # an undo's arguments may not have been checked
+        if problem := self._schema.problem(mail):  # an undo's arguments may not have been checked
             return Reply("unsent", error=problem)
         if not re.fullmatch(r"[\w-]+", key := str(args.get(KEY_ARG, "")), re.ASCII):
             return Reply("unsent", error=f"This tool needs `key_arg: {KEY_ARG}`. Remove any other `key_arg`.")
